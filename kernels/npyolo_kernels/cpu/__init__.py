@@ -1,0 +1,1 @@
+"""The CPU backend. Only `compiler` and the `code` package import Numba."""

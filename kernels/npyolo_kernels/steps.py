@@ -1,0 +1,240 @@
+"""What a backend can be asked to do: steps over float32 maps in one arena.
+
+Steps describe one picture. A batch repeats them, on each picture's own arena and on its own item of
+each outside array. Offsets and strides count floats. Kernels check no bounds, so whoever makes a step
+answers for it: views lie inside the arena, and what a step writes overlaps nothing that it reads.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Pair = tuple[int, int]  # Always (vertical, horizontal).
+
+
+@dataclass(frozen=True)
+class Activation:
+    kind: Literal["identity", "silu", "sigmoid", "relu", "leaky_relu", "hardswish"] = "identity"
+    slope: float = 0.0  # leaky_relu's, below zero
+
+
+IDENTITY = Activation()
+
+
+@dataclass(frozen=True)
+class View:
+    """A map in the arena, channels last: value (y, x, c) is at offset + y * row + x * pixel + c."""
+
+    offset: int
+    height: int
+    width: int
+    channels: int
+    pixel: int
+    row: int
+
+    @staticmethod
+    def dense(offset: int, height: int, width: int, channels: int) -> "View":
+        return View(offset, height, width, channels, channels, width * channels)
+
+    def part(self, start: int, channels: int) -> "View":
+        """Some of the channels: this is why Slice and Concat cost nothing."""
+        return replace(self, offset=self.offset + start, channels=channels)
+
+
+@dataclass(frozen=True)
+class Planes:
+    """A map in the caller's float32 array number `slot`, channels first.
+
+    Value (c, y, x) is at offset + c * plane + y * width + x of the picture's item.
+    """
+
+    slot: int
+    height: int
+    width: int
+    channels: int
+    plane: int
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Picture:
+    """The caller's uint8 array number `slot`, (height, width, channels) for each picture.
+
+    It is read as value / 255 with the channels reversed, so that BGR bytes become RGB in 0..1.
+    """
+
+    slot: int
+    height: int
+    width: int
+    channels: int
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """A convolution's weights. A backend packs them once for each Filter object that it meets.
+
+    `load` gives float32 weights of `shape` and a bias. It is a function so that no unpacked copy is kept.
+    """
+
+    shape: tuple[int, int, int, int]  # (out, in, height, width); in = 1 for a Depthwise step
+    load: Callable[[], tuple[Floats, Floats]]
+
+
+@dataclass(frozen=True)
+class Near:
+    """A hint that a step's output is only used at the pixels where the one-channel map `marks` is not 0.
+
+    It gets there through `depth` more 3x3 convolutions. A backend may leave the other pixels unwritten.
+    """
+
+    marks: View
+    depth: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Load(Step):
+    """dst = src, turned channels last."""
+
+    src: Planes | Picture
+    dst: View
+
+
+@dataclass(frozen=True)
+class Store(Step):
+    """dst = activation(src), turned channels first.
+
+    With `bins` > 1, each run of that many channels is first replaced by the mean of its softmax,
+    sum(i * softmax(run)[i]), so dst has src.channels / bins channels.
+    """
+
+    src: View
+    dst: Planes
+    activation: Activation = IDENTITY
+    bins: int = 1
+    only: Near | None = None
+
+
+@dataclass(frozen=True)
+class Convolve(Step):
+    """dst = activation(src * filter + bias + before) + after.
+
+    `padding` is the zeros above and to the left; dst's size says how far the windows go. `before` may be
+    smaller than dst by a whole factor, and is then upsampled. A source outside the arena has at most
+    four channels and takes neither `before` nor `after`. `direct` forbids Winograd's algorithm, which
+    spreads a NaN over its tile.
+    """
+
+    src: View | Planes | Picture
+    dst: View
+    filter: Filter
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+    activation: Activation = IDENTITY
+    before: View | None = None
+    after: View | None = None
+    direct: bool = False
+    only: Near | None = None
+
+
+@dataclass(frozen=True)
+class Depthwise(Step):
+    """dst = activation(each channel of src * its own filter + bias) + after."""
+
+    src: View
+    dst: View
+    filter: Filter
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+    activation: Activation = IDENTITY
+    after: View | None = None
+
+
+@dataclass(frozen=True)
+class Pool(Step):
+    """dst = the largest value of each window of src, which stops at the border. A NaN in it gives NaN."""
+
+    src: View
+    dst: View
+    size: Pair
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+
+
+@dataclass(frozen=True)
+class Mean(Step):
+    """The 1x1 map dst = the mean of each channel of src."""
+
+    src: View
+    dst: View
+
+
+@dataclass(frozen=True)
+class Copy(Step):
+    """dst[y, x] = activation(src[y * src.height // dst.height, x * src.width // dst.width]) + after[y, x].
+
+    One step for a copy, nearest upsampling, an activation and a sum.
+    """
+
+    src: View
+    dst: View
+    activation: Activation = IDENTITY
+    after: View | None = None
+
+
+@dataclass(frozen=True)
+class Softmax(Step):
+    """dst = the softmax of src along its width, for each row and channel."""
+
+    src: View
+    dst: View
+
+
+@dataclass(frozen=True)
+class Attend(Step):
+    """Self-attention over all pixels, whose rows follow one another without a gap in src and dst.
+
+    For each head, src has `key_dim` channels of queries, as many of keys, and dst.channels / heads of
+    values. A pixel's output is the sum of all values, weighted by softmax(scale * its query . their keys).
+    """
+
+    src: View
+    dst: View
+    heads: int
+    key_dim: int
+    scale: float
+
+
+@dataclass(frozen=True)
+class Mark(Step):
+    """The one-channel map dst = 0 where all of src's channels are below a threshold, else 1 (also for NaN).
+
+    The threshold is the one float32 in the picture's item of the caller's array number `slot`.
+    """
+
+    src: View
+    dst: View
+    slot: int
+
+
+class Program(Protocol):
+    """Steps made ready for one backend. Any number of threads may run it at once."""
+
+    def run(self, inputs: Sequence[NDArray[Any]], outputs: Sequence[Floats]) -> None:
+        """Slots number the inputs and then the outputs. All are C-contiguous, with the batch first."""
+
+
+class Backend(Protocol):
+    def prepare(self, steps: Sequence[Step], arena: int) -> Program:
+        """Choose kernels and pack weights for steps that use `arena` floats."""

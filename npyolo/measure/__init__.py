@@ -1,0 +1,1 @@
+"""Evidence about a model: parity, speed, accuracy and losses."""

@@ -1,0 +1,53 @@
+"""A whole network as a graph: its input, its layers, and what its last maps mean."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from npyolo.net.graph import Op
+from npyolo_convert.tree import Module
+
+Task = Literal["detect", "segment", "pose", "obb", "classify"]
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """The head's maps at one stride. Each pixel is an anchor."""
+
+    stride: int
+    box: Op  # 4 * reg_max logits: for left, top, right and bottom, a distribution of distances
+    cls: Op  # one logit a class
+    extra: Op | None = None  # mask coefficients, keypoints or an angle, not yet decoded
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """The graph's outputs, and the facts that decoding needs."""
+
+    task: Task
+    nc: int
+    levels: tuple[Level, ...] = ()  # Finest first. A classifier has none.
+    reg_max: int = 16
+    protos: Op | None = None  # segment: the mask prototypes
+    logits: Op | None = None  # classify: a 1x1 map of nc channels
+    kpt_shape: tuple[int, int] | None = None  # pose: (points, 2 or 3)
+    direct: bool = False  # Pose26 and OBB26: `extra` holds the offsets or the angle themselves.
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """One row of the architecture."""
+
+    index: int
+    module: Module
+    sources: tuple[int, ...]  # The layers that it reads; -1 is the network's input.
+    inputs: tuple[Op, ...]
+    outputs: tuple[Op, ...]  # One map, but for the head: all of its maps.
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    input: Op  # RGB (or grey) in 0..1
+    layers: tuple[Layer, ...]
+    head: Head
+    stride: int  # The input's sides must be multiples of this.
+    one2one: Head | None = None  # YOLO26's branches that need no NMS. In a fused file it may be `head` itself.

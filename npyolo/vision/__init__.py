@@ -1,0 +1,1 @@
+"""Everything around the network: pictures in, results and drawings out."""

@@ -1,0 +1,25 @@
+"""Settings for the whole suite, and the way to the real models and photos."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# The peers report usage and install packages unless told not to.
+os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", ORT_DISABLE_TELEMETRY="1")
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real models and photos. Without it a test skips, but in CI it fails."""
+    folder = Path(os.environ.get("NPYOLO_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+    if not (folder / "models" / "yolov8n.pt").is_file():
+        stop = pytest.fail if os.environ.get("NPYOLO_REQUIRE_ALL") else pytest.skip
+        stop("needs real models and photos: set NPYOLO_SHARED to their folder")
+    return folder
