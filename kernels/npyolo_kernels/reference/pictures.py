@@ -1,0 +1,36 @@
+"""Bilinear resizing of uint8 pictures in fixed point, with the very bits that OpenCV's INTER_LINEAR gives."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+ONE = 2048  # The weight of a whole pixel: 11 bits.
+
+
+def taps(n: int, m: int, horizontal: bool) -> NDArray[np.int32]:
+    """For each of m outputs along an axis of n pixels, [index0, index1, weight0, weight1].
+
+    Past an edge, a horizontal tap gives all its weight to the edge pixel. A vertical one keeps its two
+    weights and reads the edge row twice, which rounds differently.
+    """
+    position = ((np.arange(m) + 0.5) * (1 / (m / n)) - 0.5).astype(np.float32)
+    index = np.floor(position)
+    fraction = position - index
+    if horizontal:
+        fraction[(index < 0) | (index >= n - 1)] = 0
+    columns = index.clip(0, n - 1), (index + 1).clip(0, n - 1), np.rint((1 - fraction) * ONE), np.rint(fraction * ONE)
+    return np.stack(columns, axis=1).astype(np.int32)
+
+
+def resize(picture: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
+    """Fill `out` (h, w, C) with the resized `picture` (H, W, C). Either may be a strided view."""
+    left, right, left_weight, right_weight = taps(picture.shape[1], out.shape[1], horizontal=True).T
+    top, bottom, top_weight, bottom_weight = taps(picture.shape[0], out.shape[0], horizontal=False).T
+
+    def share(rows: NDArray[np.int32], weight: NDArray[np.int32]) -> NDArray[np.int32]:
+        """What one of its two source rows adds to each output row, in quarters of a level."""
+        lines = picture[rows]
+        across = lines[:, left] * left_weight[:, None] + lines[:, right] * right_weight[:, None]
+        quarters: NDArray[np.int32] = (weight[:, None, None] * (across >> 4)) >> 16
+        return quarters
+
+    out[...] = (share(top, top_weight) + share(bottom, bottom_weight) + 2) >> 2
