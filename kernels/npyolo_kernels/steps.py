@@ -7,7 +7,7 @@ answers for it: views lie inside the arena, and what a step writes overlaps noth
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,6 +98,14 @@ class Near:
 @dataclass(frozen=True, kw_only=True)
 class Step:
     name: str = ""
+
+    if TYPE_CHECKING:  # Each kind of step says what its own may be.
+
+        @property
+        def src(self) -> View | Planes | Picture: ...
+
+        @property
+        def dst(self) -> View | Planes: ...
 
 
 @dataclass(frozen=True)

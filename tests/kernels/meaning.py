@@ -1,0 +1,88 @@
+"""What each step means, in plain float64 NumPy: a backend that the real ones are held to."""
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from npyolo_kernels import reference, steps
+
+
+def window(where, arena, items):
+    """The (height, width, channels) array that a View, Planes or Picture stands for."""
+    shape = where.height, where.width, where.channels
+    if isinstance(where, steps.Picture):
+        return items[where.slot][..., ::-1].astype(np.float32) / np.float32(255)
+    if isinstance(where, steps.View):
+        flat, strides = arena, (where.row, where.pixel, 1)
+    else:
+        flat, strides = items[where.slot].reshape(-1), (where.width, 1, where.plane)
+    assert where.offset >= 0 and where.offset + np.dot(np.subtract(shape, 1), strides) < flat.size, "out of bounds"
+    return as_strided(flat[where.offset :], shape, np.multiply(strides, flat.itemsize))
+
+
+def nearest(x, dst):
+    return x[np.arange(dst.height) * x.shape[0] // dst.height][:, np.arange(dst.width) * x.shape[1] // dst.width]
+
+
+def taps(x, step, size, fill):
+    """For each position in the window, the (height, width, channels) values that it sees."""
+    (sy, sx), (py, px), (dy, dx), dst = step.stride, step.padding, step.dilation, step.dst
+    room = (py, dst.height * sy + size[0] * dy), (px, dst.width * sx + size[1] * dx), (0, 0)
+    padded = np.pad(x, room, constant_values=fill)
+    for i, j in np.ndindex(*size):
+        yield i, j, padded[i * dy :: sy, j * dx :: sx][: dst.height, : dst.width]
+
+
+def result(step, read, items):
+    x, dst = read(step.src), step.dst
+    match step:
+        case steps.Store() if step.bins > 1:
+            x = reference.softmax(x.reshape(*x.shape[:2], -1, step.bins), -1) @ np.arange(step.bins)
+        case steps.Convolve() | steps.Depthwise():
+            weight, bias = step.filter.load()
+            rule = "yxc,oc->yxo" if isinstance(step, steps.Convolve) else "yxc,ci->yxc"
+            x = bias + sum(
+                np.einsum(rule, seen, weight[..., i, j]) for i, j, seen in taps(x, step, weight.shape[2:], 0)
+            )
+        case steps.Pool():
+            x = np.max([seen for _, _, seen in taps(x, step, step.size, -np.inf)], axis=0)
+        case steps.Mean():
+            x = x.mean((0, 1), keepdims=True)
+        case steps.Copy():
+            x = nearest(x, dst)
+        case steps.Softmax():
+            x = reference.softmax(x, 1)
+        case steps.Attend():
+            heads = x.reshape(dst.height * dst.width, step.heads, -1).transpose(1, 0, 2)
+            q, k, v = np.split(heads, [step.key_dim, 2 * step.key_dim], axis=2)
+            x = reference.softmax(step.scale * q @ k.transpose(0, 2, 1), -1) @ v
+            x = x.transpose(1, 0, 2).reshape(dst.height, dst.width, -1)
+        case steps.Mark():
+            x = ~(x < items[step.slot].item()).all(2, keepdims=True)
+    if getattr(step, "before", None):
+        x = x + nearest(read(step.before), dst)
+    if hasattr(step, "activation"):
+        x = reference.activate(x.transpose(2, 0, 1)[None], step.activation)[0].transpose(1, 2, 0)
+    return x + read(step.after) if getattr(step, "after", None) else x
+
+
+def perform(step, arena, items):
+    """Do one step on a float32 arena and one picture's outside arrays."""
+    with np.errstate(all="ignore"):
+        value = result(step, lambda where: window(where, arena, items).astype(np.float64), items)
+        window(step.dst, arena, items)[...] = value
+
+
+class Meaning:
+    """A `steps.Backend` whose arena starts as NaN, so that reading what nobody wrote shows."""
+
+    def __init__(self, listed=(), arena=0):
+        self.listed, self.arena = listed, arena
+
+    def prepare(self, listed, arena):
+        return Meaning(listed, arena)
+
+    def run(self, inputs, outputs):
+        for items in zip(*inputs, *outputs, strict=True):
+            arena = np.full(self.arena, np.nan, np.float32)
+            for step in self.listed:
+                perform(step, arena, items)
