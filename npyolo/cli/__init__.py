@@ -1,0 +1,99 @@
+"""The `npyolo` command. Each subcommand is a module here with `add_arguments(parser)` and `run(args) -> int`."""
+
+import argparse
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from npyolo import __version__
+from npyolo.cli.spelling import as_options, command_first
+
+COMMANDS = {
+    "predict": "find objects in pictures, folders, videos or streams",
+    "track": "follow objects through a video",
+    "val": "measure accuracy on a labelled data set",
+    "convert": "turn a .pt checkpoint into a pickle-free .npz",
+    "export": "write a bundle that runs on NumPy alone",
+    "info": "list a model's layers, parameters and GFLOPs",
+    "trace": "write every op's output for one picture",
+    "compare": "check each layer against torch, NumPy or your own port",
+    "profile": "time each step of the network",
+    "demo": "run a small bundled detector, with no download",
+}
+INTERRUPTED, PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        report(f"{message} (see `{self.prog} --help`)")
+        raise SystemExit(2)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status. NPYOLO_DEBUG=1 turns an error's line into a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot encode is no failure.
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: report(message, "warning")
+            status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except BrokenPipeError:
+        status = PIPE_CLOSED
+    except Exception as error:
+        if os.environ.get("NPYOLO_DEBUG"):
+            raise
+        report(str(error) or type(error).__name__)
+        status = 1
+    _drop_unwritable_output()
+    return status
+
+
+def report(problem: object, kind: str = "error") -> None:
+    """Print one line on standard error."""
+    from npyolo.vision.text import printable
+
+    print(f"npyolo: {kind}: {printable(' '.join(str(problem).splitlines()))}", file=sys.stderr)
+
+
+def _dispatch(words: list[str]) -> int:
+    words = command_first(words, COMMANDS)
+    try:
+        command = _overview().parse_args(words[:1] or ["--help"]).command
+        module = import_module(f"npyolo.cli.{command}")
+        parser = _Parser(
+            prog=f"npyolo {command}", description=module.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        )
+        module.add_arguments(parser)
+        args = parser.parse_intermixed_args(as_options(words[1:], parser))
+    except SystemExit as stop:  # How argparse ends --help, --version and a mistake.
+        return int(stop.code or 0)
+    return int(module.run(args))
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="npyolo",
+        description="YOLO inference with no deep-learning framework.",
+        epilog="For example: npyolo predict yolov8n.pt photo.jpg --save",
+    )
+    parser.add_argument("--version", action="version", version=f"npyolo {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes again as it exits, and would complain of the same closed pipe or full disk."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,0 +1,34 @@
+"""The arguments that several commands share."""
+
+import argparse
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from npyolo.model import YOLO
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a .pt or .npz file, a bundle, or a name such as yolov8n.pt")
+    parser.add_argument("--device", help="cpu (the default), numpy, cuda or cuda:N")
+    parser.add_argument("--threads", type=int, metavar="N", help="CPU threads (default: all cores)")
+
+
+def add_imgsz_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--imgsz", type=parse_imgsz, metavar="SIZE", help="the input's side, or HEIGHT,WIDTH (default: the model's)"
+    )
+
+
+def parse_imgsz(text: str) -> int | tuple[int, int]:
+    """`640`, or a height and width as `384,640`, `384x640` or `[384, 640]`."""
+    sides = re.fullmatch(r"([0-9]+)(?:[ ,x×]+([0-9]+))?", text.strip("[]() "))
+    if not sides:
+        raise argparse.ArgumentTypeError(f"expected a size such as 640 or 384,640, not {text!r}")
+    return (int(sides[1]), int(sides[2])) if sides[2] else int(sides[1])
+
+
+def open_model(args: argparse.Namespace) -> "YOLO":
+    from npyolo.model import YOLO
+
+    return YOLO(args.model, device=args.device, threads=args.threads)

@@ -1,0 +1,93 @@
+"""From a picture to the network's input, and from the network's coordinates back."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from npyolo.net.graph import Array, Pair
+
+GREY = 114  # What Ultralytics pads with in training.
+MAX_IMGSZ = 8192
+
+
+def image_size(imgsz: Any, stride: int, name: str = "imgsz") -> Pair:
+    """A user's side or (height, width), checked and rounded up to multiples of the stride."""
+    sides = list(imgsz) if isinstance(imgsz, list | tuple) or np.ndim(imgsz) == 1 else [imgsz]
+    if len(sides) not in (1, 2) or not all(isinstance(s, Real) and not isinstance(s, bool) for s in sides):
+        raise TypeError(f"{name} must be a number of pixels, or (height, width), not {imgsz!r}")
+    if not all(1 <= side <= MAX_IMGSZ and side % 1 == 0 for side in sides):
+        raise ValueError(
+            f"{name} must be a whole number from 1 to {MAX_IMGSZ}, not {imgsz!r} (for large pictures, see tile=)"
+        )
+    height, width = (-(-int(side) // stride) * stride for side in (sides[0], sides[-1]))
+    if (height, width) != (sides[0], sides[-1]):
+        warnings.warn(f"{name}={imgsz} is not a multiple of the stride, {stride}: using {height}x{width}", stacklevel=2)
+    return height, width
+
+
+@dataclass(frozen=True)
+class Letterbox:
+    """Where a resized picture lies on a grey canvas. All pairs are (vertical, horizontal)."""
+
+    shape: Pair  # the picture's own
+    size: Pair  # the picture's, once resized
+    canvas: Pair
+
+    @staticmethod
+    def fit(shape: tuple[int, ...], target: tuple[int, ...], stride: int | None = None) -> "Letterbox":
+        """The largest undistorted fit. With a stride, the canvas sheds as many whole strides of padding as it can."""
+        gain = min(target[0] / shape[0], target[1] / shape[1])
+        height, width = max(round(shape[0] * gain), 1), max(round(shape[1] * gain), 1)
+        if stride:
+            target = height + (target[0] - height) % stride, width + (target[1] - width) % stride
+        return Letterbox((shape[0], shape[1]), (height, width), (target[0], target[1]))
+
+    @property
+    def corner(self) -> Pair:
+        """The padding above and to the left."""
+        return (self.canvas[0] - self.size[0]) // 2, (self.canvas[1] - self.size[1]) // 2
+
+    @property
+    def gains(self) -> Array:
+        """Canvas pixels for one of the picture's, as (x, y). They differ a little, because `size` is rounded."""
+        return np.array([self.size[1] / self.shape[1], self.size[0] / self.shape[0]], dtype=np.float32)
+
+    def paint(self, picture: Array, canvas: Array, resize: Callable[[Array, Array], None]) -> None:
+        """Fill the uint8 canvas (h, w, C), writing each of its pixels once."""
+        (top, left), (height, width) = self.corner, self.size
+        band = canvas[top : top + height]
+        canvas[:top] = canvas[top + height :] = band[:, :left] = band[:, left + width :] = GREY
+        if self.size == self.shape:
+            band[:, left : left + width] = picture
+        else:
+            resize(picture, band[:, left : left + width])
+
+    def to_picture(self, points: Array, clip: bool = True) -> Array:
+        """Canvas points (..., 2), as x and y, in the picture's pixels."""
+        moved: Array = (points - np.array(self.corner[::-1], dtype=np.float32)) / self.gains
+        if clip:
+            np.minimum(np.maximum(moved, 0, out=moved), np.array(self.shape[::-1], dtype=np.float32), out=moved)
+        return moved
+
+
+def for_channels(picture: Array, channels: int) -> Array:
+    """A BGR picture as a model of one or three channels takes it. Grey is OpenCV's: BT.601 in 15 bits."""
+    if channels == 3:
+        return picture
+    if channels != 1:
+        raise ValueError(f"this model takes {channels} channels, and a picture has 1 or 3: call forward() on an array")
+    grey = np.full(picture.shape[:2], 1 << 14, dtype=np.uint32)
+    for channel, weight in enumerate((3735, 19235, 9798)):
+        grey += np.multiply(picture[..., channel], weight, dtype=np.uint32)
+    grey >>= 15
+    return grey.astype(np.uint8)[..., None]
+
+
+def network_input(canvases: Array) -> Array:
+    """uint8 BGR (N, H, W, C) as float32 RGB (N, C, H, W) in 0..1."""
+    planes: Array = np.divide(canvases[..., ::-1].transpose(0, 3, 1, 2), 255, dtype=np.float32, order="C")
+    return planes

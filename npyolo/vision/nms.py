@@ -1,0 +1,121 @@
+"""From thousands of scored anchors to a few detections."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from npyolo.net.graph import Array
+from npyolo.vision.rotated import suppress_rotated
+from npyolo_kernels.reference.boxes import suppress
+
+MAX_CANDIDATES = 30_000  # Only so many of the best enter suppression.
+ONE2ONE_CANDIDATES = 300  # Without suppression, `classes` chooses among so many of the best, or max_det if more.
+CLASS_SHIFT = 7680
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Which detections to keep."""
+
+    conf: float = 0.25
+    iou: float = 0.7
+    max_det: int = 300
+    classes: Sequence[int] | None = None
+    agnostic: bool = False  # Boxes of different classes suppress each other too.
+    multi_label: bool = False  # An anchor offers each class that passes, not only its best.
+    one2one: bool = False  # The head was trained to name each object once, so nothing is suppressed.
+
+    def __post_init__(self) -> None:
+        check_fraction("conf", self.conf)
+        check_fraction("iou", self.iou)
+        check_count("max_det", self.max_det)
+
+
+def check_fraction(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number from 0 to 1, not {value!r}")
+    if not 0 <= float(value) <= 1:
+        hint = f": for {value}%, write {name}={float(value) / 100:g}" if 1 < float(value) <= 100 else ""
+        raise ValueError(f"{name} must be from 0 to 1, not {value}{hint}")
+
+
+def check_count(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < 1:
+        raise ValueError(f"{name} must be 1 or more, not {value}")
+
+
+def nms(
+    prediction: Array,
+    conf: float = 0.25,
+    iou: float = 0.7,
+    *,
+    classes: Sequence[int] | None = None,
+    agnostic: bool = False,
+    multi_label: bool = False,
+    max_det: int = 300,
+    nc: int | None = None,
+    rotated: bool = False,
+) -> list[Array]:
+    """The detections of each picture in `model.forward`'s output (N, 4 + nc + extra, anchors), best first.
+
+    A row is x1, y1, x2, y2, score, class and the extras, in the input's pixels. Give `nc` where there are
+    extras (mask coefficients or keypoints). A `rotated` row is cx, cy, w, h, score, class, angle.
+    """
+    prediction = np.asarray(prediction, dtype=np.float32)
+    if prediction.ndim != 3 or prediction.shape[1] < 4 + (nc or 1) + rotated:
+        raise ValueError(f"nms takes forward's output, (N, 4 + nc, anchors), not an array of {prediction.shape}")
+    rule = Rule(conf, iou, max_det, classes, agnostic, multi_label)
+    return [select(values, nc or len(values) - 4 - rotated, rule, rotated) for values in prediction]
+
+
+def select(
+    values: Array,
+    nc: int,
+    rule: Rule,
+    rotated: bool = False,
+    suppress: Callable[[Array, Array, float, int], Array] = suppress,
+) -> Array:
+    """One picture's rows, as `nms` gives them, from its decoded values (4 + nc + extra, anchors)."""
+    anchors, labels, scores = _ranked(values[4 : 4 + nc], rule)
+    boxes = values[:4, anchors].T
+    if not rotated:
+        centre, half = boxes[:, :2], boxes[:, 2:] / 2
+        boxes = np.concatenate([centre - half, centre + half], axis=1)
+    groups = np.zeros_like(labels) if rule.agnostic else labels
+    # The groups already keep the classes apart. Ultralytics does that by shifting each class aside, which
+    # rounds the coordinates: with the same shift, a pair on the edge of `iou` falls the same way.
+    shift = (groups * CLASS_SHIFT).astype(np.float32)[:, None]
+    if rule.one2one:
+        kept = np.arange(min(len(boxes), rule.max_det))
+    elif rotated:
+        shifted = np.concatenate([boxes[:, :2] + shift, boxes[:, 2:], values[-1, anchors, None]], axis=1)
+        kept = suppress_rotated(shifted, groups, rule.iou, rule.max_det)
+    else:
+        kept = suppress(np.add(boxes, shift, order="C"), groups, rule.iou, min(rule.max_det, len(boxes)))
+    rows = np.empty((len(kept), len(values) - nc + 2), dtype=np.float32)
+    rows[:, :4], rows[:, 4], rows[:, 5] = boxes[kept], scores[kept], labels[kept]
+    rows[:, 6:] = values[4 + nc :, anchors[kept]].T
+    return rows
+
+
+def _ranked(scores: Array, rule: Rule) -> tuple[Array, Array, Array]:
+    """The anchor, class and score of each candidate in scores (nc, anchors): best first, ties by anchor."""
+    conf = np.float32(rule.conf)
+    if (not rule.agnostic) if rule.one2one else rule.multi_label:
+        anchors, labels = np.nonzero(scores.T > conf)
+    else:
+        anchors = np.flatnonzero(scores.max(axis=0) > conf)
+        labels = scores.T[anchors].argmax(axis=1)
+    found = scores[labels, anchors]
+    order = np.argsort(-found, kind="stable")
+    if rule.one2one:
+        order = order[: max(rule.max_det, ONE2ONE_CANDIDATES)]
+    if rule.classes is not None:
+        order = order[np.isin(labels[order], rule.classes)]
+    order = order[:MAX_CANDIDATES]
+    return anchors[order], labels[order], found[order]
