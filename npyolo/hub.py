@@ -1,0 +1,100 @@
+"""Find a model by name: on disk, in the models folder, or at its publisher."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+from npyolo_convert import ModelError, load
+from npyolo_convert.atomic import atomic_write
+
+RELEASE_URL = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
+TIMEOUT = 30.0  # Seconds of silence after which a download fails.
+MAX_DOWNLOAD = 1 << 30  # Bytes. The largest official model has about a quarter of that.
+
+_OFFICIAL = (
+    r"(yolo(v8|11|26)[nsmlx](-(seg|pose|obb|cls))?|yolov8[nsmlx]-oiv7|yolov8x6|yolov8x-pose-p6"
+    r"|yolov5[nsmlx]6?u|yolov3(-spp|-tiny)?u)\.pt"
+)
+
+
+def find_model(name: str | os.PathLike[str]) -> Path:
+    """The file that `name` stands for. Only an official name with no folder in it is ever downloaded."""
+    text = os.fspath(name)
+    path = Path(text if os.path.exists(text) else os.path.expanduser(text))
+    if text and path.is_dir():
+        if not (path / "model.npz").is_file():
+            raise FileNotFoundError(f"{text} is a folder with no model.npz in it: name a .pt or .npz file, or a bundle")
+        return path / "model.npz"
+    if text and path.exists():
+        return path
+    if not text or path.name != text:
+        raise FileNotFoundError(f"no model file {text!r}")
+    if re.fullmatch(_OFFICIAL, f"{text}.pt"):
+        return find_model(f"{text}.pt")
+    stored = models_folder() / text
+    if not stored.is_file():
+        if not re.fullmatch(_OFFICIAL, text):
+            raise FileNotFoundError(
+                f"no model file {text!r} here or in {stored.parent}, and it is no official name such as yolov8n.pt"
+            )
+        download(f"{RELEASE_URL}/{text}", stored)
+    return stored
+
+
+def models_folder() -> Path:
+    """NPYOLO_MODELS, or else a folder in the user's cache."""
+    if chosen := os.environ.get("NPYOLO_MODELS"):
+        return Path(os.path.expanduser(chosen))
+    cache = {
+        "win32": os.environ.get("LOCALAPPDATA") or "~/AppData/Local",
+        "darwin": "~/Library/Caches",
+    }.get(sys.platform, os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    if (cache := os.path.expanduser(cache)).startswith("~"):
+        raise FileNotFoundError("there is no home folder to keep models in: set NPYOLO_MODELS, or give a model's path")
+    return Path(cache, "npyolo", "models")
+
+
+def download(url: str, path: Path) -> None:
+    """Fetch a model. Nothing appears at `path` unless all of it arrives and can be read as a model."""
+    from http.client import HTTPException
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            _fetch(url, file, path.name)
+            file.flush()
+            _check(file.name)
+    except (OSError, HTTPException) as error:
+        raise OSError(
+            f"cannot download {url}: {getattr(error, 'reason', error)}. "
+            f"Fetch it by other means, and put it in {path.parent} (or set NPYOLO_MODELS)"
+        ) from None
+
+
+def _fetch(url: str, file: BinaryIO, title: str) -> None:
+    from urllib.request import urlopen
+
+    from tqdm import tqdm
+
+    with urlopen(url, timeout=TIMEOUT) as response:
+        total = response.length
+        with tqdm(
+            desc=f"Downloading {title} (AGPL-3.0)", total=total, unit="B", unit_scale=True, file=sys.stderr
+        ) as bar:
+            while chunk := response.read1(1 << 16):
+                file.write(chunk)
+                bar.update(len(chunk))
+                if file.tell() > MAX_DOWNLOAD:
+                    raise OSError(f"the server sends more than {MAX_DOWNLOAD:,} bytes")
+    if total is not None and file.tell() != total:
+        raise OSError(f"the connection broke after {file.tell():,} of {total:,} bytes")
+
+
+def _check(draft: str) -> None:
+    """A hotel's login page arrives whole too, and would then stand in the model's place for ever."""
+    try:
+        load(draft)
+    except ModelError as error:
+        raise OSError(f"what arrived is no model ({error.__cause__})") from None

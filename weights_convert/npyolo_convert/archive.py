@@ -1,0 +1,78 @@
+"""The zip container of both .pt and .npz files, read within the limits."""
+
+import io
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npyolo_convert.foreign import not_an_archive
+from npyolo_convert.limits import MAX_INDEX, MIB, Budget
+from npyolo_convert.tree import ModelError
+
+_CHUNK = 1 << 18
+
+# All that zipfile raises on damaged bytes. It seeks wherever the file says, hence OSError.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, OverflowError, RuntimeError, ValueError)
+
+
+class _SmallReads(io.BufferedReader):
+    """zipfile reads its directory in one piece, so this bounds the time and memory that listing takes."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size is not None and size > MAX_INDEX:
+            raise ModelError(f"its zip directory is larger than {MAX_INDEX // MIB} MiB")
+        return super().read(size)
+
+
+class Archive:
+    def __init__(self, file: io.BufferedReader) -> None:
+        start = file.read(64)
+        try:
+            self._zip = zipfile.ZipFile(file)
+        except ModelError:
+            raise
+        except _DAMAGE:
+            raise not_an_archive(start) from None
+        self.sizes = {entry.filename: entry.file_size for entry in self._zip.infolist()}
+        self.budget = Budget(os.fstat(file.fileno()).st_size)
+        if (unpacked := sum(self.sizes.values())) > self.budget.max_bytes:
+            raise ModelError(f"it would unpack to {unpacked // MIB:,} MiB, past the limit for a file of its size")
+
+    def read(self, name: str) -> NDArray[np.uint8]:
+        """One member's bytes, after its checksum has been verified."""
+        if name not in self.sizes:
+            raise ModelError(f"it is damaged: the entry {name[:80]!r} is missing")
+        if self._zip.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ModelError("it is compressed by a method other than deflate")
+        data = np.empty(self.sizes[name], np.uint8)
+        try:
+            with self._zip.open(name) as member:
+                for start in range(0, data.size, _CHUNK):
+                    chunk = data[start : start + _CHUNK]
+                    memoryview(chunk.data)[:] = member.read(chunk.size)
+        except _DAMAGE:
+            raise ModelError(f"it is damaged: the entry {name[:80]!r} is cut short or fails its checksum") from None
+        return data
+
+    def read_index(self, name: str) -> NDArray[np.uint8]:
+        """A member that describes the network. Parsing takes many times its size, so it has a lower limit."""
+        if self.sizes.get(name, 0) > MAX_INDEX:
+            raise ModelError(f"its description of the network is larger than {MAX_INDEX // MIB} MiB")
+        return self.read(name)
+
+
+@contextmanager
+def open_archive(path: str | os.PathLike[str]) -> Iterator[Archive]:
+    """Any ModelError that is raised inside the block gains the file's name, and is kept as the cause."""
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise ModelError("it is a folder, a device or a pipe, not a file")
+        with _SmallReads(io.FileIO(os.fspath(path))) as file:
+            yield Archive(file)
+    except ModelError as error:
+        raise ModelError(f"cannot load {os.fspath(path)}: {error}") from error

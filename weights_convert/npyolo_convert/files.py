@@ -1,0 +1,70 @@
+"""Open and write model files. A file's content tells its format, not its name."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from npyolo_convert import npz
+from npyolo_convert.archive import Archive, open_archive
+from npyolo_convert.atomic import atomic_write
+from npyolo_convert.tree import Checkpoint, ModelError, Module
+
+if TYPE_CHECKING:
+    from npyolo_convert.pt import PtFile
+
+# Tensors that Ultralytics keeps as plain attributes, which torch leaves out of a state dict.
+_NOT_STATE = ("stride", "anchors", "strides", "class_weights")
+
+
+def load(path: str | os.PathLike[str]) -> Checkpoint:
+    """Read an Ultralytics checkpoint or a converted model. Nothing in the file is run."""
+    with open_archive(path) as archive:
+        return npz.read(archive) if npz.MANIFEST in archive.sizes else _pt_file(archive).checkpoint()
+
+
+def load_state_dict(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
+    """Parameters and buffers under torch's names, from a checkpoint, a converted model or a bare state dict."""
+    with open_archive(path) as archive:
+        if npz.MANIFEST in archive.sizes:
+            return dict(_state(npz.read(archive).network, ""))
+        file = _pt_file(archive)
+        return file.state_dict() or dict(_state(file.checkpoint().network, ""))
+
+
+def save(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
+    """Write a converted model, atomically. The only file that it replaces is another converted model."""
+    if os.path.exists(path) and not _is_converted(path):
+        raise FileExistsError(f"{os.fspath(path)} exists and is not a converted model: choose another name")
+    with atomic_write(path) as file:
+        npz.write(checkpoint, file)
+
+
+def convert(source: str | os.PathLike[str], target: str | os.PathLike[str] | None = None) -> Path:
+    """Convert best.pt to `target`, by default best.npz beside it, and return the path."""
+    checkpoint = load(source)
+    path = Path(source).with_suffix(".npz") if target is None else Path(target)
+    save(checkpoint, path)
+    return path
+
+
+def _pt_file(archive: Archive) -> "PtFile":
+    from npyolo_convert.pt import PtFile  # A converted model starts sooner without the pickle machinery.
+
+    return PtFile(archive)
+
+
+def _is_converted(path: str | os.PathLike[str]) -> bool:
+    try:
+        with open_archive(path) as archive:
+            return npz.MANIFEST in archive.sizes
+    except ModelError:
+        return False
+
+
+def _state(module: Module, prefix: str) -> Iterator[tuple[str, NDArray[Any]]]:
+    yield from ((prefix + key, array) for key, array in module.arrays.items() if key not in _NOT_STATE)
+    for key, child in module.children.items():
+        yield from _state(child, f"{prefix}{key}.")
