@@ -1,0 +1,31 @@
+"""Every operator in plain NumPy. Read these first: each tuned kernel answers to one of them."""
+
+from npyolo_kernels.reference.layers import (
+    activate,
+    attention,
+    avg_pool,
+    batch_norm,
+    conv2d,
+    conv_transpose2d,
+    im2col,
+    max_pool2d,
+    sigmoid,
+    silu,
+    softmax,
+    upsample_nearest,
+)
+
+__all__ = [
+    "activate",
+    "attention",
+    "avg_pool",
+    "batch_norm",
+    "conv2d",
+    "conv_transpose2d",
+    "im2col",
+    "max_pool2d",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "upsample_nearest",
+]

@@ -1,0 +1,165 @@
+"""From a module tree to a network's graph. What comes out is safe to hand to kernels that check nothing."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+
+from npyolo.net import limits
+from npyolo.net.blocks import BLOCKS, concat
+from npyolo.net.builder import SUPPORTED, GraphBuilder
+from npyolo.net.cost import flops
+from npyolo.net.graph import Attention, Input, MaxPool, Op, Pair, in_order, map_sizes
+from npyolo.net.heads import HEADS, ONE2ONE, Heads
+from npyolo.net.network import Head, Layer, Network
+from npyolo.net.scope import Scope, kind_of
+from npyolo_convert.tree import ModelError, Module
+
+# Models that we do not run, by a module that gives them away.
+OTHER_FAMILIES = {
+    "RTDETRDecoder": "an RT-DETR",
+    "WorldDetect": "a YOLO-World",
+    "YOLOEDetect": "a YOLOE",
+    "YOLOESegment": "a YOLOE",
+    "YOLOESegment26": "a YOLOE",
+    "RepNCSPELAN4": "a YOLOv9",
+    "v10Detect": "a YOLOv10",
+    "A2C2f": "a YOLO12",
+    "models.yolo.Detect": "an anchor-based YOLOv5 or YOLOv7",
+}
+
+
+def build_network(root: Module) -> Network:
+    """Record every layer in turn. Anything damaged, unknown or too large is a ModelError that names the layer."""
+    *body, last = _layer_scopes(root)
+    g = GraphBuilder(BLOCKS)
+    picture = Input("input", (), _input_channels(body[0]))
+    maps: dict[int, Op] = {-1: picture}
+    layers = []
+    for index, w in enumerate(body):
+        sources = _sources(w, index)
+        inputs = tuple(maps[source] for source in sources)
+        maps[index] = record_layer(g, w, inputs)
+        layers.append(Layer(index, w.module, sources, inputs, (maps[index],)))
+
+    sources = _sources(last, len(body))
+    inputs = tuple(maps[source] for source in sources)
+    heads = record_head(g, last, inputs)
+    outputs = dict.fromkeys(op for head in heads.values() for op in head_maps(head))
+    layers.append(Layer(len(body), last.module, sources, inputs, tuple(outputs)))
+
+    stride = _check_sizes(picture, layers, list(heads.values()))
+    return Network(picture, tuple(layers), next(iter(heads.values())), stride, heads.get(ONE2ONE))
+
+
+def record_layer(g: GraphBuilder, w: Scope, inputs: Sequence[Op]) -> Op:
+    if w.module.kind == "Concat":
+        return g.call(concat, w, inputs)
+    if len(inputs) > 1 and w.module.kind in BLOCKS:
+        raise w.error(f"it takes one input, not {len(inputs)}")
+    return g.run(w, inputs[0])
+
+
+def record_head(g: GraphBuilder, w: Scope, inputs: Sequence[Op]) -> Heads:
+    if w.module.kind not in HEADS:
+        raise w.error(f"the last layer must be a Detect, Segment, Pose, OBB or Classify head; {SUPPORTED}")
+    if len(inputs) > limits.MAX_LEVELS:
+        raise w.error(f"it reads {len(inputs)} levels, and the limit is {limits.MAX_LEVELS}")
+    return g.call(HEADS[w.module.kind], w, inputs)
+
+
+def head_maps(head: Head) -> list[Op]:
+    """Box, class and extra map of each level in turn, then the prototypes or a classifier's logits."""
+    ops = [op for level in head.levels for op in (level.box, level.cls, level.extra)]
+    return [op for op in (*ops, head.protos, head.logits) if op is not None]
+
+
+def _layer_scopes(root: Module) -> list[Scope]:
+    layers = root.children["model"].children if "model" in root.children else {}
+    if not 2 <= len(layers) <= limits.MAX_LAYERS:
+        raise ModelError(
+            f"this {kind_of(root)} has {len(layers):,} layers, not 2 to {limits.MAX_LAYERS:,}; {SUPPORTED}"
+        )
+    scopes = [Scope(module, f"model.{index}") for index, module in enumerate(layers.values())]
+    for w in reversed(scopes):
+        if w.module.kind in OTHER_FAMILIES:
+            raise w.error(f"this is {OTHER_FAMILIES[w.module.kind]} model; {SUPPORTED}")
+    if "." in root.kind:
+        raise ModelError(f"the network's class {kind_of(root)} is not one of Ultralytics'; {SUPPORTED}")
+    return scopes
+
+
+def _input_channels(first: Scope) -> int:
+    """The first convolution knows how many channels a picture has."""
+    w = first
+    for _ in range(limits.MAX_NESTING):
+        if w.module.kind not in BLOCKS:
+            raise w.error(f"this block is not supported here; {SUPPORTED}")
+        if w.module.kind == "Conv2d":
+            return int(w.array("weight", None, None, None, None).shape[1]) * w.count("groups")
+        if not w.module.children:
+            break
+        w = w[next(iter(w.module.children))]
+    raise first.error("the first layer must start with a convolution")
+
+
+def _sources(w: Scope, index: int) -> tuple[int, ...]:
+    """The layers that a layer reads. In the file, a negative number counts back from the layer itself."""
+    w.expect("i", index)
+    given = w.module.attrs.get("f")
+    sources = given if isinstance(given, list) else [given]
+    if not sources or not all(type(f) is int and (f == -1 or -index <= f < index) for f in sources):
+        raise w.error(f"it reads {reprlib.repr(given)}, which is not among the layers before it")
+    return tuple(f if f >= 0 else index + f for f in sources)
+
+
+def _check_sizes(picture: Op, layers: Sequence[Layer], heads: Sequence[Head]) -> int:
+    """Follow the maps' sizes for two pictures. Returns the number that a picture's sides must be multiples of."""
+    sizes = _follow_sizes(picture, layers, heads, (limits.PROBE, limits.PROBE))
+    _check_cost(layers, sizes)
+    if heads[0].task == "classify":
+        return 1
+    stride = limits.PROBE // min(min(size) for size in sizes.values())
+    _follow_sizes(picture, layers, heads, (stride, 3 * stride))
+    return stride
+
+
+def _follow_sizes(picture: Op, layers: Sequence[Layer], heads: Sequence[Head], size: Pair) -> dict[Op, Pair]:
+    """Every map's size. Maps that are joined must be equal, and the head's must agree with its strides."""
+    sizes = {picture: size}
+    for layer in layers:
+        try:
+            sizes |= map_sizes(layer.outputs, {op: sizes[op] for op in layer.inputs})
+        except ValueError as error:
+            problem = str(error).partition(":")[0]
+            raise _error(layer, f"for a {size[0]}x{size[1]} picture, {problem}") from None
+    for head in heads:
+        expected = [(op, level.stride) for level in head.levels for op in (level.box, level.cls, level.extra) if op]
+        if head.protos is not None:
+            expected.append((head.protos, head.levels[0].stride // 2))
+        if head.logits is not None:
+            expected.append((head.logits, size[0]))
+        for op, stride in expected:
+            height, width = sizes[op]
+            if (height * stride, width * stride) != size:
+                found = f"{op.name} is {height}x{width} for a {size[0]}x{size[1]} picture"
+                raise _error(layers[-1], f"{found}, which does not agree with its stride of {stride}")
+    return sizes
+
+
+def _check_cost(layers: Sequence[Layer], sizes: Mapping[Op, Pair]) -> None:
+    """A few bytes of padding or upsampling can ask for terabytes."""
+    work = total = 0
+    for layer in layers:
+        for op in in_order(layer.outputs, layer.inputs):
+            if op in layer.inputs:
+                continue
+            pixels = sizes[op][0] * sizes[op][1]
+            values = pixels * max(op.channels, pixels if isinstance(op, Attention) else 0)
+            total += values
+            work += values * op.size[0] * op.size[1] if isinstance(op, MaxPool) else flops(op, sizes[op])
+            if values > limits.MAX_MAP_VALUES or total > limits.MAX_TOTAL_VALUES or work > limits.MAX_FLOPS:
+                need = "arithmetic" if work > limits.MAX_FLOPS else "memory"
+                raise _error(layer, f"at {op.name}, the network passes the limit on {need} for one picture")
+
+
+def _error(layer: Layer, problem: str) -> ModelError:
+    return Scope(layer.module, f"model.{layer.index}").error(problem)

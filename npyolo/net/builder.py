@@ -1,0 +1,82 @@
+"""Records the ops of blocks as they are called, and gives each op its name."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from npyolo.net.graph import Add, Array, Concat, Op, Slice
+from npyolo.net.limits import MAX_CHANNELS, MAX_MODULES, MAX_NESTING, MAX_PARAMETERS
+from npyolo.net.scope import Scope
+
+Recorder = Callable[["GraphBuilder", Scope, Op], Op]
+X = TypeVar("X")
+Y = TypeVar("Y")
+
+SUPPORTED = "npyolo runs YOLOv8 (also -p2, -p6 and -ghost), YOLOv5u, YOLO11 and YOLO26"
+
+
+class GraphBuilder:
+    """The `g` of every block. Nothing is computed: each call returns an op that stands for a map."""
+
+    def __init__(self, recorders: Mapping[str, Recorder]) -> None:
+        self._recorders = recorders
+        self._open: list[Scope] = []  # The blocks being recorded, outermost first.
+        self._names: Counter[str] = Counter()
+        self._modules = 0
+        self._parameters = 0
+
+    def run(self, w: Scope, x: Op) -> Op:
+        """Pass x through the module w, whichever kind it is."""
+        if w.module.kind not in self._recorders:
+            raise w.error(f"this block is not supported here; {SUPPORTED}")
+        return self.call(self._recorders[w.module.kind], w, x)
+
+    def call(self, recorder: Callable[["GraphBuilder", Scope, X], Y], w: Scope, x: X) -> Y:
+        """Record the module w with a given function, which must use all of its parts."""
+        self._open.append(w)
+        if len(self._open) > MAX_NESTING:
+            raise w.error(f"modules are nested more than {MAX_NESTING} deep, or in a cycle")
+        self.spend(modules=1)
+        result = recorder(self, w, x)
+        w.check_all_read()
+        self._open.pop()
+        return result
+
+    def add(self, a: Op, b: Op) -> Op:
+        if a.channels != b.channels:
+            raise self._open[-1].error(f"it adds maps of {a.channels} and {b.channels} channels")
+        return Add(self.name(".add"), (a, b), a.channels)
+
+    def concat(self, parts: Sequence[Op], suffix: str = ".cat") -> Op:
+        channels = sum(part.channels for part in parts)
+        if channels > MAX_CHANNELS:
+            raise self._open[-1].error(f"it joins {channels:,} channels, and the limit is {MAX_CHANNELS:,}")
+        self.spend(modules=len(parts))
+        return Concat(self.name(suffix), tuple(parts), channels)
+
+    def slice(self, x: Op, start: int, stop: int, suffix: str = ".slice") -> Op:
+        if not 0 <= start < stop <= x.channels:
+            raise self._open[-1].error(f"it takes channels {start} to {stop} of {x.channels}")
+        return Slice(self.name(suffix), (x,), stop - start, start)
+
+    def halves(self, x: Op) -> list[Op]:
+        half, odd = divmod(x.channels, 2)
+        if odd:
+            raise self._open[-1].error(f"it cannot split {x.channels} channels in half")
+        return [self.slice(x, 0, half, ".first"), self.slice(x, half, x.channels, ".second")]
+
+    def name(self, suffix: str = "") -> str:
+        """A new op's name: the current module's path. If that repeats, as SPPF's pool does, _2, _3 follow it."""
+        self.spend(modules=1)
+        name = self._open[-1].path + suffix
+        self._names[name] += 1
+        return name if self._names[name] == 1 else f"{name}_{self._names[name]}"
+
+    def spend(self, *weights: Array, modules: int = 0) -> None:
+        """Count towards the limits. A small file can use one module or array any number of times."""
+        self._modules += modules
+        self._parameters += sum(weight.size for weight in weights)
+        if self._modules > MAX_MODULES:
+            raise self._open[-1].error(f"the network passes the limit of {MAX_MODULES:,} modules and ops")
+        if self._parameters > MAX_PARAMETERS:
+            raise self._open[-1].error(f"the network passes the limit of {MAX_PARAMETERS:,} parameters")

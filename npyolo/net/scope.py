@@ -1,0 +1,136 @@
+"""A module of an untrusted tree, read only through checks.
+
+Our kernels check no bounds, so every setting and array passes through here on its way into the graph.
+"""
+
+import reprlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from npyolo.net.graph import Array, Pair
+from npyolo.net.limits import MAX_CHANNELS, MAX_WINDOW
+from npyolo_convert.tree import ModelError, Module
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+COUNTERS = ("num_batches_tracked", "total_ops", "total_params")  # Left by training and by profilers.
+
+
+class Scope:
+    """A module and its checkpoint path. `w["cv1"]` is a child's scope, and iterating gives a Sequential's."""
+
+    def __init__(self, module: Module, path: str, layer: str = "") -> None:
+        self.module = module
+        self.path = path
+        self._layer = layer  # How errors introduce the layer that this module is part of.
+        self._read = set(COUNTERS)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.module.children
+
+    def __getitem__(self, name: str) -> "Scope":
+        if name not in self:
+            raise self.error(f"its part {name!r} is missing")
+        self.skip(name)
+        return Scope(self.module.children[name], f"{self.path}.{name}", self._layer or self._title())
+
+    def __iter__(self) -> Iterator["Scope"]:
+        if self.module.kind not in ("Sequential", "ModuleList"):
+            raise self.error("a Sequential or ModuleList belongs here")
+        for index, name in enumerate(self.module.children):
+            if name != str(index):
+                raise self.error(f"its part number {index} is named {reprlib.repr(name)}")
+            yield self[name]
+
+    def error(self, problem: str) -> ModelError:
+        """An error that names the layer and the block."""
+        where = f"{self._layer}, {self.path} ({kind_of(self.module)})" if self._layer else self._title()
+        return ModelError(f"{where}: {problem}")
+
+    def _title(self) -> str:
+        return f"{self.path.replace('model.', 'layer ')} ({kind_of(self.module)})"
+
+    def skip(self, *names: str) -> None:
+        """Declare parts that do not affect inference."""
+        self._read.update(names)
+
+    def check_all_read(self) -> None:
+        """Refuse a block that someone has extended: to leave their part out would give wrong results."""
+        for name in (*self.module.children, *self.module.arrays):
+            if name not in self._read:
+                raise self.error(f"it has a part {reprlib.repr(name)} that the standard block lacks")
+
+    def expect(self, name: str, *allowed: object) -> None:
+        """Refuse a setting that we do not implement. A missing one has the first allowed value."""
+        if self.module.attrs.get(name, allowed[0]) not in allowed:
+            raise self._bad(name, repr(allowed[0]))
+
+    def flag(self, name: str, default: bool | None = None) -> bool:
+        value = self.module.attrs.get(name, default)
+        if value not in (False, True):
+            raise self._bad(name, "true or false")
+        return bool(value)
+
+    def number(self, name: str) -> float:
+        value = self.module.attrs.get(name)
+        if not isinstance(value, int | float) or not abs(value) <= FLOAT32_MAX:
+            raise self._bad(name, "a finite number")
+        return float(value)
+
+    def count(self, name: str, most: int = MAX_CHANNELS, default: int | None = None) -> int:
+        value: Any = self.module.attrs.get(name, default)
+        if not _is_whole(value, 1, most):
+            raise self._bad(name, f"a whole number from 1 to {most}")
+        return int(value)
+
+    def pair(self, name: str, least: int = 1, most: int = MAX_WINDOW) -> Pair:
+        """A setting for both axes, which torch stores as one number or as two."""
+        value = self.module.attrs.get(name)
+        both: Any = value if isinstance(value, list) else [value, value]
+        if len(both) != 2 or not all(_is_whole(each, least, most) for each in both):
+            raise self._bad(name, f"one or two whole numbers from {least} to {most}")
+        return int(both[0]), int(both[1])
+
+    def array(self, name: str, *shape: int | None) -> Array:
+        """A finite float array of this shape, as stored. None stands for any length."""
+        array = self.module.arrays.get(name)
+        if array is None:
+            raise self.error(f"its {name} is missing")
+        self.skip(name)
+        fits = array.ndim == len(shape) and all(
+            0 < found <= MAX_CHANNELS and wanted in (None, found)
+            for found, wanted in zip(array.shape, shape, strict=True)
+        )
+        if not fits:
+            needed = str(shape).replace("None", "any")
+            raise self.error(f"its {name} has the shape {array.shape}, but the layer needs {needed}")
+        if array.dtype not in (np.float16, np.float32, np.float64):
+            raise self.error(f"its {name} holds {array.dtype}, not floating-point numbers")
+        if not _is_finite(array):
+            raise self.error(f"its {name} is not finite (it holds NaN or infinity), as after a training that diverged")
+        return array
+
+    def optional_array(self, name: str, *shape: int | None) -> Array | None:
+        return self.array(name, *shape) if name in self.module.arrays else None
+
+    def _bad(self, name: str, wanted: str) -> ModelError:
+        found = reprlib.repr(self.module.attrs[name]) if name in self.module.attrs else "missing"
+        return self.error(f"its {name} is {found}, but npyolo runs only {wanted}")
+
+
+def kind_of(module: Module) -> str:
+    """The module's kind, short and free of control characters."""
+    return repr(module.kind[:80])[1:-1]
+
+
+def _is_whole(value: object, least: int, most: int) -> bool:
+    return isinstance(value, int | float) and least <= value <= most and value == int(value)
+
+
+def _is_finite(array: Array) -> bool:
+    """Whether all values are finite in float32, found without a copy."""
+    if array.dtype == np.float16:
+        # NumPy is slow at float16, so look at the bits: these are the exponents of all ones, for each sign.
+        return bool(array.view(np.int16).max() < 0x7C00 and array.view(np.uint16).max() < 0xFC00)
+    return bool(array.min() >= -FLOAT32_MAX and array.max() <= FLOAT32_MAX)
