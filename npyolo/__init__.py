@@ -10,18 +10,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from npyolo.measure.compare import compare
     from npyolo.model import YOLO
     from npyolo.vision.nms import nms
     from npyolo.vision.results import Results
     from npyolo_convert import ModelError
 
-__all__ = ["YOLO", "ModelError", "Results", "nms"]
+__all__ = ["YOLO", "ModelError", "Results", "compare", "nms"]
 __version__ = "0.1.0"
 
 _HOMES = {
     "YOLO": "npyolo.model",
     "ModelError": "npyolo_convert",
     "Results": "npyolo.vision.results",
+    "compare": "npyolo.measure.compare",
     "nms": "npyolo.vision.nms",
 }
 

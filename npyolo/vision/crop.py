@@ -1,16 +1,56 @@
-"""A classifier's input: the centre of the picture after Pillow's antialiased bilinear resize, bit for bit."""
+"""A classifier's input: the centre of the picture, cut as it was in training."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
+from npyolo_convert.tree import Checkpoint, ModelError
+from npyolo_kernels.reference.pictures import resize
 
 BITS = 22  # of a weight's fraction
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """What a checkpoint's stored transforms do to a picture."""
+
+    square: bool  # Ultralytics 8.0 cuts the centre square first, and then resizes it as OpenCV does.
+    mean: Array  # (3, 1, 1), RGB
+    std: Array
+
+    @staticmethod
+    def of(checkpoint: Checkpoint) -> "Recipe":
+        stored = checkpoint.network.attrs.get("transforms") or {"square": False, "mean": [0] * 3, "std": [1] * 3}
+        try:
+            mean, std = numbers = np.array([stored["mean"], stored["std"]], dtype=np.float32).reshape(2, 3, 1, 1)
+            if np.isfinite(numbers).all() and (std > 0).all():
+                return Recipe(bool(stored["square"]), mean, std)
+        except (KeyError, TypeError, ValueError, OverflowError):
+            pass
+        raise ModelError("the classifier's transforms need a finite mean and a positive deviation for each colour")
+
+    def crop(self, picture: Array, size: Pair) -> Array:
+        """uint8 (H, W, C) at the network's size."""
+        if not self.square:
+            return centre_crop(picture, size)
+        side = min(picture.shape[:2])
+        top, left = (picture.shape[0] - side) // 2, (picture.shape[1] - side) // 2
+        out = np.empty((*size, picture.shape[2]), dtype=np.uint8)
+        resize(picture[top : top + side, left : left + side], out)
+        return out
+
+    def normalise(self, x: Array) -> Array:
+        """Shift and scale RGB (N, C, H, W) in place. Only the earliest releases stored other than 0 and 1."""
+        x -= self.mean[: x.shape[1]]
+        x /= self.std[: x.shape[1]]
+        return x
 
 
 def centre_crop(picture: Array, size: Pair) -> Array:
     """Resize uint8 (H, W, C) until it covers a square `size`, and keep the centre. An oblong `size` stretches it.
 
-    Only the pixels that are kept are computed.
+    The filter is Pillow's antialiased bilinear one, bit for bit, computed only for the pixels that are kept.
     """
     shape = picture.shape[:2]
     resized = [int(size[0] * side / min(shape)) for side in shape] if size[0] == size[1] else size

@@ -107,7 +107,7 @@ def _ranked(scores: Array, rule: Rule) -> tuple[Array, Array, Array]:
     """The anchor, class and score of each candidate in scores (nc, anchors): best first, ties by anchor."""
     conf = np.float32(rule.conf)
     if (not rule.agnostic) if rule.one2one else rule.multi_label:
-        anchors, labels = np.nonzero(scores.T > conf)
+        anchors, labels = np.nonzero((scores > conf).T)
     else:
         anchors = np.flatnonzero(scores.max(axis=0) > conf)
         labels = scores.T[anchors].argmax(axis=1)

@@ -1,0 +1,137 @@
+"""Prediction over a whole source: reading ahead of the network, and writing behind it, in order."""
+
+import copy
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any
+
+from npyolo.predict.options import Options
+from npyolo.predict.predictor import Predictor
+from npyolo.vision import sources
+from npyolo.vision.results import Results
+from npyolo.vision.sources import Frame
+from npyolo.vision.text import printable
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from npyolo.model import YOLO
+
+DEPTH = 2  # Frames that wait on either side of the network.
+OUTPUT_OPTIONS = (
+    *("show", "save", "save_txt", "save_conf", "save_crop", "project", "name", "exist_ok"),
+    *("show_labels", "show_conf", "show_boxes", "line_width", "font"),
+)
+
+
+class Job:
+    """One call of `predict`. A mistake in the arguments or the source is raised here, before the work starts.
+
+    on_error: takes an unreadable input's path and error, and the job goes on. Without it the error is raised.
+    follow:   changes each result, in order, before it is logged, written or given out.
+    """
+
+    def __init__(
+        self,
+        model: "YOLO",
+        source: Any,
+        options: Options,
+        on_error: Callable[[str, Exception], None] | None = None,
+        follow: Callable[[Results], Results] | None = None,
+    ) -> None:
+        if not model.trained:
+            raise ValueError(f"{model.path} was built from a YAML and is untrained: call .load('weights.pt') first")
+        self.options, self.follow, self.task = options, follow, model.task
+        self.predictor = Predictor(model, options)
+        self.frames = sources.frames(
+            source,
+            channels=options.channels,
+            vid_stride=options.vid_stride,
+            stream_buffer=options.stream_buffer,
+            on_error=on_error,
+        )
+        # A caller's own iterator stays on the caller's thread: it may fill one buffer again and again.
+        self.reads_ahead = self.frames.total is None and not isinstance(source, Iterator)
+        self.reads_ahead |= len(self.frames.files) > 1
+        self.folder: Path | None = None
+
+    def results(self, stream: bool = False) -> Generator[Results, None, None]:
+        """Each frame's result. With `stream`, a picture's files are written by the time that it is given out."""
+        with ExitStack() as stack:
+            write = self._writer(stack, stream)
+            frames: Iterator[Frame] = (
+                stack.enter_context(closing(self.frames)) if not self.reads_ahead else self._ahead(stack)
+            )
+            count = 0
+            for batch in _batches(frames, self.options.batch):
+                for result in self.predictor.batch(batch):
+                    count += 1
+                    if self.follow:
+                        result = self.follow(result)
+                    if write:
+                        write(result)
+                    if self.options.verbose:
+                        print(self.line(result, count), file=sys.stderr)
+                    yield result
+        if self.options.verbose and self.folder:
+            print(f"Results saved to {printable(str(self.folder))}", file=sys.stderr)
+
+    def line(self, result: Results, count: int) -> str:
+        """Such as `image 1/128 bus.jpg: 4 persons, 1 bus, 12.3ms`."""
+        if result.video:
+            place = f"frame {result.video.index}"
+        else:
+            place = f"image {count}/{self.frames.total}" if self.frames.total else f"image {count}"
+        milliseconds = sum(time or 0 for time in result.speed.values())
+        return f"{place} {printable(result.path)}: {result.verbose()}{milliseconds:.1f}ms"
+
+    def _ahead(self, stack: ExitStack) -> Iterator[Frame]:
+        from npyolo.vision.ahead import read_ahead
+
+        def frames() -> Iterator[Frame]:
+            with closing(self.frames):  # On the reader's thread, which may still be inside it.
+                yield from self.frames
+
+        ahead = read_ahead(frames(), DEPTH, unless=lambda frame: bool(frame.video and frame.video.live))
+        return stack.enter_context(closing(ahead))
+
+    def _writer(self, stack: ExitStack, stream: bool) -> Callable[[Results], None] | None:
+        """What saves or shows a result, if anything is asked for. The stack closes it."""
+        options = self.options
+        if not (options.show or options.save or options.save_txt or options.save_crop):
+            return None
+        from npyolo.vision.ahead import WriteBehind
+        from npyolo.vision.output import Output
+
+        settings = {key: getattr(options, key) for key in OUTPUT_OPTIONS}
+        output = stack.enter_context(Output(self.task, inputs=self.frames.files, **settings))
+        self.folder = output.folder
+        if options.show or self.frames.total == 1 or (stream and self.frames.total):  # A window needs this thread.
+            return output.write
+        behind = stack.enter_context(WriteBehind(output.write, DEPTH))
+
+        def write(result: Results) -> None:
+            result.save_dir = str(output.folder)
+            kept = copy.copy(result)
+            kept.orig_img = result.orig_img.copy()  # The caller may draw on its own.
+            behind.put(kept)
+
+        return write
+
+
+def _batches(frames: Iterable[Frame], size: int) -> Iterator[list[Frame]]:
+    """Frames that were read before an error are not lost to it."""
+    batch: list[Frame] = []
+    try:
+        for frame in frames:
+            batch.append(frame)
+            if len(batch) == size:
+                yield batch
+                batch = []
+    except Exception:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch

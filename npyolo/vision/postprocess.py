@@ -1,0 +1,73 @@
+"""From what the network gives to detections: first in its own pixels, then in the picture's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from npyolo.engine.runner import Candidates, Runner
+from npyolo.net.anchors import anchor_grid, decode
+from npyolo.net.graph import Array, Pair
+from npyolo.net.network import Head, Network
+from npyolo.vision.containers import Patches
+from npyolo.vision.letterbox import Letterbox
+from npyolo.vision.masks import canvas_masks, picture_masks
+from npyolo.vision.nms import Rule, select
+
+
+@dataclass(frozen=True)
+class Found:
+    """One picture's detections, in the network's pixels and unclipped."""
+
+    rows: Array  # x1, y1, x2, y2 (rotated: cx, cy, w, h), score, class, then coefficients, keypoints or the angle
+    protos: Array | None
+
+
+def head_for(network: Network, rule: Rule) -> Head:
+    return network.one2one if rule.one2one and network.one2one else network.head
+
+
+def detect(runner: Runner, network: Network, canvases: Array, rule: Rule) -> list[Found]:
+    """Run the network on letterboxed uint8 BGR pictures (N, H, W, C), and keep what the rule allows."""
+    head = head_for(network, rule)
+    size = canvases.shape[1], canvases.shape[2]
+    return [choose(runner, head, c, size, rule) for c in runner.candidates(network.input, head, canvases, rule.conf)]
+
+
+def choose(runner: Runner, head: Head, candidates: Candidates, size: Pair, rule: Rule) -> Found:
+    """Decode the candidates of an input of that size, in place, and suppress among them."""
+    points, strides = anchor_grid(head, *size)
+    decode(head, candidates.values, points[:, candidates.anchors], strides[candidates.anchors])
+    return Found(select(candidates.values, head.nc, rule, head.task == "obb", runner.suppress), candidates.protos)
+
+
+def classify(runner: Runner, network: Network, x: Array) -> Array:
+    """A classifier's probabilities (N, nc) for the input (N, C, H, W)."""
+    assert network.head.logits is not None
+    logits = runner.run({network.input: x}, [network.head.logits])[0][:, :, 0, 0]
+    odds: Array = np.exp(logits - logits.max(axis=1, keepdims=True))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
+
+
+def in_picture(found: Found, head: Head, letterbox: Letterbox, retina_masks: bool = False) -> dict[str, Any]:
+    """The detections in the picture's pixels, as the keyword arguments of Results."""
+    rows = found.rows
+    if head.task == "obb":
+        centres, sizes = letterbox.to_picture(rows[:, :2], clip=False), rows[:, 2:4] / letterbox.gains
+        return {"obb": np.concatenate([centres, sizes, rows[:, 6:], rows[:, 4:6]], axis=1)}
+    boxes = rows[:, :6].copy()
+    boxes[:, :4] = letterbox.to_picture(rows[:, :4].reshape(-1, 2)).reshape(-1, 4)
+    if head.kpt_shape is not None:
+        keypoints = rows[:, 6:].reshape(len(rows), *head.kpt_shape).copy()
+        keypoints[..., :2] = letterbox.to_picture(keypoints[..., :2])
+        return {"boxes": boxes, "keypoints": keypoints}
+    if found.protos is None:
+        return {"boxes": boxes}
+    if retina_masks:
+        masks = picture_masks(found.protos, rows[:, 6:], boxes[:, :4], letterbox.shape)
+    else:
+        masks = canvas_masks(found.protos, rows[:, 6:], rows[:, :4], letterbox.canvas)
+    filled = [i for i, patch in enumerate(masks.patches) if patch.any()]
+    masks = Patches(masks.shape, masks.corners[filled], [masks.patches[i] for i in filled])
+    return {"boxes": boxes[filled], "masks": masks if filled else None}
