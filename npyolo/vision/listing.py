@@ -1,0 +1,83 @@
+"""From what a user types (a file, a folder, a pattern or a .txt list) to the files that it means."""
+
+import glob
+import os
+import re
+from pathlib import Path
+
+from npyolo.vision.pictures import is_still_picture
+from npyolo.vision.text import printable
+
+PICTURE_SUFFIXES = frozenset(
+    [".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"]
+)
+VIDEO_SUFFIXES = frozenset(
+    [".3gp", ".asf", ".avi", ".flv", ".h264", ".h265", ".m2ts", ".m4v", ".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"]
+)
+
+
+def suffix(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def is_url(text: str) -> bool:
+    return re.match(r"[a-z][a-z0-9+]+://", text, re.IGNORECASE) is not None
+
+
+def is_video_file(path: str) -> bool:
+    if suffix(path) in PICTURE_SUFFIXES - {".gif"} or not os.path.isfile(path):
+        return path.startswith(("/dev/video", "/dev/v4l/"))
+    return suffix(path) in VIDEO_SUFFIXES | {".gif"} and not is_still_picture(path)
+
+
+def is_list_file(path: str) -> bool:
+    return suffix(path) == ".txt" and os.path.isfile(path) and not is_still_picture(path)
+
+
+def read_list(path: str) -> list[str]:
+    """The lines of a list. A relative path is looked for beside the list, then in the working folder."""
+    try:
+        text = Path(path).read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError(f"cannot read the list {printable(path)}: save it as UTF-8") from None
+    lines = [line.strip().strip('"') for line in text.splitlines() if line.strip()]
+    if not lines:
+        raise ValueError(f"the list {printable(path)} is empty")
+    beside = [os.path.join(os.path.dirname(path), line) for line in lines]
+    return [near if os.path.exists(near) or _matches(near) else line for near, line in zip(beside, lines, strict=True)]
+
+
+def list_files(text: str) -> list[str]:
+    """The file `text`, or the pictures and videos in the folder or matched by the pattern, sorted by name."""
+    path = text if os.path.exists(text) else os.path.expanduser(text)
+    if os.path.isdir(path):
+        found = [os.path.join(path, name) for name in os.listdir(path) if not name.startswith(".")]
+        problem = "no pictures or videos directly in the folder"
+    elif os.path.exists(path):
+        return [path]
+    else:
+        found = _matches(path)
+        problem = "no pictures or videos match" if "*" in path else "no such file or folder:"
+    files = sorted(filter(_is_media, found))
+    if not files:
+        raise FileNotFoundError(f"{problem} {printable(text) or repr(text)}")
+    return files
+
+
+def _matches(pattern: str) -> list[str]:
+    """What a pattern matches. Its leading folders that exist are no pattern, whatever brackets they hold."""
+    if not any(sign in pattern for sign in "*?["):
+        return []
+    folder = next((parent for parent in Path(pattern).parents if os.path.isdir(parent)), None)
+    if folder is None:
+        return []
+    names = glob.glob(str(Path(pattern).relative_to(folder)), root_dir=folder, recursive=True)
+    return [str(folder / name) for name in names]
+
+
+def _is_media(path: str) -> bool:
+    """The suffix decides, so that a damaged picture is reported and not skipped. With no suffix, the contents do."""
+    if suffix(path):
+        known = suffix(path) in PICTURE_SUFFIXES or suffix(path) in VIDEO_SUFFIXES
+        return known and (os.path.isfile(path) or not os.path.exists(path))  # A broken link is reported too.
+    return os.path.isfile(path) and os.access(path, os.R_OK) and is_still_picture(path)

@@ -1,0 +1,182 @@
+"""What a run leaves behind: a folder of drawn pictures, videos, label files and crops, or a window."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from npyolo.vision.pictures import from_pillow, photo_suffix, write_picture
+from npyolo.vision.results import Results, StrPath, stem_of
+from npyolo.vision.text import numbered, printable
+
+if TYPE_CHECKING:
+    from npyolo.vision.video_writer import VideoWriter
+
+
+class Output:
+    """Saves and shows the Results of one run, in order.
+
+    The folder is `project/name`, or runs/<task>/predict. If it exists, a number is added, unless `exist_ok`: then
+    the files of earlier runs may be replaced. Those among `inputs` never are.
+    """
+
+    def __init__(
+        self,
+        task: str,
+        *,
+        save: bool = False,
+        save_txt: bool = False,
+        save_conf: bool = False,
+        save_crop: bool = False,
+        show: bool = False,
+        project: StrPath | None = None,
+        name: StrPath | None = None,
+        exist_ok: bool = False,
+        show_labels: bool = True,
+        show_conf: bool = True,
+        show_boxes: bool = True,
+        line_width: float | None = None,
+        font: StrPath | None = None,
+        inputs: Iterable[StrPath] = (),
+    ) -> None:
+        if save_crop and task == "classify":
+            raise ValueError("save_crop needs boxes, and a classifier finds none")
+        self._save, self._show = save, show
+        self._save_txt, self._save_conf, self._save_crop = save_txt, save_conf, save_crop
+        if save or show:
+            from npyolo.vision.draw import Style
+
+            self._style = Style(labels=show_labels, conf=show_conf, boxes=show_boxes, line_width=line_width, font=font)
+        self.folder: Path | None = None
+        self._is_new = False
+        if save or save_txt or save_crop:
+            wanted = Path(project or Path("runs", task), str(name or "predict")).expanduser()
+            self._is_new = not (exist_ok and wanted.is_dir())
+            self.folder = make_folder(wanted, exist_ok)
+        self._inputs = set() if self._is_new else {_identity(path) for path in inputs} - {None}
+        self._stems = _Stems()
+        self._video: tuple[str, str] | None = None  # The path and the stem of the video in hand.
+        self._writer: VideoWriter | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Finish the video in hand. A new folder that stayed empty is removed."""
+        self._end_video()
+        if self.folder and self._is_new:
+            with suppress(OSError):
+                self.folder.rmdir()
+
+    def write(self, results: Results) -> None:
+        if self._save or self._show:
+            from npyolo.vision.draw import draw
+
+            image = draw(results, self._style)
+        if self.folder:
+            results.save_dir = str(self.folder)
+            stem = self._stem(results, self.folder)
+            if self._save and results.video:
+                from npyolo.vision.video_writer import VideoWriter
+
+                self._writer = self._writer or VideoWriter(self.folder / f"{stem}.mp4", results.video)
+                self._writer.write(from_pillow(image), results.video)
+            elif self._save:
+                write_picture(image, self.folder / (stem + photo_suffix(results.orig_img)))
+            if results.video:
+                stem = f"{stem}_{results.video.index + 1}"  # Ultralytics counts from 1 here.
+            if self._save_txt:
+                results.save_txt(self.folder / "labels" / f"{stem}.txt", self._save_conf)
+            if self._save_crop:
+                results.save_crop(self.folder / "crops", f"{stem}.jpg")
+        if self._show:
+            from npyolo.vision import window
+
+            window.show(from_pillow(image), printable(results.path), results.video is None)
+
+    def _stem(self, results: Results, folder: Path) -> str:
+        """The name, less the suffix, of the files for this picture or for this frame's video."""
+        if results.video and results.video.index and self._video and self._video[0] == results.path:
+            return self._video[1]
+        self._end_video()
+        while True:
+            stem = self._stems.claim(stem_of(results.path), is_video=results.video is not None)
+            targets = [folder / f"{stem}{suffix}" for suffix in (".jpg", ".png", ".mp4")]
+            if not any(self._is_input(target, results) for target in (*targets, folder / "labels" / f"{stem}.txt")):
+                break
+        if results.video:
+            self._video = results.path, stem
+        return stem
+
+    def _is_input(self, target: Path, results: Results) -> bool:
+        """Whether a file is a known input, or lies beside this one, where a generator may find it next."""
+        if self._is_new or not target.exists():
+            return False
+        beside = os.path.isfile(results.path) and target.parent.samefile(Path(results.path).parent)
+        return beside or _identity(target) in self._inputs
+
+    def _end_video(self) -> None:
+        writer, self._writer, self._video = self._writer, None, None
+        if writer:
+            writer.close()
+
+
+def make_folder(wanted: Path, exist_ok: bool = False) -> Path:
+    """Create `wanted`, or else wanted-2 and so on. Creating is the test, so two processes never get the same one."""
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    if exist_ok:
+        wanted.mkdir(exist_ok=True)
+        return wanted
+    numbers = count(1)
+    while True:
+        folder = Path(numbered(str(wanted), next(numbers)))
+        with suppress(FileExistsError):
+            folder.mkdir()
+            return folder
+
+
+def _identity(path: StrPath) -> tuple[int, int] | None:
+    """What all names of one file have in common."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+class _Stems:
+    """Hands out names that differ on any file system. A video's name also holds name_1, name_2 and so on."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
+        self._taken: set[str] = set()
+        self._videos: set[str] = set()
+        self._frame_like: set[str] = set()  # "clip", once "clip_7" is taken.
+
+    def claim(self, wanted: str, is_video: bool) -> str:
+        while True:
+            stem = numbered(wanted, next(self._numbers[_folded(wanted)]))
+            key = _folded(stem)
+            before, _, number = key.rpartition("_")
+            video = before if number.isdecimal() else ""
+            if key not in self._taken and video not in self._videos and not (is_video and key in self._frame_like):
+                break
+        self._taken.add(key)
+        self._frame_like.add(video)
+        if is_video:
+            self._videos.add(key)
+        return stem
+
+
+def _folded(name: str) -> str:
+    """Windows and macOS ignore case, and macOS also how an accent is encoded."""
+    return unicodedata.normalize("NFD", name).casefold()

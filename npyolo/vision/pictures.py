@@ -1,0 +1,234 @@
+"""Picture files and Pillow images, to and from upright uint8 BGR arrays."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+
+from npyolo.net.graph import Array, Pair
+from npyolo.vision.arrays import check_channels, check_size, from_array
+from npyolo.vision.text import printable
+from npyolo_convert.atomic import atomic_write
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+HEAD_BYTES = 32  # Enough to know a format by.
+MAX_STREAM_BYTES = 1 << 29  # Of a download or a pipe, which must be held in memory.
+_STRIP_PIXELS = 1 << 18
+_JPEG_SIDE = 65500
+
+# A file's first bytes choose its Pillow plug-in. `Image.open` would load others too, and warn above 89 megapixels.
+_FORMATS = {
+    "Jpeg": rb"\xff\xd8\xff",
+    "Png": rb"\x89PNG",
+    "WebP": rb"RIFF....WEBP",
+    "Tiff": rb"II[*+]\0|MM\0[*+]",
+    "Bmp": rb"BM.{13}\0\0\0",
+    "Gif": rb"GIF8[79]a",
+    "Avif": rb"....ftyp(....)*avi[fs]",
+    "Heif": rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)",
+    "Jpeg2K": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+    "Ppm": rb"P[1-6]\s+[#\d]",
+}
+
+# EXIF orientation: the member of `Image.Transpose` that sets the picture upright.
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+
+
+def read_picture(source: Any, channels: str = "bgr") -> Array:
+    """The upright (height, width, 3) uint8 BGR picture in a path, bytes, a file object, a Pillow image or an array.
+
+    `channels` is the order of an array. The other kinds know their own.
+    """
+    check_channels(channels)
+    if isinstance(source, np.ndarray):
+        return from_array(source, channels)
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            return decode(file, os.fspath(source))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return decode(io.BytesIO(source), "the bytes")
+    if is_pillow_image(source):
+        return from_pillow(source)
+    if hasattr(source, "read"):
+        return decode(source, str(getattr(source, "name", "the file")))
+    if source is None:
+        raise TypeError("the picture is None, as cv2.imread or a camera gives when it fails: check the path or camera")
+    raise TypeError(
+        f"cannot read a picture from {type(source).__name__}: pass a path, bytes, a file, a Pillow image or an array"
+    )
+
+
+def is_pillow_image(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def picture_format(head: bytes) -> str | None:
+    """The format of a file that starts with `head`, or None if it is no picture."""
+    return next((name for name, start in _FORMATS.items() if re.match(start, head, re.DOTALL)), None)
+
+
+def is_still_picture(path: str) -> bool:
+    """Whether the file is a picture by its contents. An animated GIF is not: it is a video."""
+    with open(path, "rb") as file:
+        kind = picture_format(file.read(HEAD_BYTES))
+        if kind == "Gif":
+            with suppress(Exception):  # `decode` reports the damage.
+                return not _open(file).is_animated
+    return kind is not None
+
+
+def decode(file: IO[bytes], name: str) -> Array:
+    """The picture in a binary file, from its start. `name` is for the error message."""
+    if isinstance(file, io.TextIOBase):
+        raise TypeError(f'{printable(name)} is open as text: open it with mode "rb"')
+    with _naming_damage(name):
+        seekable = hasattr(file, "seekable") and file.seekable()
+        return from_pillow(_open(file if seekable else read_stream(file)))
+
+
+def picture_size(path: str | os.PathLike[str]) -> Pair:
+    """The (height, width) of `read_picture(path)`, from the header. A PNG is decoded: its EXIF may come last."""
+    with open(path, "rb") as file, _naming_damage(os.fspath(path)):
+        image = _open(file)
+        sideways = image.format != "TIFF" and _orientation(image) >= 5  # Pillow gives a TIFF's size upright.
+        return (image.width, image.height) if sideways else (image.height, image.width)
+
+
+@contextmanager
+def _naming_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Pillow's plug-ins report damage with exceptions of many kinds.
+        raise ValueError(printable(f"cannot read {name}: {str(error) or type(error).__name__}")) from error
+
+
+def read_stream(stream: IO[bytes], head: bytes = b"") -> io.BytesIO:
+    """A file in memory that holds `head` and the rest of `stream`."""
+    file = io.BytesIO()
+    file.write(head)
+    while chunk := stream.read(1 << 20):
+        if file.tell() + len(chunk) > MAX_STREAM_BYTES:
+            raise ValueError(f"it is longer than the limit of {MAX_STREAM_BYTES >> 20} MB")
+        file.write(chunk)
+    return file
+
+
+def _open(file: IO[bytes]) -> Any:
+    """A Pillow image whose header is read and whose size is within the limit."""
+    file.seek(0)
+    head = file.read(HEAD_BYTES)
+    file.seek(0)
+    kind = picture_format(head)
+    if kind is None:
+        raise ValueError("it is not a picture in a format that npyolo knows" if head else "it is empty")
+    if kind == "Heif":
+        try:
+            from pillow_heif import HeifImageFile
+        except ImportError:
+            raise ValueError('HEIC pictures need an extra: pip install "npyolo[heic]"') from None
+        image = HeifImageFile(file)
+    else:
+        image = getattr(import_module(f"PIL.{kind}ImagePlugin"), f"{kind}ImageFile")(file)
+    check_size(image.height, image.width)
+    if kind == "Tiff":  # This plug-in warns of a large picture when it allocates the pixels itself.
+        from PIL import ExifTags, Image
+
+        stored_size = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
+        image.im = Image.new(image.mode, stored_size, None).im
+    return image
+
+
+def from_pillow(image: Image) -> Array:
+    """The image as an upright BGR array. It goes strip by strip, so that no whole copy lies between the two."""
+    from PIL.Image import Transpose
+
+    check_size(image.height, image.width)
+    image.load()  # Sets a TIFF upright, and finds the EXIF block at the end of a PNG.
+    orientation = _orientation(image)
+    if image.mode[0] in "IF":
+        image = _grey_bytes(image)
+    sideways = orientation >= 5
+    height, width = image.size if sideways else image.size[::-1]
+    picture = np.empty((height, width, 3), np.uint8)
+    rows = max(_STRIP_PIXELS // width, 1)
+    for top in range(0, height, rows):
+        bottom = min(top + rows, height)
+        start, stop = (height - bottom, height - top) if orientation in (3, 4, 7, 8) else (top, bottom)
+        strip = image.crop((start, 0, stop, width) if sideways else (0, start, width, stop))
+        if strip.mode != "RGB":
+            strip.info.pop("transparency", None)
+            strip = strip.convert("RGB")
+        if orientation in _TURNS:
+            strip = strip.transpose(Transpose[_TURNS[orientation]])
+        picture[top:bottom] = np.frombuffer(strip.tobytes("raw", "BGR"), np.uint8).reshape(-1, width, 3)
+    return picture
+
+
+def _orientation(image: Image) -> int:
+    """The EXIF orientation. A damaged or senseless one counts as upright, as it does in a viewer."""
+    from PIL.ExifTags import Base
+
+    try:
+        orientation = image.getexif().get(Base.Orientation)
+    except (SyntaxError, ValueError, OSError, struct.error):
+        return 1
+    return int(orientation) if orientation in _TURNS else 1
+
+
+def _grey_bytes(image: Image) -> Image:
+    """An 8-bit twin of a deeper grey image, which Pillow's own conversion would clip to white."""
+    from PIL.Image import fromarray
+
+    values = np.asarray(image)
+    if image.mode == "I":  # 32-bit integers: Pillow holds some 16-bit files so, and 8-bit images on request.
+        if values.min() < 0 or values.max() > 65535:
+            raise ValueError("the picture holds values outside 0..65535: scale it to 8 or 16 bits")
+        values = values.astype(np.uint16 if image.format in ("PNG", "PPM") or values.max() > 255 else np.uint8)
+    return fromarray(from_array(values))
+
+
+def to_pillow(picture: Array) -> Image:
+    """A new RGB image of a BGR picture."""
+    from PIL import Image
+
+    return Image.frombytes(
+        "RGB", (picture.shape[1], picture.shape[0]), np.ascontiguousarray(picture).data, "raw", "BGR"
+    )
+
+
+def photo_suffix(picture: Array) -> str:
+    """The suffix to save a picture with when the user names none: JPEG's, unless it is too long for that."""
+    return ".jpg" if max(picture.shape) <= _JPEG_SIDE else ".png"
+
+
+def write_picture(image: Image, path: Path) -> None:
+    """Write the whole file or none of it, in the format that its suffix names."""
+    from PIL import Image
+
+    suffix = path.suffix.lower()
+    kind = "JPEG" if suffix == ".jpg" else Image.registered_extensions().get(suffix)  # The latter loads all plug-ins.
+    if kind is None or (kind != "JPEG" and kind not in Image.SAVE):
+        raise ValueError(f"cannot write a picture as {printable(path.name)}: end the name with .jpg or .png")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        image.save(file, kind, **({"quality": 95} if kind == "JPEG" else {}))
