@@ -21,7 +21,7 @@ from npyolo.predict.predictor import Predictor
 from npyolo.vision import sources
 from npyolo.vision.letterbox import GREY, image_size
 from npyolo.vision.results import Results
-from npyolo_convert import Checkpoint, load
+from npyolo_convert import Checkpoint, ModelError, load
 
 
 class YOLO:
@@ -69,9 +69,10 @@ class YOLO:
             self.runner_for(None)  # Refuse a bad setting now. The default can wait: `info` needs no kernels.
 
     def _adopt(self, checkpoint: Checkpoint) -> None:
-        self.network = build_network(checkpoint.network)
-        self.checkpoint = checkpoint
-        self.names = {index: checkpoint.names.get(index, f"class{index}") for index in range(self.network.head.nc)}
+        network = build_network(checkpoint.network)
+        if len(checkpoint.names) != network.head.nc:
+            raise ModelError(f"the model scores {network.head.nc} classes, but has {len(checkpoint.names)} names")
+        self.checkpoint, self.network, self.names = checkpoint, network, dict(checkpoint.names)
         self._runners: dict[str, Runner] = {}
 
     @property

@@ -51,7 +51,7 @@ class Job:
             stream_buffer=options.stream_buffer,
             on_error=on_error,
         )
-        # A caller's own iterator stays on the caller's thread: it may fill one buffer again and again.
+        # A caller's own iterator stays on the caller's thread: it may wrap a camera, whose frames must not wait.
         self.reads_ahead = self.frames.total is None and not isinstance(source, Iterator)
         self.reads_ahead |= len(self.frames.files) > 1
         self.folder: Path | None = None

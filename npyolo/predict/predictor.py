@@ -10,7 +10,7 @@ from npyolo.engine.runner import Candidates
 from npyolo.net.graph import Array, Pair
 from npyolo.predict.options import Options, class_indices
 from npyolo.vision.crop import Recipe
-from npyolo.vision.letterbox import Letterbox, for_channels, image_size, network_input
+from npyolo.vision.letterbox import LEAST_STRIDE, Letterbox, for_channels, image_size, network_input
 from npyolo.vision.nms import Rule
 from npyolo.vision.postprocess import choose, classify, head_for, in_picture
 from npyolo.vision.results import Results
@@ -18,8 +18,6 @@ from npyolo.vision.sources import Frame
 
 if TYPE_CHECKING:
     from npyolo.model import YOLO
-
-LEAST_STRIDE = 32  # Ultralytics rounds every size to at least this.
 
 
 class Predictor:

@@ -9,6 +9,7 @@ from npyolo_convert.tree import Checkpoint, ModelError
 from npyolo_kernels.reference.pictures import resize
 
 BITS = 22  # of a weight's fraction
+KNOWN_STEPS = {"Resize", "CenterCrop", "ToTensor", "Normalize"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,29 +17,40 @@ class Recipe:
     """What a checkpoint's stored transforms do to a picture."""
 
     square: bool  # Ultralytics 8.0 cuts the centre square first, and then resizes it as OpenCV does.
+    stretch: bool  # The whole picture is resized, whatever its proportions.
     mean: Array  # (3, 1, 1), RGB
     std: Array
 
     @staticmethod
     def of(checkpoint: Checkpoint) -> "Recipe":
-        stored = checkpoint.network.attrs.get("transforms") or {"square": False, "mean": [0] * 3, "std": [1] * 3}
         try:
-            mean, std = numbers = np.array([stored["mean"], stored["std"]], dtype=np.float32).reshape(2, 3, 1, 1)
-            if np.isfinite(numbers).all() and (std > 0).all():
-                return Recipe(bool(stored["square"]), mean, std)
-        except (KeyError, TypeError, ValueError, OverflowError):
-            pass
-        raise ModelError("the classifier's transforms need a finite mean and a positive deviation for each colour")
+            steps = {step["kind"]: step for step in checkpoint.network.attrs.get("transforms") or []}
+            normalise = steps.get("Normalize", {"mean": [0, 0, 0], "std": [1, 1, 1]})
+            mean, std = (np.full(3, normalise[key], np.float32)[:, None, None] for key in ("mean", "std"))
+            stretch = np.size(steps.get("Resize", {}).get("size")) == 2
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            raise ModelError(f"the classifier's stored transforms are damaged: {error}") from None
+        if not (np.isfinite([mean, std]).all() and (std > 0).all()):
+            raise ModelError("the classifier's stored transforms need a finite mean and a positive deviation")
+        if steps.keys() - KNOWN_STEPS or steps.get("Resize", {}).get("interpolation", "bilinear") != "bilinear":
+            raise ModelError(
+                f"the classifier's transforms ({', '.join(map(str, steps))}) go beyond a bilinear resize, a centre "
+                "crop and normalising: prepare the input yourself and call forward()"
+            )
+        return Recipe("h" in steps.get("CenterCrop", {}), stretch, mean, std)
 
     def crop(self, picture: Array, size: Pair) -> Array:
-        """uint8 (H, W, C) at the network's size."""
-        if not self.square:
-            return centre_crop(picture, size)
-        side = min(picture.shape[:2])
-        top, left = (picture.shape[0] - side) // 2, (picture.shape[1] - side) // 2
-        out = np.empty((*size, picture.shape[2]), dtype=np.uint8)
-        resize(picture[top : top + side, left : left + side], out)
-        return out
+        """uint8 (H, W, C) at the network's size. Only for a square size are the proportions kept, as in Ultralytics."""
+        height, width, channels = picture.shape
+        side = min(height, width)
+        if self.square:
+            top, left = (height - side) // 2, (width - side) // 2
+            out = np.empty((*size, channels), dtype=np.uint8)
+            resize(picture[top : top + side, left : left + side], out)
+            return out
+        if self.stretch or size[0] != size[1]:
+            return resized_centre(picture, size, size)
+        return resized_centre(picture, (size[0] * height // side, size[1] * width // side), size)
 
     def normalise(self, x: Array) -> Array:
         """Shift and scale RGB (N, C, H, W) in place. Only the earliest releases stored other than 0 and 1."""
@@ -47,13 +59,12 @@ class Recipe:
         return x
 
 
-def centre_crop(picture: Array, size: Pair) -> Array:
-    """Resize uint8 (H, W, C) until it covers a square `size`, and keep the centre. An oblong `size` stretches it.
+def resized_centre(picture: Array, resized: Pair, size: Pair) -> Array:
+    """The central `size` of uint8 (H, W, C) after Pillow's antialiased bilinear resize, bit for bit.
 
-    The filter is Pillow's antialiased bilinear one, bit for bit, computed only for the pixels that are kept.
+    Only the pixels that are kept are computed.
     """
     shape = picture.shape[:2]
-    resized = [int(size[0] * side / min(shape)) for side in shape] if size[0] == size[1] else size
     first, weights = [], []
     for n, m, kept in zip(shape, resized, size, strict=True):
         start, tent = _tents(n, m, np.arange(kept) + round((m - kept) / 2))

@@ -12,6 +12,7 @@ from npyolo.net.graph import Array, Pair
 
 GREY = 114  # What Ultralytics pads with in training.
 MAX_IMGSZ = 8192
+LEAST_STRIDE = 32  # Ultralytics rounds every size to at least this.
 
 
 def image_size(imgsz: Any, stride: int, name: str = "imgsz") -> Pair:
@@ -19,6 +20,7 @@ def image_size(imgsz: Any, stride: int, name: str = "imgsz") -> Pair:
     sides = list(imgsz) if isinstance(imgsz, list | tuple) or np.ndim(imgsz) == 1 else [imgsz]
     if len(sides) not in (1, 2) or not all(isinstance(s, Real) and not isinstance(s, bool) for s in sides):
         raise TypeError(f"{name} must be a number of pixels, or (height, width), not {imgsz!r}")
+    stride = max(stride, LEAST_STRIDE)
     if not all(1 <= side <= MAX_IMGSZ and side % 1 == 0 for side in sides):
         raise ValueError(
             f"{name} must be a whole number from 1 to {MAX_IMGSZ}, not {imgsz!r} (for large pictures, see tile=)"

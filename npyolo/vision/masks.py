@@ -8,8 +8,8 @@ from math import gcd
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
-from npyolo.vision.containers import Patches
 from npyolo.vision.letterbox import Letterbox
+from npyolo.vision.patches import Patches
 
 BAND = 1 << 17  # Pixels worked at once, so that the float temporaries stay in the cache for a box of any size.
 

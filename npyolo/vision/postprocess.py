@@ -9,7 +9,6 @@ from npyolo.engine.runner import Candidates, Runner
 from npyolo.net.anchors import anchor_grid, decode
 from npyolo.net.graph import Array, Pair
 from npyolo.net.network import Head, Network
-from npyolo.vision.containers import Patches
 from npyolo.vision.letterbox import Letterbox
 from npyolo.vision.masks import canvas_masks, picture_masks
 from npyolo.vision.nms import Rule, select
@@ -68,6 +67,5 @@ def in_picture(found: Found, head: Head, letterbox: Letterbox, retina_masks: boo
         masks = picture_masks(found.protos, rows[:, 6:], boxes[:, :4], letterbox.shape)
     else:
         masks = canvas_masks(found.protos, rows[:, 6:], rows[:, :4], letterbox.canvas)
-    filled = [i for i, patch in enumerate(masks.patches) if patch.any()]
-    masks = Patches(masks.shape, masks.corners[filled], [masks.patches[i] for i in filled])
-    return {"boxes": boxes[filled], "masks": masks if filled else None}
+    filled = np.flatnonzero([patch.any() for patch in masks.patches])
+    return {"boxes": boxes[filled], "masks": masks.take(filled) if len(filled) else None}
