@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 
 from npyolo.vision.pictures import from_pillow, photo_suffix, write_picture
 from npyolo.vision.results import Results, StrPath, stem_of
-from npyolo.vision.text import numbered, printable
+from npyolo.vision.text import numbered
 
 if TYPE_CHECKING:
     from npyolo.vision.video_writer import VideoWriter
@@ -61,7 +61,8 @@ class Output:
             self.folder = make_folder(wanted, exist_ok)
         self._inputs = set() if self._is_new else {_identity(path) for path in inputs} - {None}
         self._stems = _Stems()
-        self._video: tuple[str, str] | None = None  # The path and the stem of the video in hand.
+        self.stem = ""  # What the files of the latest picture or video are called, less their suffix.
+        self._last_frame: tuple[str, int] | None = None  # The path and the number.
         self._writer: VideoWriter | None = None
 
     def __enter__(self) -> Self:
@@ -73,49 +74,59 @@ class Output:
     def close(self) -> None:
         """Finish the video in hand. A new folder that stayed empty is removed."""
         self._end_video()
+        if self._show and self._last_frame:
+            from npyolo.vision import window
+
+            window.close()
         if self.folder and self._is_new:
             with suppress(OSError):
                 self.folder.rmdir()
 
     def write(self, results: Results) -> None:
-        if self._save or self._show:
-            from npyolo.vision.draw import draw
-
-            image = draw(results, self._style)
+        """Save and show one result. Only the main thread can show."""
+        if not self._continues_video(results):
+            self._end_video()
+            self.stem = self._new_stem(results, self.folder) if self.folder else ""
+        self._last_frame = (results.path, results.video.index) if results.video else None
         if self.folder:
             results.save_dir = str(self.folder)
-            stem = self._stem(results, self.folder)
-            if self._save and results.video:
-                from npyolo.vision.video_writer import VideoWriter
-
-                self._writer = self._writer or VideoWriter(self.folder / f"{stem}.mp4", results.video)
-                self._writer.write(from_pillow(image), results.video)
-            elif self._save:
-                write_picture(image, self.folder / (stem + photo_suffix(results.orig_img)))
-            if results.video:
-                stem = f"{stem}_{results.video.index + 1}"  # Ultralytics counts from 1 here.
+            stem = f"{self.stem}_{results.video.index + 1}" if results.video else self.stem  # From 1, as Ultralytics.
             if self._save_txt:
                 results.save_txt(self.folder / "labels" / f"{stem}.txt", self._save_conf)
             if self._save_crop:
                 results.save_crop(self.folder / "crops", f"{stem}.jpg")
+        if self._save or self._show:
+            self._present(results)
+
+    def _present(self, results: Results) -> None:
+        from npyolo.vision.draw import draw
+
+        image = draw(results, self._style)
+        if self._save and self.folder and results.video:
+            from npyolo.vision.video_writer import VideoWriter
+
+            self._writer = self._writer or VideoWriter(self.folder / f"{self.stem}.mp4", results.video)
+            self._writer.write(from_pillow(image), results.video)
+        elif self._save and self.folder:
+            write_picture(image, self.folder / (self.stem + photo_suffix(results.orig_img)))
         if self._show:
             from npyolo.vision import window
 
-            window.show(from_pillow(image), printable(results.path), results.video is None)
+            # A photo waits for a key. An array does not: it may be one frame of the caller's own loop.
+            window.show(from_pillow(image), results.path, wait=results.video is None and os.path.isfile(results.path))
 
-    def _stem(self, results: Results, folder: Path) -> str:
-        """The name, less the suffix, of the files for this picture or for this frame's video."""
-        if results.video and results.video.index and self._video and self._video[0] == results.path:
-            return self._video[1]
-        self._end_video()
+    def _continues_video(self, results: Results) -> bool:
+        if results.video is None or self._last_frame is None:
+            return False
+        path, index = self._last_frame
+        return results.path == path and results.video.index > index
+
+    def _new_stem(self, results: Results, folder: Path) -> str:
         while True:
             stem = self._stems.claim(stem_of(results.path), is_video=results.video is not None)
-            targets = [folder / f"{stem}{suffix}" for suffix in (".jpg", ".png", ".mp4")]
+            targets = [folder / f"{stem}{suffix}" for suffix in (".jpg", ".png", ".mp4", ".txt")]
             if not any(self._is_input(target, results) for target in (*targets, folder / "labels" / f"{stem}.txt")):
-                break
-        if results.video:
-            self._video = results.path, stem
-        return stem
+                return stem
 
     def _is_input(self, target: Path, results: Results) -> bool:
         """Whether a file is a known input, or lies beside this one, where a generator may find it next."""
@@ -125,7 +136,7 @@ class Output:
         return beside or _identity(target) in self._inputs
 
     def _end_video(self) -> None:
-        writer, self._writer, self._video = self._writer, None, None
+        writer, self._writer = self._writer, None
         if writer:
             writer.close()
 

@@ -195,7 +195,7 @@ class Results(OnHost):
         if show:
             from npyolo.vision import window
 
-            window.show(from_pillow(image), printable(self.path), self.video is None)
+            window.show(from_pillow(image), self.path, wait=self.video is None)
         return image if pil else from_pillow(image)
 
     def show(self, *args: Any, **options: Any) -> None:
