@@ -1,0 +1,22 @@
+"""Check a model layer by layer against torch or NumPy, or judge the dump of a port."""
+
+import argparse
+
+from npyolo.cli.common import add_imgsz_argument, add_model_arguments, open_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("source", nargs="?", metavar="PICTURE", help="default: a seeded pattern, or a dump's input.npy")
+    parser.add_argument("--against", default="torch", help="torch (the default), numpy, or a folder of .npy files")
+    add_imgsz_argument(parser)
+    parser.add_argument("--tolerance", type=float, help="one limit on every relative error, such as 1e-2 for float16")
+    parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    from npyolo.measure.compare import compare
+
+    report = compare(open_model(args), args.source, args.against, args.imgsz, args.tolerance)
+    print(report.to_json() if args.json else report)
+    return 0 if report.passed else 1
