@@ -46,6 +46,8 @@ def convert(source: str | os.PathLike[str], target: str | os.PathLike[str] | Non
     """Convert best.pt to `target`, by default best.npz beside it, and return the path."""
     checkpoint = load(source)
     path = Path(source).with_suffix(".npz") if target is None else Path(target)
+    if path.exists() and path.samefile(source):
+        raise FileExistsError(f"{path} is the input itself: choose another name")
     save(checkpoint, path)
     return path
 

@@ -1,6 +1,6 @@
 """What a model file may hold. Both readers keep to these, and docs/models.md lists them."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ MAX_INDEX = 4 * MIB  # The zip's directory, the pickle and the manifest, each. y
 MAX_OPCODES = 600_000
 MAX_MODULES = 10_000
 MAX_DEPTH = 32
-MAX_SETTINGS = 500_000  # Values in all attributes together. Eight characters of text count as one.
+MAX_SETTINGS = 500_000  # Values in all attributes together. Eight letters count as one, a tensor as 16.
 MAX_CLASSES = 100_000
 MAX_NAME = 200  # Characters in the name of a module, of its class or of an array.
 MAX_RANK = 8
@@ -37,7 +37,7 @@ class Budget:
     def settings(self, count: int) -> None:
         self._settings += count
         if self._settings > MAX_SETTINGS:
-            raise ModelError(f"its modules have more than {MAX_SETTINGS:,} values in their settings")
+            raise ModelError(f"its modules have too many settings and tensors (the limit is {MAX_SETTINGS:,} values)")
 
     def setting(self, value: object, depth: int) -> None:
         self.settings(1 + (len(value) // 8 if isinstance(value, str) else 0))
@@ -45,6 +45,7 @@ class Budget:
             raise ModelError(f"a setting is nested more than {MAX_DEPTH} deep, or contains itself")
 
     def array(self, size: int) -> None:
+        self.settings(16)
         self._bytes += size
         if self._bytes > self.max_bytes:
             raise ModelError(f"its tensors would take over {self.max_bytes // MIB:,} MiB, far more than the file holds")
@@ -57,7 +58,7 @@ def checked_name(name: object) -> str:
     return name
 
 
-def is_count(value: object) -> bool:
+def is_count(value: object) -> TypeGuard[int]:
     return type(value) is int and 0 <= value < 1 << 40
 
 

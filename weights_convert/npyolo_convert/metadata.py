@@ -1,5 +1,7 @@
 """Class names and the training size, in the forms that checkpoints have them."""
 
+from typing import Any
+
 from npyolo_convert.foreign import WHAT_WE_RUN
 from npyolo_convert.limits import MAX_CLASSES, is_count
 from npyolo_convert.tree import Checkpoint, ModelError, Module
@@ -34,7 +36,7 @@ def _names(names: object) -> dict[int, str]:
 
 
 def _size(imgsz: object) -> tuple[int, int]:
-    sides = imgsz if isinstance(imgsz, list) else [640 if imgsz is None else imgsz]
+    sides: list[Any] = imgsz if isinstance(imgsz, list) else [640 if imgsz is None else imgsz]
     if not (len(sides) in (1, 2) and all(is_count(side) and side > 0 for side in sides)):
         raise ModelError("its imgsz is not one or two positive whole numbers")
     return sides[0], sides[-1]

@@ -137,12 +137,12 @@ class _TreeReader:
     def _array(self, entry: object, where: str) -> NDArray[Any]:
         if not (isinstance(entry, list) and len(entry) == 2 and entry[0] in _TYPES):
             raise ModelError(f"{where} has an unknown type")
-        self._archive.budget.settings(8)
         name, shape = entry[0], checked_shape(entry[1], where)
         if name not in self._unread:
             self._unread[name] = _elements(self._archive.read(f"{name}.npy"), name)
         pool, size = self._unread[name], math.prod(shape)
         if size > pool.size:
             raise ModelError(f"{where} reaches past its storage: it needs {size:,} elements of {pool.size:,}")
+        self._archive.budget.array(size * pool.itemsize)
         self._unread[name] = pool[size:]
         return checked_finite(pool[:size].reshape(shape), where)

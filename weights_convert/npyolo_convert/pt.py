@@ -33,7 +33,7 @@ class PtFile:
         """The tensors by name, if the file holds a bare state dict."""
         if not self._is_state_dict():
             return None
-        return {checked_name(key): self._tensors.array(value, key) for key, value in self._network.items()}
+        return {key: self._tensors.array(value, key) for key, value in self._entries(self._network)}
 
     def checkpoint(self) -> Checkpoint:
         if self._is_state_dict():

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_convert.archive import Archive
-from npyolo_convert.limits import checked_finite, checked_shape, is_count
+from npyolo_convert.limits import checked_finite, checked_name, checked_shape, is_count
 from npyolo_convert.tree import ModelError
 from npyolo_convert.unpickle import Call, Global, Persistent
 
@@ -59,15 +59,15 @@ class Tensors:
         shape = checked_shape(shape, where)
         if not (isinstance(strides, tuple) and len(strides) == len(shape) and all(map(is_count, (offset, *strides)))):
             raise ModelError(f"{where} has a damaged offset or damaged strides")
-        if 0 in shape:
-            return np.empty(shape, dtype.newbyteorder("="))
-        if key not in self._storages:
+        if checked_name(key) not in self._storages:
             self._storages[key] = self._archive.read(f"{self._folder}data/{key}")
         storage = self._storages[key]
         needed = 1 + offset + sum((side - 1) * stride for side, stride in zip(shape, strides, strict=True))
-        if needed > (held := storage.size // dtype.itemsize):
+        if needed > (held := storage.size // dtype.itemsize) and 0 not in shape:
             raise ModelError(f"{where} reaches past its storage: it needs {needed:,} elements of {held:,}")
         self._archive.budget.array(math.prod(shape) * dtype.itemsize)
+        if 0 in shape:
+            return np.empty(shape, dtype.newbyteorder("="))
         steps = [stride * dtype.itemsize for stride in strides]
         view: NDArray[Any] = np.ndarray(shape, dtype, storage, offset * dtype.itemsize, steps)
         return view.astype(dtype.newbyteorder("="), order="C", copy=False)

@@ -10,7 +10,7 @@ import pickletools
 from dataclasses import dataclass
 from typing import Any
 
-from npyolo_convert.limits import MAX_OPCODES
+from npyolo_convert.limits import MAX_OPCODES, checked_name
 from npyolo_convert.tree import ModelError
 
 
@@ -131,7 +131,7 @@ class _Machine:
 def _global(module: object, name: object) -> Global:
     if not (isinstance(module, str) and isinstance(name, str)):
         raise ValueError("a global's name is not text")
-    return Global(f"{module[:256]}.{name[:256]}")
+    return Global(checked_name(f"{module}.{name}"))
 
 
 def _call(callee: object, args: object) -> Any:
@@ -148,8 +148,8 @@ def _call(callee: object, args: object) -> Any:
 
 
 def _fill(target: object, items: list[Any]) -> None:
-    """Keep only keys that are text or small integers: hashing another kind can take for ever."""
+    """Keep only keys that are short text or small integers: hashing or comparing others can take for ever."""
     if isinstance(target, dict):
         for key, value in zip(items[::2], items[1::2], strict=True):
-            if isinstance(key, str) or (isinstance(key, int) and key.bit_length() < 32):
+            if (isinstance(key, str) and len(key) <= 1024) or (isinstance(key, int) and key.bit_length() < 32):
                 target[key] = value

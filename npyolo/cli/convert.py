@@ -1,0 +1,41 @@
+"""Turn an Ultralytics checkpoint into a pickle-free .npz with the same weights.
+
+npyolo runs a .pt as it is; the converted file opens sooner and holds nothing but the model.
+It replaces an earlier conversion, but never any other file.
+"""
+
+import argparse
+from pathlib import Path
+
+from npyolo.hub import find_model
+from npyolo.net.build import build_network
+from npyolo.vision.text import printable
+from npyolo_convert import load, save
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a .pt file, or an official name such as yolov8n.pt")
+    parser.add_argument("-o", "--out", metavar="PATH", help="a file or a folder (default: MODEL's name with .npz)")
+
+
+def run(args: argparse.Namespace) -> int:
+    source = find_model(args.model)
+    target = _target(args.model, source, args.out)
+    checkpoint = load(source)
+    network = build_network(checkpoint.network)  # A model that we cannot run is refused now, not on the device.
+    if target.exists() and target.samefile(source):
+        raise FileExistsError(f"{source} is the input itself: name another file with --out")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    save(checkpoint, target)
+    megabytes = target.stat().st_size / 1e6
+    print(printable(f"Wrote {target}: {network.head.task}, {len(checkpoint.names)} classes, {megabytes:.1f} MB"))
+    return 0
+
+
+def _target(model: str, source: Path, out: str | None) -> Path:
+    """A model that was found by its bare name is written to the working folder, not to the cache."""
+    name = source.with_suffix(".npz").name
+    if out is None:
+        return Path(name) if model in (source.name, source.stem) else source.with_name(name)
+    path = Path(out).expanduser()
+    return path / name if path.is_dir() or out.endswith(("/", "\\")) else path
