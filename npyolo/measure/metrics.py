@@ -12,12 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from npyolo.net.graph import Array
+from npyolo.vision.overlap import EPS, area
+from npyolo.vision.overlap import box_iou as paired_iou
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10).astype(np.float32)  # The overlaps that a hit needs: mAP50 to mAP95.
 RECALLS = np.linspace(0, 1, 101)
 CONFIDENCES = np.linspace(0, 1, 1000)
 SMOOTHING = 101  # F1 is averaged over this many confidences before its peak is taken.
-EPS = 1e-7
 
 # How far COCO's labellers disagree on each keypoint: nose, eyes, ears, shoulders, elbows, wrists, hips, knees, ankles.
 COCO_SIGMAS = np.repeat([0.026, 0.025, 0.035, 0.079, 0.072, 0.062, 0.107, 0.087, 0.089], [1] + [2] * 8)
@@ -29,19 +30,6 @@ def box_iou(first: Array, second: Array) -> Array:
     return paired_iou(first[:, None], second[None])
 
 
-def paired_iou(first: Array, second: Array) -> Array:
-    """The intersection over union of corners (..., 4) that broadcast against each other."""
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
-    shared = sides.clip(0).prod(-1)
-    iou: Array = shared / (box_area(first) + box_area(second) - shared + EPS)
-    return iou
-
-
-def box_area(corners: Array) -> Array:
-    area: Array = (corners[..., 2:] - corners[..., :2]).prod(-1)
-    return area
-
-
 def keypoint_similarity(labels: Array, label_boxes: Array, predicted: Array, sigmas: Array) -> Array:
     """COCO's object keypoint similarity (N, M) of labels (N, K, 3) and predictions (M, K, 2 or 3).
 
@@ -49,10 +37,10 @@ def keypoint_similarity(labels: Array, label_boxes: Array, predicted: Array, sig
     third value is 0 is not labelled.
     """
     similarity = np.zeros((len(labels), len(predicted)))
-    for row, points, area in zip(similarity, labels, box_area(label_boxes) * BODY_SHARE, strict=True):
+    for row, points, size in zip(similarity, labels, area(label_boxes) * BODY_SHARE, strict=True):
         known = points[:, 2] != 0
         squared = np.square(predicted[:, known, :2] - points[known, :2]).sum(-1)
-        row[:] = np.exp(-squared / (8 * sigmas[known] ** 2 * (area + EPS))).sum(-1) / (known.sum() + EPS)
+        row[:] = np.exp(-squared / (8 * sigmas[known] ** 2 * (size + EPS))).sum(-1) / (known.sum() + EPS)
     return similarity
 
 

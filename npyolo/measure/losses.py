@@ -1,0 +1,204 @@
+"""The losses of detection and classification, as values in float64. Nothing here has a gradient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from npyolo.net.anchors import dist2bbox, make_anchors
+from npyolo.net.graph import Array
+from npyolo.vision.overlap import EPS, box_iou
+
+BOX_GAIN, CLS_GAIN, DFL_GAIN = 7.5, 0.5, 1.5
+
+
+def sum_squared_error(predicted: ArrayLike, target: ArrayLike) -> float:
+    """Σ (x − x̂)², the box loss of the first YOLO."""
+    predicted, target = _same_shape(predicted, target)
+    return float(np.square(predicted - target).sum())
+
+
+def cross_entropy(predicted: ArrayLike, target: ArrayLike, *, logits: bool = False) -> float:
+    """−Σ y·ln p over all values, with the classes along the last axis. `target` is one-hot or a distribution.
+
+    `predicted` holds probabilities, or with `logits` the values before the softmax, which may be of any size.
+    """
+    predicted, target = _same_shape(predicted, target)
+    if not logits and ((predicted < 0) | (predicted > 1)).any():
+        raise ValueError("probabilities lie between 0 and 1: pass logits=True for values before the softmax")
+    with np.errstate(divide="ignore"):
+        log_p = log_softmax(predicted) if logits else np.log(predicted)
+    counts = (target != 0) | np.isnan(log_p)  # 0·ln 0 is 0.
+    return float((target[counts] * -log_p[counts]).sum())
+
+
+def binary_cross_entropy(logits: Array, target: Array) -> Array:
+    """−y·ln σ(x) − (1 − y)·ln(1 − σ(x)) for each logit x, in a form that cannot overflow."""
+    loss: Array = np.logaddexp(0, logits) - target * logits
+    return loss
+
+
+def log_softmax(logits: Array) -> Array:
+    """The logarithm of the softmax along the last axis."""
+    shifted = logits - logits.max(-1, keepdims=True)
+    log_p: Array = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+    return log_p
+
+
+def complete_iou(first: Array, second: Array) -> Array:
+    """CIoU of corners (..., 4): the IoU, less one penalty for distant centres and one for unlike proportions."""
+    iou = box_iou(first, second)
+    enclosing = np.maximum(first[..., 2:], second[..., 2:]) - np.minimum(first[..., :2], second[..., :2])
+    between = (first[..., :2] + first[..., 2:] - second[..., :2] - second[..., 2:]) / 2
+    distance = np.square(between).sum(-1) / (np.square(enclosing).sum(-1) + EPS)
+    unlike = np.square(2 / np.pi * (_slant(first) - _slant(second)))
+    ciou: Array = iou - distance - unlike**2 / (1 - iou + unlike + EPS)
+    return ciou
+
+
+def distribution_focal_loss(logits: Array, distances: Array) -> Array:
+    """DFL: the cross-entropy of bins (..., reg_max) with each distance, shared between its two nearest bins."""
+    bins = np.arange(logits.shape[-1])
+    target = (1 - np.abs(distances.clip(0, bins[-1] - 0.01)[..., None] - bins)).clip(0)
+    loss: Array = -(target * log_softmax(logits)).sum(-1)
+    return loss
+
+
+@dataclass(frozen=True)
+class Loss:
+    """YOLOv8's loss on some pictures. Adding two gives the loss on all their pictures as one batch."""
+
+    box_sum: float = 0.0
+    cls_sum: float = 0.0
+    dfl_sum: float = 0.0
+    weight: float = 0.0  # the sum of all class targets
+    pictures: int = 0
+
+    def __add__(self, other: "Loss") -> "Loss":
+        return Loss(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    @property
+    def terms(self) -> dict[str, float]:
+        """The three terms as a training run logs them, gains included."""
+        weight = max(self.weight, 1.0)
+        sums = {"box": BOX_GAIN * self.box_sum, "cls": CLS_GAIN * self.cls_sum, "dfl": DFL_GAIN * self.dfl_sum}
+        return {name: value / weight for name, value in sums.items()}
+
+    @property
+    def total(self) -> float:
+        """What training minimises."""
+        return self.pictures * sum(self.terms.values())
+
+
+def detection_loss(
+    maps: Sequence[Array], labels: Sequence[ArrayLike], strides: Sequence[int], nc: int, *, one2one: bool = False
+) -> Loss:
+    """YOLOv8's loss on the raw maps, one (N, 4·reg_max + nc, H, W) for each stride, as `forward(raw=True)` gives.
+
+    `labels` holds for each picture the rows class, x1, y1, x2, y2, in pixels of the network's input.
+    With `one2one`, each label gets a single anchor, as in YOLO26's branches that need no NMS.
+    """
+    batch, channels = maps[0].shape[:2]
+    if len(maps) != len(strides) or len(labels) != batch or channels <= nc or (channels - nc) % 4:
+        raise ValueError(
+            f"maps of {[level.shape for level in maps]} do not fit {len(strides)} strides, {nc} classes "
+            f"and labels for {len(labels)} pictures"
+        )
+    loss = Loss()
+    for index, rows in enumerate(labels):
+        loss += _picture_loss([level[index] for level in maps], _label_rows(rows, nc), strides, nc, one2one)
+    return loss
+
+
+def _picture_loss(maps: list[Array], labels: Array, strides: Sequence[int], nc: int, one2one: bool) -> Loss:
+    values = np.concatenate([level.reshape(len(level), -1) for level in maps], axis=1).T.astype(np.float64)
+    sides, logits = values[:, :-nc].reshape(len(values), 4, -1), values[:, -nc:]
+    centres, stride = make_anchors(maps, strides)
+    reg_max = sides.shape[-1]
+    distances = (np.exp(log_softmax(sides)) * np.arange(reg_max)).sum(-1) if reg_max > 1 else sides[..., 0]
+    boxes = dist2bbox(distances, centres, xywh=False) * stride
+    centres = centres * stride
+
+    anchors, owners, weights = assign(logits, boxes, centres, labels, strides[:2][-1], one2one)
+    class_targets = np.zeros_like(logits)
+    class_targets[anchors, labels[owners, 0].astype(int)] = weights
+    wanted, centres, stride = labels[owners, 1:], centres[anchors], stride[anchors]
+    wanted_distances = np.hstack([centres - wanted[:, :2], wanted[:, 2:] - centres]) / stride
+
+    box = 1 - complete_iou(boxes[anchors] / stride, wanted / stride)
+    if reg_max > 1:
+        dfl = distribution_focal_loss(sides[anchors], wanted_distances)
+    else:  # YOLO26 has no bins. It takes the distances' error, as a fraction of the input's width or height.
+        dfl = np.abs(distances[anchors] - wanted_distances) * stride / np.tile(maps[0].shape[:0:-1], 2) / strides[0]
+    sums = weights * box, binary_cross_entropy(logits, class_targets), weights * dfl.mean(-1), weights
+    box_sum, cls_sum, dfl_sum, weight = (float(term.sum()) for term in sums)
+    return Loss(box_sum, cls_sum, dfl_sum, weight, pictures=1)
+
+
+def assign(
+    logits: Array, boxes: Array, centres: Array, labels: Array, min_side: float, one2one: bool = False
+) -> tuple[Array, Array, Array]:
+    """Task-aligned assignment: the anchors that should find a label, the label of each, and its class target.
+
+    Anchors have class logits (A, nc), predicted corners (A, 4) and centres (A, 2). Each label takes the ten
+    inside it that are best aligned: that score high for its class and overlap it well. An anchor that
+    is taken twice goes to the label that it overlaps most.
+    """
+    claims = np.zeros(len(boxes), int)
+    claimant, closest = np.zeros((2, len(boxes)), int)
+    best_overlap = np.zeros(len(boxes))
+    for index, label in enumerate(labels):
+        low, high = label[1:3], label[3:]
+        inside = np.flatnonzero((np.abs(centres - (low + high) / 2) < np.maximum(high - low, min_side) / 2).all(1))
+        overlap, alignment = _alignment(label, boxes[inside], logits[inside, int(label[0])])
+        best = np.argsort(-alignment)[: 7 if one2one else 10]
+        taken = inside[best[alignment[best] > 0]]
+        claims[taken] += 1
+        claimant[taken] = index
+        closer = overlap > best_overlap[inside]
+        closest[inside[closer]], best_overlap[inside[closer]] = index, overlap[closer]
+
+    anchors = np.flatnonzero(claims)
+    owners = np.where(claims > 1, closest, claimant)[anchors]
+    overlap, alignment = _alignment(labels[owners], boxes[anchors], logits[anchors, labels[owners, 0].astype(int)])
+    if one2one:
+        best = np.flatnonzero(alignment == _most(alignment, owners))
+        best = best[np.unique(owners[best], return_index=True)[1]]
+        anchors, owners, overlap, alignment = anchors[best], owners[best], overlap[best], alignment[best]
+    # A label's best anchor gets the label's best overlap as its target, and the others less, in proportion.
+    return anchors, owners, alignment * _most(overlap, owners) / (_most(alignment, owners) + 1e-9)
+
+
+def _alignment(labels: Array, boxes: Array, logits: Array) -> tuple[Array, Array]:
+    """The overlap u of labels and boxes, and the alignment √p·u⁶."""
+    overlap = complete_iou(labels[..., 1:], boxes).clip(0)
+    return overlap, np.exp(-np.logaddexp(0, -logits) / 2) * overlap**6
+
+
+def _most(values: Array, groups: Array) -> Array:
+    """For each value, the largest in its group."""
+    largest = np.zeros(groups.max(initial=0) + 1)
+    np.maximum.at(largest, groups, values)
+    return largest[groups]
+
+
+def _slant(corners: Array) -> Array:
+    slant: Array = np.arctan((corners[..., 2] - corners[..., 0]) / (corners[..., 3] - corners[..., 1] + EPS))
+    return slant
+
+
+def _label_rows(labels: ArrayLike, nc: int) -> Array:
+    rows = np.asarray(labels, np.float64)
+    if rows.size == 0:
+        return rows.reshape(0, 5)
+    if rows.shape[1:] != (5,) or not np.isfinite(rows).all() or not np.isin(rows[:, 0], np.arange(nc)).all():
+        raise ValueError(f"a picture's labels must be finite rows of class (0 to {nc - 1}), x1, y1, x2, y2")
+    return rows
+
+
+def _same_shape(predicted: ArrayLike, target: ArrayLike) -> tuple[Array, Array]:
+    first, second = np.asarray(predicted, np.float64), np.asarray(target, np.float64)
+    if first.shape != second.shape:
+        raise ValueError(f"the prediction has the shape {first.shape}, but the target {second.shape}")
+    return first, second

@@ -1,0 +1,162 @@
+"""Validation of the models that find objects: boxes, masks, keypoints or rotated boxes."""
+
+import warnings
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from npyolo.measure.dataset import MAX_CLASSES, Dataset
+from npyolo.measure.labels import Labels, label_path, read_labels
+from npyolo.measure.losses import Loss, detection_loss
+from npyolo.measure.metrics import COCO_SIGMAS, Tally
+from npyolo.measure.val.coco import Write, predictions_file
+from npyolo.measure.val.overlaps import boxes_on_canvas, overlaps
+from npyolo.measure.val.padding import letterboxes
+from npyolo.measure.val.report import DetectionReport
+from npyolo.measure.val.walk import Walk
+from npyolo.net.graph import Array, Pair
+from npyolo.predict.forward import raw_maps
+from npyolo.predict.predictor import Predictor
+from npyolo.vision.letterbox import Letterbox, for_channels, network_input
+from npyolo.vision.output import make_folder
+from npyolo.vision.pictures import picture_size, read_picture
+from npyolo.vision.postprocess import Found, choose
+
+LEAST_SIDE = 10  # Ultralytics leaves out smaller pictures.
+
+
+class ObjectWalk(Walk):
+    """Two walks. The first learns each picture's shape, because its padding depends on the others'."""
+
+    def __init__(self, predictor: Predictor, dataset: Dataset, single_cls: bool) -> None:
+        super().__init__(predictor)
+        head, names = predictor.head, predictor.names
+        if head.kpt_shape and dataset.labels.kpt_shape and head.kpt_shape[0] != dataset.labels.kpt_shape[0]:
+            raise ValueError(
+                f"the model has {head.kpt_shape[0]} keypoints, but the data set {dataset.labels.kpt_shape[0]}"
+            )
+        if not single_cls:
+            _warn_of_other_classes(names, dataset)
+        self.dataset, self.single_cls = dataset, single_cls
+        self.form = replace(dataset.labels, nc=MAX_CLASSES) if single_cls else dataset.labels
+        self.names = {0: "object"} if single_cls else dataset.names | names
+        # `classes` chooses among the labels. Predictions of a class without labels count for nothing anyway.
+        self.rule = replace(
+            predictor.rule, classes=None, multi_label=True, agnostic=predictor.rule.agnostic or single_cls
+        )
+        points = head.kpt_shape[0] if head.kpt_shape else 1
+        self.sigmas = np.array(
+            dataset.sigmas or (COCO_SIGMAS if self.form.kpt_shape == (17, 3) else [1 / points] * points)
+        )
+        kinds = {"segment": ["box", "seg"], "pose": ["box", "pose"]}.get(head.task, ["box"])
+        self.tallies = {kind: Tally(max(head.nc, dataset.labels.nc)) for kind in kinds}
+
+    def run(self, loss: bool, save_json: bool, default_max_det: bool) -> DetectionReport:
+        predictor, options = self.predictor, self.predictor.options
+        if loss and not self.single_cls and self.form.nc > predictor.head.nc:
+            raise ValueError(
+                f"the loss needs a score for each of {self.form.nc} classes: the model has {predictor.head.nc}"
+            )
+        paths, shapes, most_labels = self._survey()
+        if not most_labels and not save_json:
+            raise ValueError(
+                f"none of the {len(paths)} pictures has a label to compare with: see {label_path(paths[0])}"
+            )
+        if default_max_det:
+            self.rule = replace(self.rule, max_det=max(self.rule.max_det, most_labels))
+        plan = letterboxes(shapes, max(predictor.size), predictor.stride, options.batch, options.rect)
+        items = [(paths[index], letterbox, place // options.batch) for place, (index, letterbox) in enumerate(plan)]
+
+        pictures, losses, folder = 0, dict[int, Loss](), None
+        with ExitStack() as stack:
+            write: Write | None = None
+            if save_json:
+                wanted = Path(options.project or Path("runs", predictor.head.task), options.name or "val")
+                folder = make_folder(wanted.expanduser(), options.exist_ok)
+                write = stack.enter_context(
+                    predictions_file(folder / "predictions.json", predictor.head, self.dataset.coco)
+                )
+            walk = stack.enter_context(closing(self.readable(items, self._read, "Validating")))
+            for (path, letterbox, group), (canvas, labels) in walk:
+                found = self._tally(canvas, labels, letterbox)
+                pictures += 1
+                if write:
+                    write(path, found, letterbox)
+                if loss:
+                    losses[group] = losses.get(group, Loss()) + self._loss(canvas, labels, letterbox)
+
+        terms = [group.terms for group in losses.values()]
+        return DetectionReport(
+            **self.facts(pictures) | {kind: tally.metric() for kind, tally in self.tallies.items()},
+            names=self.names,
+            nt_per_class=self.tallies["box"].instances,
+            nt_per_image=self.tallies["box"].pictures,
+            loss={name: float(np.mean([group[name] for group in terms])) for name in terms[0]} if loss else None,
+            save_dir=folder,
+        )
+
+    def _survey(self) -> tuple[list[Path], list[Pair], int]:
+        """The pictures that can be used, their shapes, and the most labels that one has."""
+
+        def inspect(path: Path) -> tuple[Pair, Labels]:
+            shape = picture_size(path)
+            if min(shape) < LEAST_SIDE:
+                raise ValueError(f"{path} is {shape[1]}x{shape[0]}: each side needs {LEAST_SIDE} pixels")
+            return shape, self._labels(path)
+
+        paths, shapes, most_labels = [], [], 0
+        for path, (shape, labels) in self.readable(self.dataset.pictures, inspect, "Reading labels"):
+            paths.append(path)
+            shapes.append(shape)
+            most_labels = max(most_labels, len(labels.classes))
+            self.left_out.repeated_labels += labels.repeats
+        return paths, shapes, most_labels
+
+    def _labels(self, picture: Path) -> Labels:
+        labels = read_labels(label_path(picture), self.form)
+        if self.predictor.rule.classes is not None:
+            labels = labels.only(self.predictor.rule.classes)
+        return replace(labels, classes=labels.classes * 0) if self.single_cls else labels
+
+    def _read(self, item: tuple[Path, Letterbox, int]) -> tuple[Array, Labels]:
+        path, letterbox, _ = item
+        with self.timed("preprocess"):
+            picture = for_channels(read_picture(path), self.predictor.network.input.channels)
+            canvas = np.empty((1, *letterbox.canvas, picture.shape[2]), np.uint8)
+            letterbox.paint(picture, canvas[0], self.predictor.runner.resize)
+            return canvas, self._labels(path)
+
+    def _tally(self, canvas: Array, labels: Labels, letterbox: Letterbox) -> Found:
+        runner, head = self.predictor.runner, self.predictor.head
+        with self.timed("inference"):
+            [candidates] = runner.candidates(self.predictor.network.input, head, canvas, self.rule.conf)
+        with self.timed("postprocess"):
+            found = choose(runner, head, candidates, letterbox.canvas, self.rule)
+        if self.single_cls:
+            found.rows[:, 5] = 0
+        for kind, overlap in overlaps(head.task, labels, found, letterbox, self.sigmas).items():
+            self.tallies[kind].add(found.rows[:, 4], found.rows[:, 5], labels.classes, overlap)
+        return found
+
+    def _loss(self, canvas: Array, labels: Labels, letterbox: Letterbox) -> Loss:
+        head = self.predictor.head
+        with self.timed("loss"):
+            maps = raw_maps(self.predictor.runner, self.predictor.network, network_input(canvas), head)
+            rows = np.column_stack([labels.classes, boxes_on_canvas(labels, letterbox)])
+            strides = [level.stride for level in head.levels]
+            return detection_loss(maps, [rows], strides, head.nc, one2one=self.rule.one2one)
+
+
+def _warn_of_other_classes(names: dict[int, str], dataset: Dataset) -> None:
+    """Classes are compared by number, so a data set that numbers them otherwise gives low figures with no error."""
+    for number, name in dataset.names.items():
+        own = names.get(number)
+        if own is None or own.casefold() not in (name.casefold(), str(number)):
+            other = "unknown to" if own is None else f"{own!r} in"
+            warnings.warn(
+                f"class {number} is {name!r} in the data set but {other} the model: classes are compared by number",
+                stacklevel=2,
+            )
+            return

@@ -1,0 +1,119 @@
+"""From a label's outline to what is compared with a prediction: a mask, or a rotated box."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from npyolo.net.graph import Array
+from npyolo_kernels.reference.pictures import resize
+
+SAMPLES = 1000
+
+
+def resample(outlines: Sequence[Array]) -> list[Array]:
+    """The outlines with points added along their edges, to 1000 or more each.
+
+    Ultralytics does this before it rounds the points down to pixels, so its masks follow the true edges,
+    not lines between rounded corners.
+    """
+    longest = max(map(len, outlines), default=0)
+    total = SAMPLES if longest <= SAMPLES else longest + 1
+    dense = []
+    for outline in outlines:
+        ring = np.concatenate([outline, outline[:1]])
+        corners = np.arange(len(ring))
+        steps = np.sort(np.concatenate([corners, np.linspace(0, len(outline), max(total - len(ring), 0))]))
+        dense.append(np.column_stack([np.interp(steps, corners, axis) for axis in ring.T]).astype(np.float32))
+    return dense
+
+
+def owner_map(outlines: Sequence[Array], canvas: tuple[int, int], shape: tuple[int, int]) -> Array:
+    """For each pixel, which outline covers it: its index, or -1. Where two do, the smaller one wins.
+
+    The outlines are in pixels of `canvas`. They are filled at that size, then shrunk to `shape`.
+    """
+    covered = []
+    small = np.empty((*shape, 1), np.uint8)
+    for outline in outlines:
+        resize(fill(outline.astype(np.int64), canvas)[..., None], small)
+        covered.append(np.flatnonzero(small))
+    owners = np.full(shape, -1, np.int32)
+    for index in np.argsort([-len(pixels) for pixels in covered]):
+        owners.flat[covered[index]] = index
+    return owners
+
+
+def fill(points: Array, shape: tuple[int, int]) -> Array:
+    """The uint8 mask of a polygon with whole-number corners (P, 2), as OpenCV fills it: the inside and the edges."""
+    height, width = shape
+    following = np.roll(points, -1, axis=0)
+    # A pixel is inside when an odd number of edges cross its row to its left.
+    rows, columns = _crossings(points, following)
+    seen = (rows >= 0) & (rows < height)
+    crossed = np.zeros((height, width + 1), np.uint8)
+    np.bitwise_xor.at(crossed, (rows[seen], columns[seen].clip(0, width)), 1)
+    mask = np.bitwise_xor.accumulate(crossed[:, :width], axis=1)
+    x, y = _line_pixels(points, following).T
+    seen = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+    mask[y[seen], x[seen]] = 1
+    return mask
+
+
+def _crossings(starts: Array, ends: Array) -> tuple[Array, Array]:
+    """Each row that each edge crosses, but for its lowest, and the first column at or right of the crossing."""
+    top, delta = _directed(starts, ends, axis=1)
+    edge, step = _count_up(delta[:, 1])
+    return top[edge, 1] + step, top[edge, 0] - (-delta[edge, 0] * step // delta[edge, 1])
+
+
+def _line_pixels(starts: Array, ends: Array) -> Array:
+    """The pixels (P, 2) of Bresenham's lines. Each is drawn from left to right, and halves round towards its start."""
+    left, delta = _directed(starts, ends, axis=0)
+    lengths = np.abs(delta).max(1)
+    edge, step = _count_up(lengths + 1)
+    length = np.maximum(lengths[edge, None], 1)
+    moved = (2 * np.abs(delta[edge]) * step[:, None] + length - 1) // (2 * length)
+    pixels: Array = left[edge] + np.sign(delta[edge]) * moved
+    return pixels
+
+
+def _directed(starts: Array, ends: Array, axis: int) -> tuple[Array, Array]:
+    """Each edge as its end that is lower along `axis`, and the way from there to its other end."""
+    forward = (starts[:, axis] <= ends[:, axis])[:, None]
+    return np.where(forward, starts, ends), np.where(forward, ends - starts, starts - ends)
+
+
+def _count_up(counts: Array) -> tuple[Array, Array]:
+    """Every pair (i, j) with j below counts[i]."""
+    index = np.repeat(np.arange(len(counts)), counts)
+    return index, np.arange(len(index)) - (counts.cumsum() - counts)[index]
+
+
+def smallest_rectangle(points: Array) -> Array:
+    """The rotated box of least area around points (P, 2): cx, cy, w, h and the angle in radians.
+
+    One of its sides lies along an edge of the convex hull, so each of those edges is tried.
+    """
+    hull = _convex_hull(points)
+    angles = np.angle(np.roll(hull, -1) - hull)
+    boxes = []
+    for angle in angles:
+        turned = hull * np.exp(-1j * angle)
+        low, high = complex(turned.real.min(), turned.imag.min()), complex(turned.real.max(), turned.imag.max())
+        centre, size = (low + high) / 2 * np.exp(1j * angle), high - low
+        boxes.append((centre.real, centre.imag, size.real, size.imag, angle))
+    return np.array(min(boxes, key=lambda box: box[2] * box[3]), np.float32)
+
+
+def _convex_hull(points: Array) -> Array:
+    """The hull's corners as complex numbers x + iy, by Andrew's monotone chain."""
+    ordered = [complex(x, y) for x, y in sorted(points.tolist())]
+    hull: list[complex] = []
+    for sweep in (ordered, ordered[::-1]):
+        chain: list[complex] = []
+        for point in sweep:
+            while len(chain) > 1 and ((chain[-1] - chain[-2]).conjugate() * (point - chain[-1])).imag <= 0:
+                chain.pop()
+            chain.append(point)
+        hull += chain[:-1]
+    return np.array(hull)

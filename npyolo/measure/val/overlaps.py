@@ -1,0 +1,58 @@
+"""How well each prediction of a picture fits each of its labels, in the network's pixels, for every task."""
+
+import numpy as np
+
+from npyolo.measure.labels import Labels
+from npyolo.measure.metrics import box_iou, keypoint_similarity
+from npyolo.measure.val.outlines import owner_map, resample, smallest_rectangle
+from npyolo.net.graph import Array, Pair
+from npyolo.net.network import Task
+from npyolo.vision.letterbox import Letterbox
+from npyolo.vision.masks import canvas_masks
+from npyolo.vision.overlap import EPS
+from npyolo.vision.postprocess import Found
+from npyolo.vision.rotated import probiou
+
+
+def overlaps(task: Task, labels: Labels, found: Found, letterbox: Letterbox, sigmas: Array) -> dict[str, Array]:
+    """A matrix (labels, predictions) for "box", and one for "seg" or "pose" where the task has those."""
+    rows = found.rows
+    if task == "obb":
+        rectangles = [smallest_rectangle(on_canvas(corners, letterbox)) for corners in labels.points]
+        return {"box": probiou(np.array(rectangles, np.float32).reshape(-1, 1, 5), rows[:, [0, 1, 2, 3, 6]])}
+    boxes = boxes_on_canvas(labels, letterbox)
+    result = {"box": box_iou(boxes, rows[:, :4])}
+    if found.protos is not None:
+        outlines = [on_canvas(outline, letterbox) for outline in resample(labels.points)]
+        result["seg"] = _mask_iou(outlines, rows, found.protos, letterbox.canvas)
+    if task == "pose":
+        points = np.array(labels.points, np.float32).reshape(-1, len(sigmas), 3)
+        points[..., :2] = on_canvas(points[..., :2], letterbox)
+        predicted = rows[:, 6:].reshape(len(rows), len(sigmas), (rows.shape[1] - 6) // len(sigmas))
+        result["pose"] = keypoint_similarity(points, boxes, predicted, sigmas)
+    return result
+
+
+def boxes_on_canvas(labels: Labels, letterbox: Letterbox) -> Array:
+    return on_canvas(labels.boxes.reshape(-1, 2), letterbox).reshape(-1, 4)
+
+
+def on_canvas(fractions: Array, letterbox: Letterbox) -> Array:
+    """Points (..., 2) in fractions of the picture, in the canvas's pixels."""
+    size, corner = np.array([letterbox.size[::-1], letterbox.corner[::-1]], np.float32)
+    points: Array = fractions * size + corner
+    return points
+
+
+def _mask_iou(outlines: list[Array], rows: Array, protos: Array, canvas: Pair) -> Array:
+    """Masks are compared at the size of the prototypes, a quarter of the canvas's."""
+    shape = protos.shape[1], protos.shape[2]
+    owners = owner_map(outlines, canvas, shape) + 1  # 0 is the background.
+    areas = np.bincount(owners.ravel(), minlength=len(outlines) + 1)
+    masks = canvas_masks(protos, rows[:, 6:], rows[:, :4] * np.float32(shape[0] / canvas[0]), shape)
+    iou = np.zeros((len(areas), len(rows)), np.float32)
+    for column, (x, y), patch in zip(iou.T, masks.corners, masks.patches, strict=True):
+        beneath = owners[y : y + patch.shape[0], x : x + patch.shape[1]][patch > 0]
+        shared = np.bincount(beneath, minlength=len(areas))
+        column[:] = shared / (areas + len(beneath) - shared + EPS)
+    return iou[1:]
