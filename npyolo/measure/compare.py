@@ -108,7 +108,7 @@ class _Comparison:
         ops = [op for op in in_order(layer.outputs, layer.inputs) if op not in layer.inputs]
         feeds = {op: self.exact.maps[op] for op in layer.inputs}
         plain = run_ops(ReferenceRunner(), feeds, ops)
-        theirs = self.reference.inside(layer, [feeds[op] for op in layer.inputs])
+        theirs = self.reference.inside(layer, self.exact.maps)
         ours = self._run_alone(layer.inputs, ops, feeds)
         for op, expected in plain.items():
             if not relative_error(ours[op], theirs.get(op.name, expected)) <= self.local_limit:

@@ -30,8 +30,8 @@ class Reference(Protocol):
     def run(self, x: Array) -> Outcome:
         """The whole network, in the precision of x."""
 
-    def inside(self, layer: Layer, inputs: list[Array]) -> dict[str, Array]:
-        """The maps that it has of one layer's ops, by name, where they may differ from the NumPy reference's."""
+    def inside(self, layer: Layer, maps: Mapping[Op, Array]) -> dict[str, Array]:
+        """Given the `maps` of a run, what it can show of one layer's ops, by name. NumPy fills in the rest."""
 
 
 class NumpyReference:
@@ -43,7 +43,7 @@ class NumpyReference:
     def run(self, x: Array) -> Outcome:
         return outcome(ReferenceRunner(), self.network, x)
 
-    def inside(self, layer: Layer, inputs: list[Array]) -> dict[str, Array]:
+    def inside(self, layer: Layer, maps: Mapping[Op, Array]) -> dict[str, Array]:
         return {}
 
 

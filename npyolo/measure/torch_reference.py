@@ -41,8 +41,13 @@ class TorchReference:
         decoded = (output.numpy(), None) if protos is None else (output[0].numpy(), maps[protos])
         return Outcome({self.network.input: x, **maps}, *decoded)
 
-    def inside(self, layer: Layer, inputs: list[Array]) -> dict[str, Array]:
+    def inside(self, layer: Layer, maps: Mapping[Op, Array]) -> dict[str, Array]:
         module = self.model.model[layer.index]
+        # By torch's own wiring, since ours may be the fault.
+        earlier = [maps[before.outputs[0]] for before in self.network.layers[: layer.index]] or [
+            maps[self.network.input]
+        ]
+        inputs = [earlier[source] for source in (module.f if isinstance(module.f, list) else [module.f])]
         self.head.shape = None
         with _recording(dict(module.named_modules(prefix=f"model.{layer.index}"))) as calls:
             self._call(module, inputs, as_list=isinstance(module.f, list))
