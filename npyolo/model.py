@@ -52,6 +52,7 @@ class YOLO:
         self.device, self.threads, self.ops = device_name(device), threads, ops
         self.overrides: dict[str, Any] = {"verbose": verbose}  # Defaults for each call's arguments.
         self._said_float32 = False
+        self.tracking: Any = None  # The latest `track` call's tracks, which `persist=True` goes on with.
         self.trained = Path(model).suffix.lower() not in (".yaml", ".yml")
         if not self.trained:
             from npyolo.net.config import from_yaml

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 DEPTH = 2  # Frames that wait on either side of the network.
 OUTPUT_OPTIONS = (
-    *("show", "save", "save_txt", "save_conf", "save_crop", "project", "name", "exist_ok"),
-    *("show_labels", "show_conf", "show_boxes", "line_width", "font"),
+    *("show", "save", "save_txt", "save_conf", "save_crop", "save_mot", "project", "name", "exist_ok"),
+    *("show_labels", "show_conf", "show_boxes", "show_trails", "line_width", "font"),
 )
 
 
@@ -42,6 +42,8 @@ class Job:
     ) -> None:
         if not model.trained:
             raise ValueError(f"{model.path} was built from a YAML and is untrained: call .load('weights.pt') first")
+        if options.save_mot and follow is None:
+            raise ValueError("save_mot writes tracks: use track, not predict")
         self.options, self.follow, self.task = options, follow, model.task
         self.predictor = Predictor(model, options)
         self.frames = sources.frames(
@@ -99,7 +101,7 @@ class Job:
     def _writer(self, stack: ExitStack, stream: bool) -> Callable[[Results], None] | None:
         """What saves or shows a result, if anything is asked for. The stack closes it."""
         options = self.options
-        if not (options.show or options.save or options.save_txt or options.save_crop):
+        if not (options.show or options.save or options.save_txt or options.save_crop or options.save_mot):
             return None
         from npyolo.vision.ahead import WriteBehind
         from npyolo.vision.output import Output

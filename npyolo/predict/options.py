@@ -51,12 +51,14 @@ class Options:
     save_txt: bool = False
     save_conf: bool = False
     save_crop: bool = False
+    save_mot: bool = False
     project: str | os.PathLike[str] | None = None
     name: str | None = None
     exist_ok: bool = False
     show_labels: bool = True
     show_conf: bool = True
     show_boxes: bool = True
+    show_trails: bool = True
     line_width: int | None = None
     font: str | os.PathLike[str] | None = None
 

@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from npyolo.vision.mot import MotWriter
 from npyolo.vision.pictures import from_pillow, photo_suffix, write_picture
 from npyolo.vision.results import Results, StrPath, stem_of
 from npyolo.vision.text import numbered
@@ -34,6 +35,7 @@ class Output:
         save_txt: bool = False,
         save_conf: bool = False,
         save_crop: bool = False,
+        save_mot: bool = False,
         show: bool = False,
         project: StrPath | None = None,
         name: StrPath | None = None,
@@ -41,6 +43,7 @@ class Output:
         show_labels: bool = True,
         show_conf: bool = True,
         show_boxes: bool = True,
+        show_trails: bool = True,
         line_width: float | None = None,
         font: StrPath | None = None,
         inputs: Iterable[StrPath] = (),
@@ -52,10 +55,17 @@ class Output:
         if save or show:
             from npyolo.vision.draw import Style
 
-            self._style = Style(labels=show_labels, conf=show_conf, boxes=show_boxes, line_width=line_width, font=font)
+            self._style = Style(
+                labels=show_labels,
+                conf=show_conf,
+                boxes=show_boxes,
+                trails=show_trails,
+                line_width=line_width,
+                font=font,
+            )
         self.folder: Path | None = None
         self._is_new = False
-        if save or save_txt or save_crop:
+        if save or save_txt or save_crop or save_mot:
             wanted = Path(project or Path("runs", task), str(name or "predict")).expanduser()
             self._is_new = not (exist_ok and wanted.is_dir())
             self.folder = make_folder(wanted, exist_ok)
@@ -64,6 +74,7 @@ class Output:
         self.stem = ""  # What the files of the latest picture or video are called, less their suffix.
         self._last_frame: tuple[str, int] | None = None  # The path and the number.
         self._writer: VideoWriter | None = None
+        self._mot = MotWriter() if save_mot else None
 
     def __enter__(self) -> Self:
         return self
@@ -73,7 +84,11 @@ class Output:
 
     def close(self) -> None:
         """Finish the video in hand. A new folder that stayed empty is removed."""
-        self._end_video()
+        try:
+            self._end_video()
+        finally:
+            if self._mot:
+                self._mot.close()
         if self._show and self._last_frame:
             from npyolo.vision import window
 
@@ -95,6 +110,8 @@ class Output:
                 results.save_txt(self.folder / "labels" / f"{stem}.txt", self._save_conf)
             if self._save_crop:
                 results.save_crop(self.folder / "crops", f"{stem}.jpg")
+            if self._mot:
+                self._mot.write(results, self.folder / f"{self.stem}.txt")
         if self._save or self._show:
             self._present(results)
 
