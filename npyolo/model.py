@@ -185,7 +185,7 @@ class YOLO:
 
         description = describe(self.network, image_size(imgsz or self.checkpoint.imgsz, self.network.stride))
         if verbose:
-            print(description)
+            print(description if detailed else str(description).splitlines()[-1])
         return description
 
     def to(self, device: object) -> Self:

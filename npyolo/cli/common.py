@@ -28,6 +28,15 @@ def parse_imgsz(text: str) -> int | tuple[int, int]:
     return (int(sides[1]), int(sides[2])) if sides[2] else int(sides[1])
 
 
+def class_words(words: list[str], names: dict[int, str]) -> list[str]:
+    """The items of words such as `0,2` or `['person', 'car']`. A word that is a class's name stays whole."""
+    return [
+        item
+        for word in words
+        for item in ([word] if word in names.values() else [s.strip(" '\"") for s in word.strip("[](), ").split(",")])
+    ]
+
+
 def open_model(args: argparse.Namespace) -> "YOLO":
     from npyolo.model import YOLO
 

@@ -13,7 +13,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from npyolo.cli import report
-from npyolo.cli.common import add_imgsz_argument, add_model_arguments, open_model
+from npyolo.cli.common import add_imgsz_argument, add_model_arguments, class_words, open_model
 from npyolo.cli.progress import Progress
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def run_job(args: argparse.Namespace, model: "YOLO", follow: Callable[["Results"
                 elif args.verbose is not False:
                     print(job.line(result, count), flush=True)
             progress.show(*_position(result, count + len(unread), job.frames.total))
-    if job.folder and job.folder.exists():
+    if job.folder:
         print(f"Results saved to {printable(str(job.folder))}", file=sys.stderr if args.json else sys.stdout)
     return 1 if unread else 0
 
@@ -103,13 +103,8 @@ def _options(args: argparse.Namespace, model: "YOLO") -> "Options":
 
     given = {key: value for key, value in vars(args).items() if key in DEFAULTS or key in UNSUPPORTED}
     if args.classes:
-        given["classes"] = [name for word in args.classes for name in _split(word, set(model.names.values()))]
+        given["classes"] = class_words(args.classes, model.names)
     return model.options(given | {"verbose": False})
-
-
-def _split(word: str, names: set[str]) -> list[str]:
-    """The items of `0,2` or `['person', 'car']`, unless the whole word is a class's name."""
-    return [word] if word in names else [item.strip(" '\"") for item in word.strip("[](), ").split(",")]
 
 
 def _record(result: "Results") -> dict[str, Any]:

@@ -62,9 +62,7 @@ class Job:
         """Each frame's result. With `stream`, a picture's files are written by the time that it is given out."""
         with ExitStack() as stack:
             write = self._writer(stack, stream)
-            frames: Iterator[Frame] = (
-                stack.enter_context(closing(self.frames)) if not self.reads_ahead else self._ahead(stack)
-            )
+            frames = stack.enter_context(closing(self._read_ahead() if self.reads_ahead else self.frames))
             count = 0
             for batch in _batches(frames, self.options.batch):
                 for result in self.predictor.batch(batch):
@@ -76,6 +74,8 @@ class Job:
                     if self.options.verbose:
                         print(self.line(result, count), file=sys.stderr)
                     yield result
+        if self.folder and not self.folder.exists():  # Nothing was found to save.
+            self.folder = None
         if self.options.verbose and self.folder:
             print(f"Results saved to {printable(str(self.folder))}", file=sys.stderr)
 
@@ -88,15 +88,14 @@ class Job:
         milliseconds = sum(time or 0 for time in result.speed.values())
         return f"{place} {printable(result.path)}: {result.verbose()}{milliseconds:.1f}ms"
 
-    def _ahead(self, stack: ExitStack) -> Iterator[Frame]:
+    def _read_ahead(self) -> Generator[Frame, None, None]:
         from npyolo.vision.ahead import read_ahead
 
         def frames() -> Iterator[Frame]:
             with closing(self.frames):  # On the reader's thread, which may still be inside it.
                 yield from self.frames
 
-        ahead = read_ahead(frames(), DEPTH, unless=lambda frame: bool(frame.video and frame.video.live))
-        return stack.enter_context(closing(ahead))
+        return read_ahead(frames(), DEPTH, unless=lambda frame: bool(frame.video and frame.video.live))
 
     def _writer(self, stack: ExitStack, stream: bool) -> Callable[[Results], None] | None:
         """What saves or shows a result, if anything is asked for. The stack closes it."""

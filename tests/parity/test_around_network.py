@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-import torchvision  # noqa: F401 (with it loaded, Ultralytics breaks score ties by index, as we do)
+import torchvision  # With it loaded, Ultralytics also breaks score ties by index, as we do.
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image

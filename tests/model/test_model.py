@@ -1,0 +1,145 @@
+"""The YOLO class: opening, arrays in and out, and the members that Ultralytics' scripts use."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from npyolo import YOLO, ModelError
+from npyolo.demo import MODEL, NAMES
+from npyolo_convert import load, save
+from npyolo_kernels import reference
+from tests.model.scenes import SIZE, rows, scene
+
+
+@pytest.fixture
+def x(model):
+    return model.preprocess(scene().image, imgsz=SIZE)
+
+
+def test_what_a_script_for_ultralytics_asks(capsys):
+    model = YOLO(MODEL, "detect")
+    assert model.to("cpu").fuse().eval() is model
+    assert model.task == "detect" and model.model.names == model.names == dict(enumerate(NAMES))
+    assert f"{model.info().parameters:,} parameters" in capsys.readouterr().out
+    model.model.names = dict(enumerate("abcd"))
+    model.overrides["max_det"] = 1
+    (result,) = model(scene().image, imgsz=SIZE)
+    assert len(result) == 1 and result.summary()[0]["name"] in "abcd"
+    with pytest.raises(NotImplementedError, match="Ultralytics"):
+        model.train(data="data.yaml")
+
+
+@pytest.mark.parametrize(
+    "arguments, words",
+    [
+        ({"task": "segment"}, "is a detect model"),
+        ({"nc": 3}, "YAML"),
+        ({"threads": 0}, "threads"),
+        ({"device": "mps"}, "mps"),
+        ({"ops": {"conv2d": reference.conv2d}}, 'device="numpy"'),
+    ],
+)
+def test_a_bad_setting_is_refused_on_opening(arguments, words):
+    with pytest.raises(ValueError, match=words):
+        YOLO(MODEL, **arguments)
+
+
+def test_names_must_match_the_head(tmp_path):
+    save(replace(load(MODEL), names={0: "only"}), tmp_path / "odd.npz")
+    with pytest.raises(ModelError, match="4 classes"):
+        YOLO(tmp_path / "odd.npz")
+
+
+def test_a_yaml_is_untrained_until_it_is_loaded(tmp_path):
+    model = YOLO("yolov8n.yaml", nc=2, device="numpy")
+    zeros = np.zeros((1, 3, 64, 64), np.float32)
+    assert model.forward(zeros).shape == (1, 6, 84)
+    with pytest.raises(ValueError, match=r"untrained.*\.load"):
+        model(scene().image)
+    other = replace(model.checkpoint, names={0: "cat", 1: "dog"}, imgsz=(64, 64))
+    save(other, tmp_path / "weights.npz")
+    assert model.load(tmp_path / "weights.npz") is model
+    assert model(scene().image)[0].names == other.names
+
+
+def test_the_device_of_one_call_is_not_kept(model):
+    on_numpy, on_cpu = (model(scene().image, imgsz=SIZE, device=device)[0] for device in ("numpy", None))
+    np.testing.assert_allclose(on_numpy.boxes.data, on_cpu.boxes.data, atol=0.05)
+    assert model.device == "cpu" and model.runner is not model.runner_for("numpy")
+
+
+def test_forward_and_its_raw_maps(model, x):
+    y, maps = model.forward(x), model.forward(x, raw=True)
+    assert [level.shape for level in maps] == [(1, 68, 16, 20), (1, 68, 8, 10), (1, 68, 4, 5)]
+    logits = np.concatenate([level[:, 64:].reshape(1, 4, -1) for level in maps], axis=2)
+    np.testing.assert_allclose(y[:, 4:], 1 / (1 + np.exp(-logits)), atol=1e-5)
+    np.testing.assert_array_equal(model.forward(np.concatenate([x[..., ::-1], x]))[1], y[0])
+
+
+def test_the_reference_keeps_float64(x):
+    assert YOLO(MODEL, device="numpy").forward(x.astype(np.float64)).dtype == np.float64
+
+
+@pytest.mark.parametrize(
+    "shape, dtype, words",
+    [
+        ((1, 3, 64, 64), np.uint8, "preprocess"),
+        ((64, 64, 3), np.float32, r"\(N, 3, H, W\).*\(64, 64, 3\)"),
+        ((1, 64, 64, 3), np.float32, r"\(N, 3, H, W\)"),
+        ((0, 3, 64, 64), np.float32, r"\(N, 3, H, W\)"),
+        ((1, 3, 64, 70), np.float32, "multiples of 32"),
+        ((1, 3, 32, 1 << 14), np.float32, "limit"),
+    ],
+)
+def test_forward_refuses_other_arrays(model, shape, dtype, words):
+    with pytest.raises(ValueError, match=words):
+        model.forward(np.zeros(shape, dtype))
+
+
+def test_trace_gives_what_the_layers_give(model, x):
+    layers, ops = model.trace(x), model.trace(x, ops=True)
+    assert list(layers) == list(range(22))
+    np.testing.assert_allclose(model.layers[9](layers[8]), layers[9], atol=1e-4)
+    np.testing.assert_array_equal(layers[11], np.concatenate([layers[10], layers[6]], axis=1))
+    np.testing.assert_allclose(reference.silu(ops["model.0.bn"]), layers[0], atol=1e-4)
+    assert ops["model.22.cv3.0.2"].shape == (1, 4, 16, 20)
+
+
+def test_preprocess_makes_a_batch_only_of_one_size(model):
+    pictures = [scene().image, scene(1, (SIZE, 96)).image]
+    assert model.preprocess(pictures, imgsz=SIZE, rect=False).shape == (2, 3, SIZE, SIZE)
+    with pytest.raises(ValueError, match="rect=False"):
+        model.preprocess(pictures, imgsz=SIZE)
+
+
+def test_your_own_kernel_runs_in_the_network(model):
+    calls = []
+
+    def mine(*arguments, **options):
+        calls.append(arguments[0].shape)
+        return reference.conv2d(*arguments, **options)
+
+    (result,) = YOLO(MODEL, device="numpy", ops={"conv2d": mine})(scene().image, imgsz=SIZE)
+    assert calls[0] == (1, 3, 128, SIZE) and len(calls) > 60
+    assert rows([result]) == rows(model(scene().image, imgsz=SIZE, device="numpy"))
+
+
+def test_after_warmup_nothing_is_left_to_plan():
+    model = YOLO(MODEL).warmup((128, SIZE), imgsz=SIZE)
+    model(scene().image, imgsz=SIZE)
+    plans = model.runner.prepare_head.cache_info()
+    assert (plans.misses, plans.hits) == (1, 1)
+
+
+def test_the_weather_classifier(shared):
+    """Torch must never open this file, so its input is rebuilt here: the centre square, resized by OpenCV's rule."""
+    model = YOLO(shared / "models" / "weather-yolov8n-cls.pt")
+    (result,) = model(shared / "images" / "zidane.jpg")
+    square = np.empty((*model.checkpoint.imgsz, 3), np.uint8)
+    model.runner.resize(result.orig_img[:, 280:1000], square)
+    expected = model.to("numpy").forward(square[None, ..., ::-1].transpose(0, 3, 1, 2) / 255)[0]
+    np.testing.assert_allclose(result.probs.data, expected, atol=1e-5)
+    assert sorted(result.names.values()) == ["cloudy", "rain", "shine", "sunrise"] and result.boxes is None
+    with pytest.raises(ValueError, match="classifier"):
+        model(result.orig_img, tile=64)
