@@ -16,6 +16,11 @@ Floats = NDArray[np.float32]
 Pair = tuple[int, int]  # Always (vertical, horizontal).
 
 
+def output_size(size: int, kernel: int, stride: int, padding: int, dilation: int = 1) -> int:
+    """How many windows fit along one axis."""
+    return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
+
+
 @dataclass(frozen=True)
 class Activation:
     kind: Literal["identity", "silu", "sigmoid", "relu", "leaky_relu", "hardswish"] = "identity"

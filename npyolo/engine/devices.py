@@ -1,20 +1,12 @@
 """From what a user calls a device to the runner for it."""
 
-import re
 from collections.abc import Callable, Mapping
 
 from npyolo.engine.runner import Runner
 from npyolo.net.graph import Array
+from npyolo_kernels.devices import device_name
 
-
-def device_name(device: object) -> str:
-    """One spelling for each device: "cpu", "numpy" or "cuda:N"."""
-    name = "cpu" if device is None else str(device).strip().lower() or "cpu"
-    if name in ("cpu", "numpy"):
-        return name
-    if found := re.fullmatch(r"cuda|(?:cuda:)?([0-9]+)", name):
-        return f"cuda:{int(found[1] or 0)}"
-    raise ValueError(f'npyolo cannot run on device {name!r}: use "cpu", "numpy", or one NVIDIA GPU ("cuda", "cuda:1")')
+__all__ = ["device_name", "make_runner"]
 
 
 def make_runner(

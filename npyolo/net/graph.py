@@ -11,7 +11,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from npyolo_kernels.steps import Activation
+from npyolo_kernels.steps import Activation, output_size
 
 Array = NDArray[Any]
 Pair = tuple[int, int]  # Always (vertical, horizontal).
@@ -130,11 +130,6 @@ def in_order(outputs: Iterable[Op], given: Container[Op] = ()) -> list[Op]:
         else:
             stack += [(op, True), *((source, False) for source in reversed(op.inputs))]
     return list(done)
-
-
-def output_size(size: int, kernel: int, stride: int, padding: int, dilation: int = 1) -> int:
-    """How many windows fit along one axis."""
-    return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
 
 
 def map_sizes(outputs: Iterable[Op], given: Mapping[Op, Pair]) -> dict[Op, Pair]:

@@ -1,0 +1,68 @@
+"""The exponential, the activations built on it, and the way every convolution ends."""
+
+from npyolo_kernels.cpu.code.language import inline
+from npyolo_kernels.cpu.code.memory import gather, scatter, spaced
+from npyolo_kernels.cpu.code.simd import Rows, Tile, as_exponent, fma, where_less
+from npyolo_kernels.cpu.rows import HARDSWISH, LEAKY_RELU, RELU, SIGMOID, SILU, Ending, Floats, Function, Map
+from npyolo_kernels.cpu.target import Shape
+
+LOG2_E = 1.4426950408889634
+ROUND = 1.5 * 2**23 + 127  # Adding this leaves no bits for a fraction, and a float's biased exponent in the low ones.
+
+
+@inline
+def clamp(x: Tile, low: float, high: float) -> Tile:
+    """NaN stays NaN."""
+    x = where_less(x, low, low, x)
+    return where_less(high, x, high, x)
+
+
+@inline
+def exp(x: Tile, sign: float) -> Tile:
+    """e ** (sign * x) = 2 ** n * 2 ** r, with n whole and |r| <= 1/2. A sign of -1 costs no instruction.
+
+    2 ** n is n written into a float's exponent, and 2 ** r is a polynomial, fitted to a relative error of 1e-7.
+    The clamp ends n at -127 and 128, whose exponents mean exactly zero and infinity.
+    """
+    x = clamp(x, -88.0 if sign > 0 else -88.7, 88.7 if sign > 0 else 88.0)
+    rounded = fma(x, sign * LOG2_E, ROUND)
+    r = fma(x, sign * LOG2_E, ROUND - rounded)
+    p = fma(r, 0.0013264727, 0.009671513)
+    p = fma(fma(fma(fma(p, r, 0.055507336), r, 0.24022242), r, 0.693147), r, 1.0)
+    return p * as_exponent(rounded)
+
+
+@inline
+def activate(x: Tile, function: Function) -> Tile:
+    if function.kind == SILU:
+        return x / (1.0 + exp(x, -1.0))
+    if function.kind == SIGMOID:
+        return 1.0 / (1.0 + exp(x, -1.0))
+    if function.kind == RELU:
+        return where_less(x, 0.0, 0.0, x)
+    if function.kind == LEAKY_RELU:
+        return where_less(x, 0.0, x * function.slope, x)
+    if function.kind == HARDSWISH:
+        return x * clamp(x + 3.0, 0.0, 6.0) / 6.0
+    return x
+
+
+@inline
+def at(map: Map, y: int, x: int) -> Floats:
+    return map.data + (y * map.row + x * map.pixel)
+
+
+@inline
+def pixels(column: Shape, map: Map, y: int, x: int) -> Rows:
+    """The pixels from (y, x) to the right, as far as the map goes."""
+    return spaced(column, at(map, y, x), map.pixel, map.width - x)
+
+
+@inline
+def finish(column: Shape, sums: Tile, end: Ending, dst: Rows, after: Rows, channel: int) -> None:
+    """Activate one vector of channels for a few pixels, add the residual, and write them."""
+    count = end.dst.channels - channel
+    out = activate(sums, end.activation)
+    if end.after.channels:
+        out += gather(column, after + channel, count)
+    scatter(dst + channel, count, out)

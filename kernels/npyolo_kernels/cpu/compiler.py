@@ -1,0 +1,106 @@
+"""From the kernels' Python to one object file, for this machine or another, that needs neither Numba nor Python.
+
+Every kernel becomes a C function `void kernel(int64 *row, int64 *regions, int64 chunk)`.
+"""
+
+from collections.abc import Callable, Iterator
+from inspect import signature
+from itertools import count
+from typing import Any, get_args
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.core import registry
+from numba.core.compiler_lock import global_compiler_lock
+
+from npyolo_kernels.cpu.code import catalogue, driver
+from npyolo_kernels.cpu.code.language import FLOATS, INTS, Constant, Modules, Pointer, translate
+from npyolo_kernels.cpu.library import PREFIX
+from npyolo_kernels.cpu.rows import REGION_BITS
+from npyolo_kernels.cpu.target import Target
+
+I64 = ir.IntType(64)
+
+
+def compile_module(target: Target, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    """The optimised module of all kernels and the driver."""
+    entries = Modules()
+    entries.add_ir_module(ir.Module("entries"))
+    with global_compiler_lock:
+        for name, (function, constants) in catalogue.kernels(target).items():
+            _kernel_entry(entries, name, function, constants)
+        _driver_entry(entries, target)
+        module = llvm.parse_assembly("")
+        for part in _all_modules(entries, set()):
+            part.triple, part.data_layout = machine.triple, str(machine.target_data)
+            module.link_in(part)
+        for symbol in (*module.functions, *module.global_variables):
+            if not symbol.is_declaration and not symbol.name.startswith(PREFIX):
+                symbol.linkage = "internal"
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_unrolling = options.loop_interleaving = False  # The tiles are the unrolling.
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def _all_modules(library: Any, seen: set[Any]) -> Iterator[llvm.ModuleRef]:
+    if library in seen:
+        return
+    seen.add(library)
+    if isinstance(library, Modules):
+        yield from (llvm.parse_assembly(str(module)) for module in library.own)
+        for other in library.linked:
+            yield from _all_modules(other, seen)
+    else:  # One of Numba's own helpers.
+        yield library._get_module_for_linking().clone()
+
+
+def _entry(entries: Modules, name: str, result: ir.Type, *arguments: ir.Type) -> ir.IRBuilder:
+    function = ir.Function(entries.own[0], ir.FunctionType(result, arguments), PREFIX + name)
+    return ir.IRBuilder(function.append_basic_block())
+
+
+def _call(
+    entries: Modules, b: ir.IRBuilder, function: Callable[..., Any], constants: Any, kinds: Any, values: Any
+) -> Any:
+    context = registry.cpu_target.target_context
+    callee = translate(function, (*map(Constant, constants), *kinds))
+    entries.add_linking_library(callee.library)
+    values = [*(context.get_dummy_value() for _ in constants), *values]
+    return context.call_internal_no_propagate(b, callee.fndesc, callee.signature, values)[1]
+
+
+def _kernel_entry(entries: Modules, name: str, function: Callable[..., None], constants: tuple[Any, ...]) -> None:
+    b = _entry(entries, name, ir.VoidType(), I64.as_pointer(), I64.as_pointer(), I64)
+    row, regions, chunk = b.function.args
+    integers = (b.load(b.gep(row, [I64(index)])) for index in count())
+    kind, value = _read_field(b, signature(function).parameters["a"].annotation, integers, regions)
+    _call(entries, b, function, constants, (kind, types.int64), (value, chunk))
+    b.ret_void()
+
+
+def _driver_entry(entries: Modules, target: Target) -> None:
+    kinds = INTS, types.int64, INTS, INTS, types.int64
+    b = _entry(entries, "drive", I64, *map(registry.cpu_target.target_context.get_value_type, kinds))
+    b.ret(_call(entries, b, driver.drive, (target.machine,), kinds, b.function.args))
+
+
+def _read_field(b: ir.IRBuilder, annotation: Any, integers: Iterator[ir.Value], regions: ir.Value) -> tuple[Any, Any]:
+    """The Numba type and the value of a row, or of one of its fields: the inverse of `rows.flatten`."""
+    context = registry.cpu_target.target_context
+    if annotation is int:
+        return types.int64, next(integers)
+    if annotation is float:
+        return types.float32, b.bitcast(b.trunc(next(integers), ir.IntType(32)), ir.FloatType())
+    if get_args(annotation):
+        element = get_args(annotation)[1]
+        pointer, address = Pointer(FLOATS if element == "pointer" else getattr(types, element)), next(integers)
+        base = b.load(b.gep(regions, [b.and_(address, I64(2**REGION_BITS - 1))]))
+        return pointer, b.inttoptr(b.add(base, b.lshr(address, I64(REGION_BITS))), context.get_value_type(pointer))
+    kinds, values = zip(
+        *(_read_field(b, f, integers, regions) for f in annotation.__annotations__.values()), strict=True
+    )
+    kind = types.BaseTuple.from_types(kinds, annotation)
+    return kind, context.make_tuple(b, kind, values)

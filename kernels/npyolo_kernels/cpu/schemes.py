@@ -1,0 +1,81 @@
+"""Winograd's fast convolutions, derived from the points at which they evaluate polynomials.
+
+For m outputs of a 3-tap filter g on inputs d, y = AT [(G g) * (BT d)], where * is elementwise. It takes
+one multiplication a point instead of 3m. In two dimensions each matrix is applied down and then across.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Matrix = tuple[tuple[float, ...], ...]
+Product = tuple[Matrix, ...]  # Sparse factors, in the order in which they are applied.
+Dense = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Scheme:
+    name: str
+    stride: int
+    inputs: Product  # BT
+    weights: Product  # G
+    outputs: Product  # AT
+
+    @property
+    def patch(self) -> int:
+        """The side of the input patch. Its square is the number of products for each pair of channels."""
+        return len(self.inputs[-1])
+
+    @property
+    def side(self) -> int:
+        """The side of the output patch."""
+        return len(self.outputs[-1])
+
+
+def toom_cook(points: tuple[float, ...], taps: int) -> tuple[Dense, Dense, Dense]:
+    """BT, G and AT for the finite `points` and the point at infinity."""
+    outputs = len(points) + 2 - taps
+    others = [np.delete(points, index) for index in range(len(points))]
+    bt = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(points)[::-1]]
+    g = [point ** np.arange(taps) / np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
+    a = [point ** np.arange(outputs) for point in points]
+    return np.array(bt), np.array([*g, np.eye(taps)[-1]]), np.array([*a, np.eye(outputs)[-1]]).T
+
+
+def strided(points: tuple[float, ...]) -> tuple[Dense, Dense, Dense]:
+    """At stride 2 the outer taps meet only even inputs, a 2-tap filter, and the middle tap only odd ones."""
+    even_bt, even_g, even_at = toom_cook(points, 2)
+    outputs, even = even_at.shape
+    bt, g = np.zeros((even + outputs, even + outputs)), np.zeros((even + outputs, 3))
+    bt[:even, ::2], bt[even:, 1::2] = even_bt, np.eye(outputs)
+    g[:even, ::2], g[even:, 1] = even_g, 1
+    return bt, g, np.hstack([even_at, np.eye(outputs)])
+
+
+def _butterflies(matrix: Dense, monic: bool) -> tuple[Dense, Dense]:
+    """matrix = signs @ halves. The rows of points p and -p are even + odd and even - odd: sum each half once."""
+    halves, signs = matrix.copy(), np.eye(len(matrix))
+    for i in range(len(matrix) - 1):
+        even, odd = (matrix[i] + matrix[i + 1]) / 2, (matrix[i] - matrix[i + 1]) / 2
+        if even.any() and odd.any() and not (even * odd).any():
+            scale = odd[odd != 0][-1] if monic else 1
+            halves[i : i + 2] = even, odd / scale
+            signs[i : i + 2, i : i + 2] = (1, scale), (1, -scale)
+    return halves, signs
+
+
+def _scheme(name: str, stride: int, bt: Dense, g: Dense, at: Dense) -> Scheme:
+    def frozen(*factors: Dense) -> Product:
+        return tuple(tuple(map(tuple, factor.tolist())) for factor in factors)
+
+    halves, signs = _butterflies(at.T, monic=False)
+    return Scheme(name, stride, frozen(*_butterflies(bt, monic=True)), frozen(g), frozen(signs.T, halves.T))
+
+
+# Points near 1 keep rounding small, and these are exact in binary, as are their products.
+F4 = _scheme("f4", 1, *toom_cook((0.0, 0.625, -0.625, 1.5, -1.5), 3))
+F5 = _scheme("f5", 1, *toom_cook((0.0, 0.5, -0.5, 1.25, -1.25, 2.5), 3))
+F6 = _scheme("f6", 1, *toom_cook((0.0, 0.5, -0.5, 1.0, -1.0, 2.0, -2.0), 3))
+F4_STRIDE2 = _scheme("f4s2", 2, *strided((0.0, 1.0, -1.0, 0.5)))
+SCHEMES = (F4, F5, F6, F4_STRIDE2)

@@ -1,0 +1,117 @@
+"""A plan as a table of integers, and the running of it."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npyolo_kernels.cpu import rows
+from npyolo_kernels.cpu.library import Library
+from npyolo_kernels.cpu.threads import offer
+from npyolo_kernels.steps import Floats
+
+LINE = 16  # Floats in a cache line.
+NAP = 5e-5  # Seconds that a thread sleeps when it has spun in vain.
+
+
+def round_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
+def aligned(floats: int) -> Floats:
+    """Uninitialised memory that starts on a cache line."""
+    raw = np.empty(floats + LINE, np.float32)
+    start = -raw.ctypes.data % (4 * LINE) // 4
+    return raw[start : start + floats]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One kernel on one row of arguments, to be run for each of `chunks`."""
+
+    kernel: str
+    row: tuple[Any, ...]
+    chunks: int
+    scratch: int = 0  # Floats, for each thread.
+    flops: int = 0  # The arithmetic that it really does, at two for a multiply-add.
+
+
+class Workspaces:
+    """Memory for calls. A call takes a block and gives it back, since fresh pages cost as much as a layer."""
+
+    def __init__(self) -> None:
+        self.free: deque[Floats] = deque()
+
+    def take(self, floats: int) -> Floats:
+        try:
+            block = self.free.pop()
+        except IndexError:
+            return aligned(floats)
+        return block if floats <= len(block) <= max(8 * floats, 1 << 24) else aligned(floats)
+
+
+class Table:
+    """Implements `steps.Program`. `owned` keeps alive the arrays whose addresses stand in the rows."""
+
+    def __init__(
+        self,
+        library: Library,
+        calls: Sequence[Call],
+        arena: int,
+        threads: int,
+        spaces: Workspaces,
+        owned: object = None,
+    ) -> None:
+        self.library, self.calls, self.threads, self.spaces, self.owned = library, calls, threads, spaces, owned
+        self.arena = round_up(arena, LINE)
+        self.scratch = round_up(max((call.scratch for call in calls), default=0), LINE)
+        headers: list[int] = []
+        fields: list[int] = []
+        chunks = 0
+        for call in calls:
+            headers += library.kernel(call.kernel), rows.HEADER * len(calls) + len(fields), chunks, chunks + call.chunks
+            fields += rows.flatten(call.row)
+            chunks += call.chunks
+        self.integers = np.array(headers + fields, np.int64)
+
+    def run(self, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> None:
+        space = self.spaces.take(self.arena + self.threads * self.scratch)
+        for items in zip(*inputs, *outputs, strict=True):
+            self.run_on(space, items, range(len(self.calls)))
+        self.spaces.free.append(space)  # Not after an interrupt: a worker may still be writing to it.
+
+    def run_on(self, space: Floats, arrays: Sequence[NDArray[Any]], steps: range) -> None:
+        """Run some of the steps for one picture. The arena is the start of `space`, and scratch the rest."""
+        start, slots = space.ctypes.data, [array.ctypes.data for array in arrays]
+        scratch = (start + 4 * (self.arena + thread * self.scratch) for thread in range(self.threads))
+        regions = np.array([[0, start, own, *slots] for own in scratch], np.int64)
+        counters = np.full(rows.COUNTERS, sum(call.chunks for call in self.calls[: steps.start]), np.int64)
+        work = partial(self._work, steps.stop, counters, (space, arrays))
+        offer([partial(work, own) for own in regions[1:]])
+        work(regions[0])
+
+    def _work(self, stop: int, counters: NDArray[np.int64], alive: object, regions: NDArray[np.int64]) -> None:
+        """A worker that comes late finds its counters at the end, and touches nothing else."""
+        arguments = self.integers.ctypes.data, stop, regions.ctypes.data, counters.ctypes.data
+        patience = rows.PATIENCE
+        while not self.library.drive(*arguments, patience):
+            time.sleep(NAP)
+            patience = rows.PATIENCE // 100
+
+    def seconds(self, arrays: Sequence[NDArray[Any]]) -> list[float]:
+        """Run one picture a call at a time, in order so that the caches are as they would be, and time each."""
+        space = self.spaces.take(self.arena + self.threads * self.scratch)
+
+        def timed(steps: range) -> float:
+            start = time.perf_counter()
+            self.run_on(space, arrays, steps)
+            return time.perf_counter() - start
+
+        found = [timed(range(i, i + 1)) - timed(range(i, i)) for i in range(len(self.calls))]
+        self.spaces.free.append(space)
+        return found

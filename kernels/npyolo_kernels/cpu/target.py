@@ -1,0 +1,120 @@
+"""The instruction sets that kernels are compiled for, and the register tiles that suit each."""
+
+import os
+import platform
+from dataclasses import dataclass
+from importlib import import_module
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Shape(NamedTuple):
+    """A register tile: `rows` pixels by `vecs` vectors of `lanes` channels."""
+
+    rows: int
+    vecs: int
+    lanes: int
+    by_lane: bool = False  # The CPU can multiply a vector by one lane of another, so nothing is broadcast.
+
+    @property
+    def width(self) -> int:
+        return self.vecs * self.lanes
+
+    @property
+    def vector(self) -> "Shape":
+        return self._replace(rows=1, vecs=1)
+
+    @property
+    def row(self) -> "Shape":
+        return self._replace(rows=1)
+
+    @property
+    def column(self) -> "Shape":
+        return self._replace(vecs=1)
+
+    @property
+    def run(self) -> int:
+        """How many input channels one turn of the inner loop takes."""
+        return 4
+
+    def __str__(self) -> str:
+        return f"{self.rows}x{self.width}"
+
+
+@dataclass(frozen=True)
+class Target:
+    """An instruction set.
+
+    A tile of r rows and v vectors keeps r * v sums in registers, and needs v more for weights and one for
+    an input value (r with `by_lane`). It does r * v multiply-adds for r + v loads, so larger and squarer is
+    better, and at least eight sums are needed to hide the latency of two multiply-add units. Winograd's
+    tiles have five rows where they can, because 20x20, 40x40 and 80x80 maps have 25, 100 and 400 patches.
+    """
+
+    name: str
+    machine: str
+    cpu: str  # LLVM's name for the oldest CPU that runs it.
+    needs: tuple[str, ...]  # NumPy's names for the CPU features.
+    lanes: int
+    direct: tuple[tuple[int, int], ...]  # (rows, vecs) of each tile for direct convolution, the best first.
+    winograd: tuple[tuple[int, int], ...]
+    by_lane: bool = False
+
+    def shape(self, rows: int, vecs: int) -> Shape:
+        return Shape(rows, vecs, self.lanes, self.by_lane)
+
+    def tiles(self, winograd: bool = False) -> list[Shape]:
+        return [self.shape(*tile) for tile in (self.winograd if winograd else self.direct)]
+
+    @property
+    def stem_tiles(self) -> list[Shape]:
+        return [tile for tile in self.tiles() if tile.vecs <= 2]
+
+    @property
+    def attention_tile(self) -> Shape:
+        return self.stem_tiles[0]
+
+    @property
+    def pool_tile(self) -> Shape:
+        return self.shape(5, 1)
+
+    def runs_here(self) -> bool:
+        core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
+        features = import_module(f"{core}._multiarray_umath").__cpu_features__
+        return self.machine == host_machine() and all(features.get(name) for name in self.needs)
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        # AVX-512: 32 registers of 16 lanes.
+        Target(
+            "x86-64-v4", "x86_64", "x86-64-v4", ("AVX512_SKX",), 16,
+            direct=((6, 4), (5, 5), (8, 3), (8, 2), (10, 1)),
+            winograd=((5, 4), (5, 5), (5, 3), (5, 2), (10, 1)),
+        ),
+        # AVX2: 16 registers of 8 lanes.
+        Target("x86-64-v3", "x86_64", "x86-64-v3", ("AVX2", "FMA3"), 8, ((6, 2), (8, 1)), ((5, 2),)),
+        # SSE2: 16 registers of 4 lanes, and one of them holds the product, since nothing fuses it with the sum.
+        Target("x86-64", "x86_64", "x86-64", (), 4, ((5, 2),), ((5, 2),)),
+        # NEON: 32 registers of 4 lanes.
+        Target("aarch64", "aarch64", "cortex-a72", (), 4, ((5, 4), (8, 2)), ((5, 4),), by_lane=True),
+    )
+}  # fmt: skip
+
+
+def host_machine() -> str:
+    machine = platform.machine().lower()
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+
+
+def host_target() -> Target:
+    """The best target that this CPU runs, or the one that the variable NPYOLO_TARGET names."""
+    usable = {name: target for name, target in TARGETS.items() if target.runs_here()}
+    if not usable:
+        raise OSError(f'npyolo has kernels for x86-64 and 64-bit Arm, not {host_machine()}: use device="numpy"')
+    name = os.environ.get("NPYOLO_TARGET") or next(iter(usable))
+    if name not in usable:
+        raise ValueError(f"NPYOLO_TARGET is {name!r}, but this CPU runs only {', '.join(usable)}")
+    return usable[name]

@@ -1,0 +1,38 @@
+"""The process's worker threads. They sleep on a queue between calls, so an idle model uses no CPU."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+
+from npyolo_kernels.system import SETUP
+
+
+class _Workers:
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.count = 0
+
+    def grow(self, count: int) -> None:
+        with SETUP, suppress(RuntimeError):  # Where no thread can be started, the caller does all the work.
+            while self.count < count:
+                threading.Thread(target=self.serve, name="npyolo-worker", daemon=True).start()
+                self.count += 1
+
+    def serve(self) -> None:
+        while True:
+            self.jobs.get()()
+
+
+_workers = _Workers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _Workers.__init__(_workers))  # Threads do not survive a fork.
+
+
+def offer(jobs: list[Callable[[], None]]) -> None:
+    """Give the jobs to workers, and do not wait: one may start late or never, so nothing may depend on it."""
+    if _workers.count < len(jobs):
+        _workers.grow(len(jobs))
+    for job in jobs[: _workers.count]:
+        _workers.jobs.put(job)

@@ -1,0 +1,50 @@
+"""What differs between operating systems: the cache folder, the cores that we may use, and fork."""
+
+import math
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+# Held while kernels are compiled or weights are packed. A fork waits for it, so no child inherits half of either.
+SETUP = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=SETUP.acquire, after_in_parent=SETUP.release, after_in_child=SETUP.release)
+
+
+def user_cache() -> Path | None:
+    """npyolo's folder in the user's cache, or None for a user with no home."""
+    folder = {
+        "win32": os.environ.get("LOCALAPPDATA") or "~/AppData/Local",
+        "darwin": "~/Library/Caches",
+    }.get(sys.platform, os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    folder = os.path.expanduser(folder)
+    return None if folder.startswith("~") else Path(folder, "npyolo")
+
+
+def cores() -> int:
+    """How many CPUs this process may be scheduled on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_threads() -> int:
+    """The smaller of the affinity and the container's quota. A fraction of a core does not earn a thread."""
+    return max(1, int(min(cores(), cpu_quota())))
+
+
+def cpu_quota(root: Path = Path("/")) -> float:
+    """The cores' worth of time that Linux's control groups allow: the tightest limit from ours upward."""
+    groups = {Path()}
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            ours = Path(line.split(":", 2)[-1].lstrip("/"))
+            groups |= {ours, *ours.parents}
+    limits = [math.inf]
+    for group in groups:
+        version2, version1 = root / "sys/fs/cgroup" / group, root / "sys/fs/cgroup/cpu" / group
+        for files in ([version2 / "cpu.max"], [version1 / "cpu.cfs_quota_us", version1 / "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # No such group, or "max".
+                quota, period = map(int, " ".join(file.read_text() for file in files).split())
+                limits += [quota / period] if quota > 0 else []
+    return min(limits)
