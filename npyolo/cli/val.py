@@ -8,7 +8,7 @@ npyolo val best-cls.pt --data folder/
 import argparse
 from typing import Any
 
-from npyolo.cli.common import add_imgsz_argument, add_model_arguments, open_model
+from npyolo.cli.common import add_imgsz_argument, add_model_arguments, class_words, open_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +48,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from npyolo.cli.predict import _split
     from npyolo.measure.val import measure
 
     model = open_model(args)
@@ -56,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
         key: value for key, value in vars(args).items() if key not in ("model", "threads", "json") and value is not None
     }
     if args.classes:
-        given["classes"] = [name for word in args.classes for name in _split(word, set(model.names.values()))]
+        given["classes"] = class_words(args.classes, model.names)
     report = measure(model, **given)
     print(report.to_json() if args.json else report)
     return 0

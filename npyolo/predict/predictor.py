@@ -112,7 +112,7 @@ class Predictor:
         if frame.tensor is None:
             return False
         channels, height, width = frame.tensor.shape
-        return channels == self.network.input.channels and height % self.stride == 0 and width % self.stride == 0
+        return channels == self.network.input.channels and not (height % self.stride or width % self.stride)
 
     def _letterbox(self, frame: Frame) -> Letterbox:
         shape = frame.image.shape
