@@ -40,7 +40,9 @@ def _check_shape(shape: tuple[int, ...]) -> None:
     if 0 in shape:
         raise ValueError(f"the array is empty (shape {shape}): check the crop or the capture that made it")
     if len(shape) == 3 and shape[0] <= 4 < shape[2]:
-        raise ValueError(f"an array of shape {shape} has its channels first: pass array.transpose(1, 2, 0)")
+        raise ValueError(
+            f"a picture of shape {shape} has its channels first: transpose it by (1, 2, 0), or a batch by (0, 2, 3, 1)"
+        )
     if len(shape) not in (2, 3) or (len(shape) == 3 and shape[2] > 4):
         hint = ": for the contents of a picture file, pass array.tobytes()" if len(shape) == 1 else ""
         raise ValueError(f"a picture has the shape (height, width) or (height, width, 1 to 4), not {shape}{hint}")

@@ -1,6 +1,7 @@
 """Shapes and tags on a Pillow image. Nothing here knows of detections."""
 
 from collections.abc import Sequence
+from math import isqrt
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -13,6 +14,7 @@ Rectangle = tuple[int, int, int, int]  # left, top, right, bottom; the last two 
 
 _SMOOTHING = 4  # Pillow draws no smooth lines, so they are drawn this much larger and then reduced.
 _SMOOTHING_PIXELS = 1 << 22  # Fewer times larger, where the larger drawing would pass this.
+_FAR = 1 << 26  # Pillow counts in 32 bits.
 _SMALLEST_TEXT = 9
 
 
@@ -32,21 +34,22 @@ class Canvas:
 
     def line(self, points: Array, colour: Colour, width: float) -> None:
         """A smooth line with round ends through points (P, 2). One point gives a dot."""
-        points = points[np.isfinite(points).all(axis=1)].astype(float)
-        if not len(points):
+        near = [(x, y) for x, y in points.tolist() if abs(x) < _FAR and abs(y) < _FAR]  # NaN is not near.
+        if not near:
             return
-        low = np.clip(points.min(axis=0) - width / 2 - 1, 0, self.image.size).astype(int)
-        high = np.clip(points.max(axis=0) + width / 2 + 2, 0, self.image.size).astype(int)
-        if (high <= low).any():
+        (xs, ys), reach = zip(*near, strict=True), width / 2 + 1
+        left, right = max(int(min(xs) - reach), 0), min(int(max(xs) + reach) + 1, self.image.width)
+        top, bottom = max(int(min(ys) - reach), 0), min(int(max(ys) + reach) + 1, self.image.height)
+        if right <= left or bottom <= top:
             return
-        scale = int(np.clip(np.sqrt(_SMOOTHING_PIXELS / np.prod(high - low)), 1, _SMOOTHING))
-        mask = Image.new("L", tuple(((high - low) * scale).tolist()))
-        pen, radius = ImageDraw.Draw(mask), (width * scale - 1) / 2
-        centres = np.clip((points - low) * scale, -1e6, 1e6)
-        pen.line(centres.ravel().tolist(), 255, round(width * scale))
-        for x, y in centres.tolist():
-            pen.ellipse((x - radius, y - radius, x + max(radius, 0), y + max(radius, 0)), 255)
-        self.image.paste(colour, tuple(low.tolist()), mask.reduce(scale))
+        scale = min(max(isqrt(_SMOOTHING_PIXELS // ((right - left) * (bottom - top))), 1), _SMOOTHING)
+        mask = Image.new("L", ((right - left) * scale, (bottom - top) * scale))
+        pen, radius = ImageDraw.Draw(mask), max(width * scale - 1, 0) / 2
+        centres = [((x - left) * scale, (y - top) * scale) for x, y in near]
+        pen.line(centres, 255, round(width * scale))
+        for x, y in centres:
+            pen.ellipse((x - radius, y - radius, x + radius, y + radius), 255)
+        self.image.paste(colour, (left, top), mask.reduce(scale))
 
     def region(self, left: int, top: int, coverage: Array, colour: Colour, opacity: float, edge: int) -> None:
         """Tint a region, given as a patch of 0..255, and draw a solid rim of width `edge` inside it."""

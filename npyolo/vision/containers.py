@@ -1,5 +1,6 @@
 """What a model found in one picture: Boxes, OBB, Masks, Keypoints and Probs, with Ultralytics' members."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -58,7 +59,7 @@ class _Container(OnHost):
         return as_tensor(points / sides)
 
 
-class Objects(_Container):
+class Objects(_Container, ABC):
     """Rows of a box's numbers, then a track id if there is one, the score and the class."""
 
     _box_numbers: int
@@ -69,6 +70,11 @@ class Objects(_Container):
         if data.ndim != 2 or data.shape[1] not in (width, width + 1):
             raise ValueError(f"{type(self).__name__} need rows of {width} or {width + 1} numbers, not {data.shape}")
         return data.astype(np.float32, copy=False)
+
+    @property
+    @abstractmethod
+    def xyxy(self) -> Tensor:
+        """The left, top, right and bottom of each object."""
 
     @property
     def conf(self) -> Tensor:
@@ -234,6 +240,9 @@ class Probs(_Container):
 
     def __init__(self, data: Any, orig_shape: Pair = (0, 0)) -> None:
         super().__init__(data, orig_shape)
+
+    def _checked(self, data: Array) -> Array:
+        return np.atleast_1d(data)
 
     @property
     def top1(self) -> int:

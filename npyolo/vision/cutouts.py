@@ -2,21 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from npyolo.net.graph import Array
-from npyolo.vision.pictures import photo_suffix, to_pillow, write_picture
+from npyolo.vision.pictures import photo_suffix, to_pillow, write_new_picture
 from npyolo.vision.results import Results
-from npyolo.vision.text import file_name, numbered
+from npyolo.vision.text import file_name
 
 
 def save_cutouts(results: Results, folder: Path, stem: str) -> None:
     """Write `folder/<class name>/<stem>.jpg`, then `<stem>-2.jpg` and so on, passing over names that are taken."""
-    objects = results.boxes if results.obb is None else results.obb
+    objects = results.objects
     if objects is None:
         raise ValueError("save_crop needs boxes, and a classifier finds none")
     numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
@@ -24,12 +23,8 @@ def save_cutouts(results: Results, folder: Path, stem: str) -> None:
         cutout = _cut_out(results.orig_img, box)
         if cutout.size:
             name = file_name(results.class_name(cls))
-            path = _reserve(folder / name, file_name(stem), photo_suffix(cutout), numbers[name])
-            try:
-                write_picture(to_pillow(cutout), path)
-            except BaseException:
-                path.unlink()
-                raise
+            wanted = folder / name / (file_name(stem) + photo_suffix(cutout))
+            write_new_picture(to_pillow(cutout), wanted, numbers[name])
 
 
 def _cut_out(picture: Array, box: Array) -> Array:
@@ -37,13 +32,3 @@ def _cut_out(picture: Array, box: Array) -> Array:
     centre, half = (box[:2] + box[2:]) / 2, ((box[2:] - box[:2]) * 1.02 + 10) / 2
     left, top, right, bottom = np.concatenate([centre - half, centre + half]).clip(0).astype(int)
     return picture[top:bottom, left:right]
-
-
-def _reserve(folder: Path, stem: str, suffix: str, numbers: Iterator[int]) -> Path:
-    """Create an empty file under the first free name, so that no other thread or process takes it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    while True:
-        path = folder / (numbered(stem, next(numbers)) + suffix)
-        with suppress(FileExistsError):
-            path.touch(exist_ok=False)
-            return path

@@ -85,7 +85,8 @@ class Style:
 
 
 def colour_of(number: float) -> Colour:
-    return PALETTE[int(number) % len(PALETTE)]
+    """Class 0, which in COCO is the person that is seen with everything else, shares its colour with no other."""
+    return PALETTE[1 + (int(number) - 1) % (len(PALETTE) - 1) if number else 0]
 
 
 def draw(results: Results, style: Style, background: Any = None) -> Image:
@@ -177,7 +178,7 @@ class _Drawing:
                     if visible[limb].all():
                         self.canvas.line(points[limb, :2], colour, self.width)
         radius = self.width + 1 if self.style.kpt_radius is None else self.style.kpt_radius
-        for index in np.flatnonzero(visible) if radius else ():
+        for index in np.flatnonzero(visible).tolist() if radius else ():
             self.canvas.line(points[[index], :2], _POINT_COLOURS[index] if is_coco else colour_of(index), 2 * radius)
 
     def _top_classes(self) -> None:

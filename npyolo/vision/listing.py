@@ -14,7 +14,7 @@ PICTURE_SUFFIXES = {
 }
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
-    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mjpeg", ".h264", ".h265"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mxf", ".y4m", ".mjpeg", ".mjpg", ".h264", ".h265", ".hevc"),
 }
 
 
@@ -45,7 +45,7 @@ def read_list(path: str) -> list[str]:
     lines = [line.strip().strip('"') for line in text.splitlines() if line.strip()]
     if not lines:
         raise ValueError(f"the list {printable(path)} is empty")
-    beside = [os.path.join(os.path.dirname(path), line) for line in lines]
+    beside = [os.path.join(os.path.dirname(path), line.replace("\\", "/")) for line in lines]
     return [near if os.path.exists(near) or _matches(near) else line for near, line in zip(beside, lines, strict=True)]
 
 
@@ -82,4 +82,4 @@ def _is_media(path: str) -> bool:
     if suffix(path):
         known = suffix(path) in PICTURE_SUFFIXES or suffix(path) in VIDEO_SUFFIXES
         return known and (os.path.isfile(path) or not os.path.exists(path))  # A broken link is reported too.
-    return os.path.isfile(path) and os.access(path, os.R_OK) and is_still_picture(path)
+    return os.path.isfile(path) and is_still_picture(path)

@@ -83,7 +83,7 @@ class Output:
         self.close()
 
     def close(self) -> None:
-        """Finish the video in hand. A new folder that stayed empty is removed."""
+        """Finish the video in hand. A new folder that got no result is removed."""
         try:
             self._end_video()
         finally:
@@ -93,7 +93,7 @@ class Output:
             from npyolo.vision import window
 
             window.close()
-        if self.folder and self._is_new:
+        if self.folder and self._is_new and not self.stem:
             with suppress(OSError):
                 self.folder.rmdir()
 
@@ -105,8 +105,9 @@ class Output:
         self._last_frame = (results.path, results.video.index) if results.video else None
         if self.folder:
             results.save_dir = str(self.folder)
-            stem = f"{self.stem}_{results.video.index + 1}" if results.video else self.stem  # From 1, as Ultralytics.
+            stem = results.frame_stem(self.stem)
             if self._save_txt:
+                (self.folder / "labels").mkdir(exist_ok=True)
                 results.save_txt(self.folder / "labels" / f"{stem}.txt", self._save_conf)
             if self._save_crop:
                 results.save_crop(self.folder / "crops", f"{stem}.jpg")

@@ -17,7 +17,7 @@ import numpy as np
 
 from npyolo.net.graph import Array, Pair
 from npyolo.vision.arrays import check_channels, check_size, from_array
-from npyolo.vision.text import printable
+from npyolo.vision.text import numbered, printable
 from npyolo_convert.atomic import atomic_write
 
 if TYPE_CHECKING:
@@ -68,7 +68,8 @@ def read_picture(source: Any, channels: str = "bgr") -> Array:
     if isinstance(source, bytes | bytearray | memoryview):
         return decode(io.BytesIO(source), "the bytes")
     if is_pillow_image(source):
-        return from_pillow(source)
+        with _naming_damage(str(getattr(source, "filename", "") or "the Pillow image")):
+            return from_pillow(source)
     if hasattr(source, "read"):
         return decode(source, str(getattr(source, "name", "the file")))
     if source is None:
@@ -89,12 +90,10 @@ def picture_format(head: bytes) -> str | None:
 
 def is_still_picture(path: str) -> bool:
     """Whether the file is a picture by its contents. An animated GIF is not: it is a video."""
-    with open(path, "rb") as file:
+    with suppress(Exception), open(path, "rb") as file:  # Whoever goes on to read the file reports the damage.
         kind = picture_format(file.read(HEAD_BYTES))
-        if kind == "Gif":
-            with suppress(Exception):  # `decode` reports the damage.
-                return not _open(file).is_animated
-    return kind is not None
+        return not _open(file).is_animated if kind == "Gif" else kind is not None
+    return False
 
 
 def decode(file: IO[bytes], name: str) -> Array:
@@ -232,3 +231,19 @@ def write_picture(image: Image, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         image.save(file, kind, **({"quality": 95} if kind == "JPEG" else {}))
+
+
+def write_new_picture(image: Image, wanted: Path, numbers: Iterator[int]) -> Path:
+    """Write under the first free name of `wanted`, wanted-2 and so on, which no other process can then take."""
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        path = wanted.with_stem(numbered(wanted.stem, next(numbers)))
+        with suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            break
+    try:
+        write_picture(image, path)
+    except BaseException:
+        path.unlink()
+        raise
+    return path

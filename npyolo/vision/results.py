@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping
 from copy import copy
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from npyolo.net.graph import Array, Pair
 from npyolo.vision import records
 from npyolo.vision.containers import OBB, Boxes, Keypoints, Masks, Objects, Probs
-from npyolo.vision.pictures import from_pillow, photo_suffix, write_picture
+from npyolo.vision.pictures import from_pillow, photo_suffix, write_new_picture, write_picture
 from npyolo.vision.tensor import OnHost
 from npyolo.vision.text import file_name, printable
 from npyolo_convert.atomic import atomic_write
@@ -152,14 +153,13 @@ class Results(OnHost):
         return polars.DataFrame(self.summary(normalize, decimals))
 
     def save_txt(self, txt_file: StrPath, save_conf: bool = False) -> str:
-        """Write a line for each object, as in a label file. With no objects there is no file, not even an old one."""
+        """Write a label file, a line an object. With no objects no file is made, and an old one is emptied."""
         path = self._not_the_input(txt_file)
-        if text := records.label_text(self, save_conf):
+        text = records.label_text(self, save_conf)
+        if text or path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(path) as file:
                 file.write(text.encode())
-        elif path.is_file():
-            path.unlink()
         return str(txt_file)
 
     def save_crop(self, save_dir: StrPath, file_name: StrPath = "im.jpg") -> None:
@@ -203,16 +203,21 @@ class Results(OnHost):
         self.plot(*args, **options, show=True)
 
     def save(self, filename: StrPath | None = None, *args: Any, **options: Any) -> str:
-        """Write `plot` to a file, by default results_<picture's name>, and return the file's name."""
+        """Write `plot` to a file and return its name: by default results_<picture's name>, numbered if that exists."""
         return self._write(self.plot(*args, **{**options, "pil": True}), filename)
 
     def _write(self, image: Image, filename: StrPath | None) -> str:
-        if not filename:
-            suffix = Path(self.path).suffix
-            keep = suffix.lower() in (".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
-            filename = f"results_{stem_of(self.path)}{suffix if keep else photo_suffix(self.orig_img)}"
-        write_picture(image, self._not_the_input(filename))
-        return str(filename)
+        if filename:
+            write_picture(image, self._not_the_input(filename))
+            return str(filename)
+        suffix = Path(self.path).suffix
+        if suffix.lower() not in (".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"):
+            suffix = photo_suffix(self.orig_img)
+        return str(write_new_picture(image, Path(f"results_{self.frame_stem(stem_of(self.path))}{suffix}"), count(1)))
+
+    def frame_stem(self, stem: str) -> str:
+        """`stem`, and for a video the frame's number, which in file names counts from 1 as Ultralytics' do."""
+        return f"{stem}_{self.video.index + 1}" if self.video else stem
 
     def _not_the_input(self, path: StrPath) -> Path:
         if os.path.exists(path) and os.path.exists(self.path) and os.path.samefile(path, self.path):

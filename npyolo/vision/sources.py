@@ -74,7 +74,7 @@ class Frames(Iterator[Frame]):
         self.files: list[str] = []  # The input files, which no output may replace.
         self.total: int | None = None  # The number of frames, where the source is a known number of pictures.
         inputs: Iterable[Any]
-        if isinstance(source, Iterator) and not hasattr(source, "read"):
+        if isinstance(source, Iterator) and _is_collection(source):
             # We may read ahead of the network, and a generator may refill one buffer.
             items = (item.copy() if isinstance(item, np.ndarray) else item for item in source)
             inputs = (one for item in items for one in self._expand(item))
@@ -102,13 +102,13 @@ class Frames(Iterator[Frame]):
             return [_Planes(planes) for planes in from_tensor(source)]
         if isinstance(source, np.ndarray):
             return list(source) if source.ndim == 4 and len(source) else [source]
-        if not isinstance(source, Iterable) or isinstance(source, bytes | bytearray | memoryview | Mapping):
-            return [source]
-        if hasattr(source, "read"):
+        if not _is_collection(source):
             return [source]
         items = list(source)
         if not items:
             raise ValueError("the list of pictures is empty")
+        if any(isinstance(item, list | tuple) for item in items):
+            raise TypeError("a list of pictures cannot hold lists: flatten it, or make pixels an array with np.array")
         return [one for item in items for one in self._expand(item)]
 
     def _expand_text(self, text: str) -> list[Any]:
@@ -164,6 +164,13 @@ class Frames(Iterator[Frame]):
 
 
 frames = Frames
+
+
+def _is_collection(source: Any) -> bool:
+    """Files, bytes and other libraries' arrays can be iterated too, but what they give is no pictures."""
+    if isinstance(source, bytes | bytearray | memoryview | Mapping):
+        return False
+    return isinstance(source, Iterable) and not hasattr(source, "read") and not hasattr(source, "__array__")
 
 
 def _path_of(one: Any) -> str | None:

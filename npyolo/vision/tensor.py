@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
@@ -57,10 +58,15 @@ class Tensor(OnHost, _NumpyArray):
     of an integer array is a NumPy integer, because OpenCV takes nothing else for a coordinate.
     """
 
-    device = "cpu"  # type: ignore[assignment]
+    device = "cpu"
 
     def numpy(self) -> Array:
         return np.asarray(self)
+
+    @property
+    def data(self) -> Any:
+        """Torch's meaning: the tensor itself."""
+        return self
 
     def astype(self, *args: Any, **options: Any) -> Any:
         """As NumPy's. Only a script that expects a plain array or number calls this, so it gets one."""
@@ -120,6 +126,15 @@ class Tensor(OnHost, _NumpyArray):
         values, counts = np.unique(self.numpy(), return_counts=True)
         return (as_tensor(values), as_tensor(counts)) if return_counts else as_tensor(values)
 
+    def abs(self) -> Tensor:
+        return as_tensor(np.abs(self))
+
+    def clamp(self, min: Any = None, max: Any = None) -> Tensor:
+        return as_tensor(np.clip(self.numpy(), min, max))
+
+    def argsort(self, *args: Any, descending: builtins.bool = False, **options: Any) -> Tensor:
+        return as_tensor((-self.numpy().astype(np.float64) if descending else self.numpy()).argsort(*args, **options))
+
     def unsqueeze(self, dim: builtins.int) -> Tensor:
         return as_tensor(np.expand_dims(self, dim))
 
@@ -149,7 +164,7 @@ class Tensor(OnHost, _NumpyArray):
         return builtins.float(self._number())
 
     def __index__(self) -> builtins.int:
-        return builtins.int.__index__(self._number())
+        return operator.index(self._number())
 
     def __round__(self, digits: builtins.int | None = None) -> Any:
         return round(self._number(), digits)
