@@ -33,8 +33,12 @@ class Predictor:
         self.rule = Rule(options.conf, options.iou, options.max_det, classes, options.agnostic_nms, one2one=one2one)
         self.head = head_for(network, self.rule)
         self.recipe = Recipe.of(model.checkpoint) if self.head.task == "classify" else None
-        if self.recipe and options.tile:
-            raise ValueError("tile= merges boxes, and a classifier gives none: leave it out")
+        if options.tile:
+            from npyolo.vision.tiling import plan_views
+
+            if self.recipe:
+                raise ValueError("tile= merges boxes, and a classifier gives none: leave it out")
+            plan_views((1, 1), options.tile, options.overlap)  # Refuses bad settings before any picture is read.
         self.runner = model.runner_for(options.device)
 
     def __call__(self, frame: Frame) -> Results:
