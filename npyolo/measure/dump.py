@@ -119,7 +119,7 @@ def _weights(ops: list[Op]) -> dict[Op, dict[str, Array]]:
 
 def _names(network: Network, ops: list[Op]) -> dict[Op, list[str]]:
     """Each op's own name, and that of any Conv block or layer that ends with it, as a hook in torch would call it."""
-    owners = {op.name.removesuffix(".act"): op for op in ops if isinstance(op, Activate)}
+    owners: dict[str, Op] = {op.name.removesuffix(".act"): op for op in ops if isinstance(op, Activate)}
     owners |= {f"model.{layer.index}": layer.outputs[0] for layer in network.layers[:-1]}
     owners |= {op.name: op for op in ops}
     names: dict[Op, list[str]] = {op: [] for op in ops}
@@ -130,7 +130,7 @@ def _names(network: Network, ops: list[Op]) -> dict[Op, list[str]]:
 
 def _describe(op: Op, output: Array) -> dict[str, Any]:
     values = {field.name: getattr(op, field.name) for field in fields(op) if field.name not in ("name", "inputs")}
-    settings = {key: value for key, value in values.items() if isinstance(value, int | float | tuple)}
+    settings: dict[str, Any] = {key: value for key, value in values.items() if isinstance(value, int | float | tuple)}
     if isinstance(op, Activate):
         settings |= {"function": op.function.kind, "slope": op.function.slope}
     inputs = [source.name for source in op.inputs]

@@ -81,4 +81,4 @@ def _pattern(height: int, width: int) -> Array:
         rng.integers(0, 64, (height // side + 1, width // side + 1, 3), np.uint8)[y // side, x // side]
         for side in (1, 7, 29, 83)
     ]
-    return np.sum(squares, axis=0, dtype=np.uint8)
+    return np.asarray(sum(squares))

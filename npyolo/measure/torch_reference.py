@@ -26,10 +26,10 @@ class TorchReference:
         self.network = network
         self.model = load_restricted(path)
         self.head = self.model.model[-1]
-        self.head.end2end = False
         if getattr(self.head, "cv2", True) is None:  # Fused to its NMS-free branches: decode those the ordinary way.
             for name, branch in list(self.head.named_children()):
                 setattr(self.head, name.removeprefix("one2one_"), branch)
+        self.head.end2end = False
 
     def run(self, x: Array) -> Outcome:
         modules = self._modules_by_op()

@@ -1,0 +1,127 @@
+"""Race npyolo's `forward` against ONNX Runtime, OpenVINO, ncnn and torch, and its `predict` against Ultralytics."""
+
+import json
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from benchmarks import engines
+from benchmarks.engines import ENGINES, LIBRARIES
+from benchmarks.harness import Row, machine, options, publish
+from benchmarks.models import Models
+from benchmarks.workers import Turns, Worker, take_turns, workers
+from npyolo.measure.parity import relative_error, worst
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    size: tuple[int, int] = (640, 640)
+
+
+CASES = {
+    "yolov8n": Case("yolov8n"),
+    "yolov8n-320": Case("yolov8n", (320, 320)),
+    "yolov8n-384x640": Case("yolov8n", (384, 640)),
+    **{name: Case(name) for name in ("yolov8s", "yolov8m", "yolov8n-seg", "yolov8n-pose", "yolo11n", "yolo26n")},
+}
+# The most that an output may differ from torch's: enough for rounding, and too little for a narrower type.
+LIMITS = {"float32": 1e-3, "bf16": 0.5}
+FORWARD, PREDICT = "`forward`, median milliseconds", "`predict` on bus.jpg as an array, median milliseconds"
+
+
+def output_error(outputs: list[Any], expected: list[Any]) -> float:
+    """The worst relative error of the boxes, the other rows, and any prototypes."""
+    ours, theirs = ([found[0][:, :4], found[0][:, 4:], *found[1:]] for found in (outputs, expected))
+    return worst(relative_error(a, b) for a, b in zip(ours, theirs, strict=True))
+
+
+def load_checked(team: Mapping[str, Worker], judge: Worker, models: Models, case: Case, threads: int) -> None:
+    """Give each engine its model, and stop unless its output is torch's."""
+    x, checkpoint = models.input(case.size), models.checkpoint(case.model)
+    expected = judge.load(engines.torch_forward, checkpoint, x, threads)
+    for name, worker in team.items():
+        if worker is judge:
+            continue
+        engine = ENGINES[name]
+        path = models.export(case.model, case.size, engine.export) if engine.export else checkpoint
+        error = output_error(worker.load(engine.forward, path, x, threads), expected)
+        print(f"  {engine.title} is within {error:.0e} of torch", file=sys.stderr)
+        if not error <= LIMITS["float32" if engine.float32 else "bf16"]:
+            raise SystemExit(f"{engine.title} gives a wrong output for {case.model}, so its time would mean nothing")
+
+
+def race_forward(models: Models, cases: list[str], names: list[str], threads: int, turns: Turns) -> list[Row]:
+    rows: list[Row] = []
+    with workers(dict.fromkeys([*names, "torch"], threads)) as started:
+        team = {name: started[name] for name in names}
+        if "openvino-bf16" in team and team["openvino-bf16"].load(engines.openvino_precision) != "bf16":
+            del team["openvino-bf16"]
+        for case in cases:
+            print(f"{case}, {threads} thread(s)", file=sys.stderr)
+            load_checked(team, started["torch"], models, CASES[case], threads)
+            times = {name: 1000 * median(found) for name, found in take_turns(team, *turns).items()}
+            row: dict[str, Any] = {"case": case, "threads": threads}
+            row |= {ENGINES[name].title: time for name, time in times.items()}
+            peers = [time for name, time in times.items() if name != "npyolo" and ENGINES[name].float32]
+            if peers and "npyolo" in times:
+                row["lead over the best float32 peer"] = min(peers) / times["npyolo"]
+            rows.append(row)
+    return rows
+
+
+def race_predict(models: Models, threads: int, turns: Turns) -> Row:
+    with workers(dict.fromkeys(LIBRARIES, threads)) as team:
+        ours, theirs = (
+            worker.load(engines.predict, name, models.checkpoint("yolov8n"), models.photo(), threads)
+            for name, worker in team.items()
+        )
+        np.testing.assert_allclose(ours[:, :4], theirs[:, :4], rtol=0, atol=0.05)
+        np.testing.assert_allclose(ours[:, 4:], theirs[:, 4:], rtol=0, atol=2e-4)
+        times = {LIBRARIES[name]: 1000 * median(found) for name, found in take_turns(team, *turns).items()}
+    return {"case": "yolov8n", "threads": threads, **times, "lead": times["Ultralytics"] / times["npyolo"]}
+
+
+def merged(earlier: list[Row], rows: list[Row]) -> list[Row]:
+    newest = {(list(CASES).index(row["case"]), row["threads"]): row for row in [*earlier, *rows]}
+    return [newest[key] for key in sorted(newest)]
+
+
+def main() -> None:
+    parser = options(__doc__)
+    parser.add_argument("--cases", nargs="+", choices=[*CASES, "predict"], default=[*CASES, "predict"], help="to run")
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="for `forward`")
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="thread counts")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each engine")
+    parser.add_argument("--seconds", type=float, default=0.25, help="the length of a turn")
+    parser.add_argument("--append", action="store_true", help="keep the other rows of the last results in --out")
+    args = parser.parse_args()
+    models, turns = Models(args.shared, args.cache), (args.rounds, args.seconds)
+
+    cases = [case for case in args.cases if case != "predict"]
+    tables: dict[str, list[Row]] = {FORWARD: [], PREDICT: []}
+    earlier = json.loads((args.out / "race.json").read_text())["tables"] if args.append else dict(tables)
+    for threads in args.threads:
+        if cases:
+            tables[FORWARD] = [*tables[FORWARD], *race_forward(models, cases, args.engines, threads, turns)]
+        if "predict" in args.cases:
+            tables[PREDICT] = [*tables[PREDICT], race_predict(models, threads, turns)]
+    tables = {title: merged(earlier[title], rows) for title, rows in tables.items()}
+
+    shown = {title for row in tables[FORWARD] for title in row}
+    packages = [*(engine.package for engine in ENGINES.values() if engine.title in shown), "torch", "ultralytics"]
+    publish(args.out, "race", tables, packages)
+    if tables[FORWARD]:
+        from benchmarks.chart import draw
+
+        first = [row for row in tables[FORWARD] if row["case"] == tables[FORWARD][0]["case"]]
+        size = "×".join(map(str, CASES[first[0]["case"]].size))
+        draw(args.out / "race.svg", f"{CASES[first[0]['case']].model} at {size}", first, machine(packages))
+
+
+if __name__ == "__main__":
+    main()
