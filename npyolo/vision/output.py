@@ -193,7 +193,7 @@ class _Stems:
 
     def claim(self, wanted: str, is_video: bool) -> str:
         while True:
-            stem = numbered(wanted, next(self._numbers[_folded(wanted)]))
+            stem = numbered(wanted, next(self._numbers[_folded(wanted)]), ".")  # A dash numbers one picture's crops.
             key = _folded(stem)
             before, _, number = key.rpartition("_")
             video = before if number.isdecimal() else ""

@@ -67,9 +67,8 @@ def read_picture(source: Any, channels: str = "bgr") -> Array:
             return decode(file, os.fspath(source))
     if isinstance(source, bytes | bytearray | memoryview):
         return decode(io.BytesIO(source), "the bytes")
-    if is_pillow_image(source):
-        with _naming_damage(str(getattr(source, "filename", "") or "the Pillow image")):
-            return from_pillow(source)
+    if isinstance(source, getattr(sys.modules.get("PIL.Image"), "Image", ())):
+        return _from_users_image(source)
     if hasattr(source, "read"):
         return decode(source, str(getattr(source, "name", "the file")))
     if source is None:
@@ -79,8 +78,14 @@ def read_picture(source: Any, channels: str = "bgr") -> Array:
     )
 
 
-def is_pillow_image(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+def _from_users_image(image: Any) -> Array:
+    path, is_unread = getattr(image, "filename", ""), bool(getattr(image, "tile", None))
+    if is_unread and path and image.format == "TIFF" and image.tell() == 0:
+        return read_picture(path)  # Pillow maps such a file into memory, and so scrambles one that lies sideways.
+    with _naming_damage(str(path or "the Pillow image")):
+        if is_unread and image.fp is None:
+            raise ValueError("it was closed before it was read: use it inside its `with` block, or pass its path")
+        return from_pillow(image)
 
 
 def picture_format(head: bytes) -> str | None:
@@ -185,10 +190,14 @@ def from_pillow(image: Image) -> Array:
 
 def _orientation(image: Image) -> int:
     """The EXIF orientation. A damaged or senseless one counts as upright, as it does in a viewer."""
-    from PIL.ExifTags import Base
+    from PIL import ExifTags, Image
 
     try:
-        orientation = image.getexif().get(Base.Orientation)
+        tags = image.getexif()
+        if image.info.keys() & {"xmp", "XML:com.adobe.xmp"}:  # Pillow heeds an orientation there. Viewers do not.
+            tags = Image.Exif()
+            tags.load(image.info.get("exif", b""))
+        orientation = tags.get(ExifTags.Base.Orientation)
     except (SyntaxError, ValueError, OSError, struct.error):
         return 1
     return int(orientation) if orientation in _TURNS else 1

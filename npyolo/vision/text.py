@@ -21,9 +21,9 @@ def file_name(text: str) -> str:
     return f"_{name}" if not name or _WINDOWS_DEVICE.match(name) else name
 
 
-def numbered(name: str, number: int) -> str:
+def numbered(name: str, number: int, mark: str = "-") -> str:
     """name, name-2, name-3 and so on."""
-    return name if number == 1 else f"{name}-{number}"
+    return name if number == 1 else f"{name}{mark}{number}"
 
 
 def spreadsheet_cell(text: str) -> str:

@@ -64,17 +64,17 @@ def test_names_never_collide():
         "x/a.png",
         "y/a.jpg",
         "A.jpg",
-        "a-2.jpg",
+        "a.2.jpg",
         "\u00e9.jpg",
         "e\u0301.jpg",
         "http://h/p/b%20c.png?d=1",
     ]
-    expected = ["a.jpg", "a-2.jpg", "a-3.jpg", "A-4.jpg", "a-2-2.jpg", "\u00e9.jpg", "e\u0301-2.jpg", "b c.jpg"]
+    expected = ["a.jpg", "a.2.jpg", "a.3.jpg", "A.4.jpg", "a.2.2.jpg", "\u00e9.jpg", "e\u0301.2.jpg", "b c.jpg"]
     assert files(run(map(result, paths), save=True)) == sorted(expected)
 
 
 @settings(max_examples=30)
-@given(st.lists(st.tuples(st.sampled_from(["a", "A", "a_1", "a-2", "a-2_1", "a_1_1"]), st.booleans()), max_size=6))
+@given(st.lists(st.tuples(st.sampled_from(["a", "A", "a_1", "a.2", "a.2_1", "a_1_1"]), st.booleans()), max_size=6))
 def test_each_picture_and_frame_has_its_own_label_file(inputs):
     results = [result(f"{stem}.x", frame) for stem, video in inputs for frame in ([0, 1] if video else [None])]
     assert len({name.lower() for name in files(run(results, save_txt=True))}) == len(results)
@@ -82,7 +82,7 @@ def test_each_picture_and_frame_has_its_own_label_file(inputs):
 
 @pytest.mark.parametrize("known", [True, False])
 def test_no_input_is_overwritten(known):
-    inputs = [Path("photos", name) for name in ("a.png", "a.jpg", "a-2.jpg")]
+    inputs = [Path("photos", name) for name in ("a.png", "a.jpg", "a.2.jpg")]
     Path("photos").mkdir()
     for path in inputs:
         path.write_bytes(b"an input")
@@ -95,7 +95,7 @@ def test_an_input_is_known_under_another_name():
     Path("out/a.jpg").write_bytes(b"an input")
     os.link("out/a.jpg", "link.jpg")
     run([result("a.png")], save=True, project=".", name="out", exist_ok=True, inputs=["link.jpg"])
-    assert files("out") == ["a-2.jpg", "a.jpg"] and Path("out/a.jpg").read_bytes() == b"an input"
+    assert files("out") == ["a.2.jpg", "a.jpg"] and Path("out/a.jpg").read_bytes() == b"an input"
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])

@@ -93,6 +93,26 @@ def test_real_photos_come_upright(shared, orientation):
     np.testing.assert_array_equal(read_picture(path), pillow_twin(path.read_bytes()))
 
 
+def test_a_sideways_grey_tiff_that_pillow_opened_by_name(tmp_path):
+    Image.fromarray(STORED[6](GREY)).save(tmp_path / "scan.tif", exif=exif(6))
+    with Image.open(tmp_path / "scan.tif") as image:
+        np.testing.assert_array_equal(read_picture(image), GREY_BGR)
+
+
+@pytest.mark.parametrize("tags, orientation", [({}, 1), ({"exif": exif(3)}, 3)])
+def test_an_orientation_left_over_in_xmp_does_not_count(tmp_path, tags, orientation):
+    data = encode(STORED[orientation](RGB), "WEBP", lossless=True, xmp=b'<x tiff:Orientation="6"/>', **tags)
+    assert_every_way_gives(BGR, data, tmp_path)
+
+
+def test_a_closed_pillow_image_is_an_error_that_says_so(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as image:
+        pass
+    with pytest.raises(ValueError, match=r"a\.png: it was closed"):
+        read_picture(image)
+
+
 @pytest.mark.parametrize("tags", [exif(0).tobytes(), exif(99).tobytes(), b"Exif\0\0not a TIFF header"])
 def test_a_senseless_orientation_counts_as_upright(tags):
     np.testing.assert_array_equal(read_picture(encode(RGB, "PNG", exif=tags)), BGR)
