@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from npyolo_convert import ModelError, load
 from npyolo_convert.atomic import atomic_write
+from npyolo_kernels.system import user_cache
 
 RELEASE_URL = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 TIMEOUT = 30.0  # Seconds of silence after which a download fails.
@@ -47,13 +48,9 @@ def models_folder() -> Path:
     """NPYOLO_MODELS, or else a folder in the user's cache."""
     if chosen := os.environ.get("NPYOLO_MODELS"):
         return Path(os.path.expanduser(chosen))
-    cache = {
-        "win32": os.environ.get("LOCALAPPDATA") or "~/AppData/Local",
-        "darwin": "~/Library/Caches",
-    }.get(sys.platform, os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    if (cache := os.path.expanduser(cache)).startswith("~"):
+    if (cache := user_cache()) is None:
         raise FileNotFoundError("there is no home folder to keep models in: set NPYOLO_MODELS, or give a model's path")
-    return Path(cache, "npyolo", "models")
+    return cache / "models"
 
 
 def download(url: str, path: Path) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from npyolo.hub import find_model
 from npyolo.net.build import build_network
 from npyolo.vision.text import printable
-from npyolo_convert import load, save
+from npyolo_convert import convert, load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,14 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     source = find_model(args.model)
     target = _target(args.model, source, args.out)
-    checkpoint = load(source)
-    network = build_network(checkpoint.network)  # A model that we cannot run is refused now, not on the device.
-    if target.exists() and target.samefile(source):
-        raise FileExistsError(f"{source} is the input itself: name another file with --out")
+    head = build_network(load(source).network).head  # A model that we cannot run is refused now, not on the device.
     target.parent.mkdir(parents=True, exist_ok=True)
-    save(checkpoint, target)
-    megabytes = target.stat().st_size / 1e6
-    print(printable(f"Wrote {target}: {network.head.task}, {len(checkpoint.names)} classes, {megabytes:.1f} MB"))
+    megabytes = convert(source, target).stat().st_size / 1e6
+    print(printable(f"Wrote {target}: {head.task}, {head.nc} classes, {megabytes:.1f} MB"))
     return 0
 
 

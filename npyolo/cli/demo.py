@@ -9,7 +9,7 @@ TIMED_RUNS = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seed", type=int, default=2, help="another number gives another scene")
+    parser.add_argument("--seed", type=int, default=52, help="another number gives another scene")
     parser.add_argument("--out", type=Path, metavar="FILE", help="the picture to write (default: runs/demo/shapes.png)")
     parser.add_argument("--device", help="cpu (the default), numpy or cuda")
 
@@ -24,13 +24,13 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"--seed must be 0 or more, not {args.seed}")
     scene = make_scene(args.seed)
     model = YOLO(MODEL, device=args.device, verbose=False)
-    (result,) = model(scene.image, conf=0.5)
+    (result,) = model(scene.image)
     print(f"Drew {len(scene.classes)} shapes and found {len(result)}: {result.verbose().rstrip(', ')}")
 
     seconds = []
     for _ in range(TIMED_RUNS):
         start = time.perf_counter()
-        model(scene.image, conf=0.5)
+        model(scene.image)
         seconds.append(time.perf_counter() - start)
     median = statistics.median(seconds)
     print(

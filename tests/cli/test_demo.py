@@ -36,7 +36,7 @@ def test_a_seed_gives_one_scene():
 @pytest.mark.parametrize("seed", range(10))
 def test_the_detector_finds_each_shape_of_a_new_scene_and_nothing_else(seed):
     scene = make_scene(seed)
-    (result,) = YOLO(MODEL, verbose=False)(scene.image, conf=0.5)
+    (result,) = YOLO(MODEL, verbose=False)(scene.image)
     boxes = result.boxes.numpy()
     overlaps = box_iou(scene.boxes, boxes.xyxy)
     assert len(boxes) == len(scene.boxes) and overlaps.max(axis=1).min() > 0.8

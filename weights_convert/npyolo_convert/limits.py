@@ -11,11 +11,12 @@ MIB = 1 << 20
 MAX_UNPACKED = 4096 * MIB  # An unstripped yolov8x-p6 with its optimizer is about 0.8 GB.
 MAX_GROWTH = 4  # Compression and shared storages may make the weights this many times the file's size.
 MAX_INDEX = 4 * MIB  # The zip's directory, the pickle and the manifest, each. yolov8n's pickle has 0.1 MiB.
-MAX_OPCODES = 600_000
+MAX_OPCODES = 600_000  # An unstripped yolo26x-seg with two networks and an optimizer has about 320,000.
+MAX_GLOBALS = 5_000  # Classes and functions that a pickle names.
 MAX_MODULES = 10_000
 MAX_DEPTH = 32
-MAX_SETTINGS = 500_000  # Values in all attributes together. Eight letters count as one, a tensor as 16.
-MAX_CLASSES = 100_000
+MAX_SETTINGS = 250_000  # Values in all attributes together. Eight letters count as one, a tensor as 16.
+MAX_CLASSES = 50_000
 MAX_NAME = 200  # Characters in the name of a module, of its class or of an array.
 MAX_RANK = 8
 

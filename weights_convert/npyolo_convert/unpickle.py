@@ -10,7 +10,7 @@ import pickletools
 from dataclasses import dataclass
 from typing import Any
 
-from npyolo_convert.limits import MAX_OPCODES, checked_name
+from npyolo_convert.limits import MAX_GLOBALS, MAX_OPCODES, checked_name
 from npyolo_convert.tree import ModelError
 
 
@@ -61,6 +61,7 @@ class _Machine:
         self.stack: list[Any] = []
         self._below_marks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
+        self._globals = 0
 
     def step(self, opcode: str, argument: Any) -> None:
         stack = self.stack
@@ -107,10 +108,12 @@ class _Machine:
                     stack[-1].state = state
             case "BINPERSID":
                 stack.append(Persistent(stack.pop()))
-            case "GLOBAL":
-                stack.append(_global(*argument.split(" ", 1)))
-            case "STACK_GLOBAL":
-                stack.append(_global(*self._pop(2)))
+            case "GLOBAL" | "STACK_GLOBAL":
+                self._globals += 1
+                if self._globals > MAX_GLOBALS:
+                    raise ModelError(f"its pickle names more than {MAX_GLOBALS:,} classes and functions")
+                module, name = argument.split(" ", 1) if opcode == "GLOBAL" else self._pop(2)
+                stack.append(_global(module, name))
             case "POP":
                 stack.pop()
             case "POP_MARK":

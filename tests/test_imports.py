@@ -1,0 +1,94 @@
+"""Who may import what."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from npyolo.demo import MODEL
+
+ROOT = Path(__file__).resolve().parents[1]
+FRAMEWORKS = {"torch", "torchvision", "ultralytics"}
+NEVER_IN_THE_PRODUCT = FRAMEWORKS | {"cv2", "scipy"}
+RUNS_THE_REFERENCE = "npyolo/measure/torch_reference.py"
+
+
+def imported(source):
+    """The top-level packages that the source imports anywhere, by statement or by name."""
+    names = set()
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Import(aliases):
+                names.update(alias.name for alias in aliases)
+            case ast.ImportFrom(str(name), _, 0):
+                names.add(name)
+            case ast.Call(function, [ast.Constant(str(name)), *_]):
+                if ast.unparse(function).endswith(("import_module", "importorskip", "__import__")):
+                    names.add(name)
+    return {name.partition(".")[0] for name in names}
+
+
+def offenders(folder, forbidden):
+    paths = sorted((ROOT / folder).rglob("*.py"))
+    assert paths, f"{folder} has moved"
+    return [path.relative_to(ROOT).as_posix() for path in paths if imported(path.read_bytes()) & forbidden]
+
+
+def test_every_way_to_import_is_seen():
+    source = "import a.x\nfrom b.x import y\nfrom .near import z\ndef f():\n import c\n importlib.import_module('d')"
+    assert imported(source) == {"a", "b", "c", "d"}
+
+
+def test_the_kernels_know_nothing_of_yolo_or_checkpoints():
+    assert not offenders("kernels/npyolo_kernels", {"npyolo", "npyolo_convert"} | NEVER_IN_THE_PRODUCT)
+
+
+def test_the_readers_know_nothing_of_kernels_and_use_no_unpickler():
+    forbidden = {"npyolo", "npyolo_kernels", "numba", "pickle", "dill", "importlib"}
+    assert not offenders("weights_convert/npyolo_convert", forbidden | NEVER_IN_THE_PRODUCT)
+
+
+def test_only_compare_imports_a_framework():
+    assert offenders("npyolo", FRAMEWORKS) == [RUNS_THE_REFERENCE]
+    assert not offenders("npyolo", NEVER_IN_THE_PRODUCT - FRAMEWORKS)
+
+
+def test_only_parity_tests_import_a_framework():
+    assert not [path for path in offenders("tests", FRAMEWORKS) if not path.startswith("tests/parity/")]
+
+
+def loaded_by(code, folder):
+    """The top-level packages that a fresh interpreter holds after running the code."""
+    script = f"{code}\nimport sys\nprint()\nprint(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return {name.partition(".")[0] for name in done.stdout.splitlines()[-1].split()}
+
+
+def command(*words):
+    return f"from npyolo.cli import main\nassert main({[str(word) for word in words]}) == 0"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import npyolo, npyolo_convert, npyolo_kernels\nnpyolo.YOLO",
+        "from npyolo.cli import COMMANDS, main\nassert not any(main([*c.split(), '--help']) for c in ['', *COMMANDS])",
+        command("info", MODEL),
+        command("info", "yolov8n.yaml"),
+        command("convert", MODEL, "--out", "copy.npz"),
+    ],
+    ids=["import", "help", "info", "info of a YAML", "convert"],
+)
+def test_what_needs_no_kernel_does_not_import_numba(code, tmp_path):
+    assert not loaded_by(code, tmp_path) & ({"numba", "llvmlite"} | NEVER_IN_THE_PRODUCT)
+
+
+def test_a_prediction_on_an_array_needs_only_numpy(tmp_path):
+    code = (
+        "from npyolo import YOLO, demo\n"
+        "assert YOLO(demo.MODEL, device='numpy')(demo.make_scene(0).image)[0].to_json() != '[]'"
+    )
+    assert not loaded_by(code, tmp_path) & ({"numba", "yaml", "tqdm", "av", "PIL"} | NEVER_IN_THE_PRODUCT)
