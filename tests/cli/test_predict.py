@@ -81,7 +81,7 @@ def test_unreadable_pictures_are_named_and_the_rest_are_done(tmp_path, capsys):
     out, err = capsys.readouterr()
     missing, damaged = err.splitlines()
     assert "missing.jpg" in missing and "001.png" in damaged
-    assert "image 3/3" in out and sorted(path.stem for path in saved_pictures(tmp_path)) == ["000", "002"]
+    assert "002.png" in out and sorted(path.stem for path in saved_pictures(tmp_path)) == ["000", "002"]
 
 
 def test_long_work_shows_a_bar_on_a_terminal_only(tmp_path, monkeypatch, capsys):
