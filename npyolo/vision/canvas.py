@@ -58,7 +58,7 @@ class Canvas:
             padded, inner = np.pad(coverage, edge), coverage.copy()
             for x, y in ((0, edge), (2 * edge, edge), (edge, 0), (edge, 2 * edge)):
                 np.minimum(inner, padded[y : y + height, x : x + width], out=inner)
-            clear = (inner * np.uint16(round(256 * (1 - opacity))) >> 8).astype(np.uint8)
+            clear = (inner.astype(np.uint16) * round(256 * (1 - opacity)) >> 8).astype(np.uint8)
             self.image.paste(colour, (left, top), Image.fromarray(coverage - clear))
 
     def tag(self, text: str, font: str, box: Rectangle, colour: Colour) -> None:
