@@ -237,9 +237,11 @@ def write_picture(image: Image, path: Path) -> None:
     kind = "JPEG" if suffix == ".jpg" else Image.registered_extensions().get(suffix)  # The latter loads all plug-ins.
     if kind is None or (kind != "JPEG" and kind not in Image.SAVE):
         raise ValueError(f"cannot write a picture as {printable(path.name)}: end the name with .jpg or .png")
+    encoded = io.BytesIO()  # Given a real file, Pillow overlooks a write that a full disk cuts short.
+    image.save(encoded, kind, **({"quality": 95} if kind == "JPEG" else {}))
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
-        image.save(file, kind, **({"quality": 95} if kind == "JPEG" else {}))
+        file.write(encoded.getbuffer())
 
 
 def write_new_picture(image: Image, wanted: Path, numbers: Iterator[int]) -> Path:
