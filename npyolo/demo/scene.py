@@ -100,7 +100,7 @@ def _paint(canvas: Floats, shape: _Shape, colour: Floats, scale: float) -> None:
     reach = shape.radius + 12 * scale
     top, left = max(int(shape.y - reach), 0), max(int(shape.x - reach), 0)
     patch = canvas[top : int(shape.y + reach), left : int(shape.x + reach)]
-    rows, columns = np.indices(patch.shape[:2], np.float32, sparse=True)
+    rows, columns = np.indices((patch.shape[0], patch.shape[1]), np.float32, sparse=True)
     x, y = (left + 0.5 + columns)[..., None], (top + 0.5 + rows)[..., None]
     shadow = (0.5 - shape.distance(x - 1.5 * scale, y - 2 * scale) / (4 * scale)).clip(0, 1)
     patch *= 1 - 0.3 * shadow**2
