@@ -112,11 +112,11 @@ class YOLO:
 
         return track(self, source, stream=stream, persist=persist, **arguments)
 
-    def val(self, **arguments: Any) -> Any:
+    def val(self, data: str | os.PathLike[str] | None = None, **arguments: Any) -> Any:
         """Precision, recall and mAP, or a classifier's accuracy, on the data set that `data=` names."""
         from npyolo.measure.val import validate
 
-        return validate(self, **arguments)
+        return validate(self, data=data, **arguments)
 
     def options(self, arguments: Mapping[str, Any]) -> Options:
         """One call's arguments, checked, on top of `overrides`."""
@@ -126,10 +126,11 @@ class YOLO:
             warnings.warn("half=True has no effect: npyolo runs in float32", stacklevel=3)
         return options
 
-    def warmup(self, shape: Pair | None = None, **arguments: Any) -> Self:
+    def warmup(self, shape: int | Pair | None = None, **arguments: Any) -> Self:
         """Pay a first call's costs now, for frames of that (height, width) and with those arguments of `predict`."""
         predictor = Predictor(self, self.options(arguments))
-        picture = np.full((*(shape or predictor.size)[:2], 3), GREY, dtype=np.uint8)
+        height, width = (shape, shape) if isinstance(shape, int) else (shape or predictor.size)[:2]
+        picture = np.full((height, width, 3), GREY, dtype=np.uint8)
         predictor.batch(list(sources.frames([picture] * predictor.options.batch)))
         return self
 

@@ -1,7 +1,9 @@
 """Prediction over a whole source: reading ahead of the network, and writing behind it, in order."""
 
 import copy
+import os
 import sys
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
@@ -111,6 +113,9 @@ class Job:
         if options.show or self.frames.total == 1 or (stream and self.frames.total):  # A window needs this thread.
             return output.write
         behind = stack.enter_context(WriteBehind(output.write, DEPTH))
+        # A script may end with the generator unfinished. Its files are then completed at exit, while threads still run.
+        owner = os.getpid()
+        stack.callback(weakref.finalize(self, lambda: stack.close() if os.getpid() == owner else None).detach)
 
         def write(result: Results) -> None:
             result.save_dir = str(output.folder)

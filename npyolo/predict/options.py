@@ -17,8 +17,8 @@ UNSUPPORTED = {
     "int8": "npyolo runs in float32 only: leave it out",
     "save_frames": "to keep each frame as a picture, call result.save(path) in a loop with stream=True",
 }
-# Those that say how torch should run, or repeat what the call already says. None changes a result.
-IGNORED = frozenset({"compile", "channels_last", "dnn", "workers", "mode", "task"})
+# Those that say how torch should run, or repeat what the call or the model already says. None changes a result.
+IGNORED = frozenset({"compile", "channels_last", "dnn", "workers", "data", "mode", "task"})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -69,7 +69,7 @@ class Predictor:
             return np.stack([np.asarray(frame.tensor) for frame in frames])
         if self.recipe is None:
             return network_input(self._canvases(frames, [self._letterbox(frame) for frame in frames]))
-        crops = [self.recipe.crop(self._picture(frame), self.size) for frame in frames]
+        crops = [self.recipe.crop(self._picture(frame), self.size, self.runner.resize) for frame in frames]
         return self.recipe.normalise(network_input(np.stack(crops)))
 
     def _whole(self, frame: Frame) -> Results:

@@ -1,5 +1,6 @@
 """A classifier's input: the centre of the picture, cut as it was in training."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from npyolo_convert.tree import Checkpoint, ModelError
 from npyolo_kernels.reference.pictures import resize
 
 BITS = 22  # of a weight's fraction
+BAND = 1 << 17  # Values worked at once, so that they stay in the cache.
 KNOWN_STEPS = {"Resize", "CenterCrop", "ToTensor", "Normalize"}
 
 
@@ -39,7 +41,7 @@ class Recipe:
             )
         return Recipe("h" in steps.get("CenterCrop", {}), stretch, mean, std)
 
-    def crop(self, picture: Array, size: Pair) -> Array:
+    def crop(self, picture: Array, size: Pair, resize: Callable[[Array, Array], None] = resize) -> Array:
         """uint8 (H, W, C) at the network's size. Only for a square size are the proportions kept, as in Ultralytics."""
         height, width, channels = picture.shape
         side = min(height, width)
@@ -93,7 +95,12 @@ def _tents(n: int, m: int, outputs: Array) -> tuple[Array, Array]:
 
 def _filter_rows(picture: Array, first: Array, weights: Array) -> Array:
     """Output row j is the sum over k of weights[j, k] * picture[first[j] + k]."""
-    total = np.full((len(first), *picture.shape[1:]), 1 << (BITS - 1), dtype=np.int32)
-    for k, weight in enumerate(weights.T):
-        total += picture[np.minimum(first + k, len(picture) - 1)] * weight[:, None, None]
-    return (total >> BITS).astype(np.uint8)
+    pixel = f"V{picture.shape[2]}"  # As one item, a pixel is copied several times as fast.
+    rows = np.ascontiguousarray(picture.view(pixel)).view(np.uint8).reshape(len(picture), -1)
+    out = np.empty((len(first), rows.shape[1]), dtype=np.uint8)
+    step = max(BAND // (weights.shape[1] * rows.shape[1]), 1)
+    read = np.minimum(first[:, None] + np.arange(weights.shape[1]), len(rows) - 1)
+    for band in (slice(j, j + step) for j in range(0, len(out), step)):
+        total = np.einsum("jk,jkx->jx", weights[band], rows[read[band]].astype(np.int32))
+        out[band] = (total + (1 << (BITS - 1))) >> BITS
+    return out.reshape(len(out), *picture.shape[1:])

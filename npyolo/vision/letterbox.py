@@ -82,11 +82,11 @@ def for_channels(picture: Array, channels: int) -> Array:
         return picture
     if channels != 1:
         raise ValueError(f"this model takes {channels} channels, and a picture has 1 or 3: call forward() on an array")
-    grey = np.full(picture.shape[:2], 1 << 14, dtype=np.uint32)
-    for channel, weight in enumerate((3735, 19235, 9798)):
-        grey += np.multiply(picture[..., channel], weight, dtype=np.uint32)
-    grey >>= 15
-    return grey.astype(np.uint8)[..., None]
+    grey = np.empty((*picture.shape[:2], 1), dtype=np.uint8)
+    for top in range(0, len(picture), 32):  # In bands, so that the wide temporaries stay in the cache.
+        blue, green, red = picture[top : top + 32].transpose(2, 0, 1).astype(np.uint32, order="C")
+        grey[top : top + 32, :, 0] = (3735 * blue + 19235 * green + 9798 * red + (1 << 14)) >> 15
+    return grey
 
 
 def network_input(canvases: Array) -> Array:

@@ -38,7 +38,7 @@ def check_fraction(name: str, value: Any) -> None:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number from 0 to 1, not {value!r}")
     if not 0 <= float(value) <= 1:
-        hint = f": for {value}%, write {name}={float(value) / 100:g}" if 1 < float(value) <= 100 else ""
+        hint = f": for {float(value):g}%, write {name}={float(value) / 100:g}" if 1 < float(value) <= 100 else ""
         raise ValueError(f"{name} must be from 0 to 1, not {value}{hint}")
 
 

@@ -7,7 +7,8 @@ import pytest
 
 from npyolo import YOLO, ModelError
 from npyolo.demo import MODEL, NAMES
-from npyolo_convert import load, save
+from npyolo.vision.crop import Recipe
+from npyolo_convert import Checkpoint, Module, load, save
 from npyolo_kernels import reference
 from tests.model.scenes import SIZE, rows, scene
 
@@ -143,3 +144,18 @@ def test_the_weather_classifier(shared):
     assert sorted(result.names.values()) == ["cloudy", "rain", "shine", "sunrise"] and result.boxes is None
     with pytest.raises(ValueError, match="classifier"):
         model(result.orig_img, tile=64)
+
+
+@pytest.mark.parametrize(
+    "transforms, words",
+    [
+        ("text", "damaged"),
+        ([{"kind": "Normalize", "mean": [0, 0], "std": [1, 1, 1]}], "damaged"),
+        ([{"kind": "Normalize", "mean": [0, 0, 0], "std": [1, 0, 1]}], "positive deviation"),
+        ([{"kind": "Resize", "size": 64, "interpolation": "bicubic"}], "forward"),
+        ([{"kind": "Grayscale"}], "Grayscale"),
+    ],
+)
+def test_stored_transforms_that_we_cannot_follow_are_an_error(transforms, words):
+    with pytest.raises(ModelError, match=words):
+        Recipe.of(Checkpoint(Module("ClassificationModel", {"transforms": transforms}), {}))

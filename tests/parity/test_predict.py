@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import torch
 import ultralytics
+from ultralytics.data.augment import classify_transforms
 from ultralytics.utils.metrics import box_iou
 
 from npyolo import YOLO
 from npyolo.demo.scene import make_scene
-from tests.parity.seeded import seeded_checkpoint
+from tests.parity.seeded import seeded_checkpoint, seeded_model
 
 PIXELS, SCORE = 0.05, 2e-4
 
@@ -127,7 +128,7 @@ def test_oriented_boxes(tmp_path, scene, config, nms):
 
 
 def test_classifier(tmp_path, scene):
-    ours, theirs = predict(both(seeded_checkpoint("yolov8n-cls", tmp_path, nc=7, width=0.125)), scene)
+    ours, theirs = predict(both(seeded_checkpoint("yolov8n-cls", tmp_path, nc=7, width=0.125)), scene[:, ::-1, ::-1])
     np.testing.assert_allclose(ours.probs.data, theirs.probs.data, atol=1e-5)
     assert ours.probs.top5 == theirs.probs.top5
 
@@ -166,3 +167,21 @@ def test_supervision_takes_our_results(tmp_path, scene, config):
     assert (ours.mask is None) == (theirs.mask is None)
     if theirs.mask is not None:
         assert (ours.mask == theirs.mask).mean() >= 0.999
+
+
+@pytest.mark.parametrize("mean, std", [((0, 0, 0), (1, 1, 1)), ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))])
+def test_a_classifier_with_the_transforms_that_training_stores(tmp_path, scene, mean, std):
+    network = seeded_model("yolov8n-cls", nc=7, width=0.125)
+    network.transforms = classify_transforms(64, mean, std)
+    torch.save({"model": network, "train_args": {"imgsz": 64, "task": "classify"}}, tmp_path / "best.pt")
+    ours, theirs = predict(both(tmp_path / "best.pt"), scene)
+    np.testing.assert_allclose(ours.probs.data, theirs.probs.data, atol=1e-5)
+
+
+def test_a_fused_yolo26_that_kept_only_its_one2one_branches(tmp_path, scene):
+    network = seeded_model("yolo26n", nc=3, width=0.125)
+    network.end2end = True
+    torch.save({"model": network.fuse(verbose=False), "train_args": {"imgsz": 128}}, tmp_path / "best.pt")
+    models = both(tmp_path / "best.pt")
+    assert models[0].network.one2one is models[0].network.head
+    assert assert_same(*predict(models, scene, conf=0.1), conf=0.1) > 3
