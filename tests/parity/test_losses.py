@@ -14,8 +14,8 @@ from ultralytics.utils.metrics import bbox_iou
 
 from npyolo import YOLO
 from npyolo.measure import losses
-from tests.parity.seeded import seeded_checkpoint, seeded_model
-from tests.parity.test_val import jittered_labels, make_pictures
+from tests.parity.seeded import seeded_model
+from tests.parity.test_val import jittered_labels, make_pictures, seeded_detector
 
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 magnitudes = st.sampled_from([1e-3, 1, 30, 1e4])
@@ -102,8 +102,9 @@ def test_the_detection_loss(network, counts, one2one):
 
 def test_val_reports_the_mean_loss_of_the_batches(tmp_path):
     rng = np.random.default_rng(0)
-    model = seeded_checkpoint("yolov8n", tmp_path, nc=3, width=0.125, imgsz=128)
-    data = jittered_labels(model, make_pictures(tmp_path / "images", 7, rng), tmp_path, rng)
+    model = seeded_detector("yolov8n", tmp_path)
+    make_pictures(tmp_path / "images", 7, rng)
+    data = jittered_labels(model, tmp_path, rng, {"batch": 4})
     peer, validators = ultralytics.YOLO(model), []
     peer.add_callback("on_val_end", validators.append)
     peer.val(data=str(data), batch=4, device="cpu", plots=False, project=tmp_path)

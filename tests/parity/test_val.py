@@ -2,12 +2,16 @@
 
 import json
 import shutil
+from itertools import islice
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+import torch
 import ultralytics
 import yaml
+from ultralytics.utils.ops import xywhr2xyxyxyxy
 
 from npyolo import YOLO
 from tests.parity.seeded import seeded_checkpoint
@@ -51,50 +55,82 @@ def copy_coco(shared, folder, count, labels="labels/val"):
     return data
 
 
-def make_pictures(folder, count, rng):
+def make_pictures(folder, count, rng, channels=3):
     """Blotchy pictures, wide and tall, smaller and larger than the network's input."""
     folder.mkdir(parents=True)
     paths = [folder / f"{index}.png" for index in range(count)]
     for path in paths:
-        width, height = rng.integers(70, 200, 2).tolist()
+        width, height = (rng.uniform(0.7, 1, 2) * rng.uniform(80, 220)).astype(int).tolist()
         blotches = cv2.resize(rng.random((6, 6, 3)), (width, height)) + rng.random((height, width, 3))
-        cv2.imwrite(str(path), (blotches * 127).astype(np.uint8))
+        cv2.imwrite(str(path), (blotches[..., :channels] * 127).astype(np.uint8))
     return paths
 
 
-def jittered_labels(model, pictures, folder, rng, **entries):
-    """A data.yaml whose labels are what Ultralytics' validation predicts, moved a little."""
+def seeded_detector(config, folder, **settings):
+    """A seeded model whose boxes are a few of its finest strides wide, so that most of them fit in a picture."""
+    path = seeded_checkpoint(config, folder, nc=3, width=0.125, imgsz=128, **settings)
+    saved = torch.load(path, weights_only=False)
+    head = saved["model"].model[-1]
+    for level in [*head.cv2, *getattr(head, "one2one_cv2", ())]:
+        level[-1].weight.data *= 0.3
+        level[-1].bias.data[:] = -0.5 * torch.arange(16).repeat(4) if head.reg_max > 1 else 2
+    for branch in (head.cv3, getattr(head, "one2one_cv3", ())):
+        for level in branch[1:]:
+            level[-1].bias.data -= 5
+    if hasattr(head, "proto"):  # Masks that fill much of their box, not specks.
+        for level in head.cv4:
+            level[-1].bias.data += 0.15
+    torch.save(saved, path)
+    return path
+
+
+def jittered_labels(model, folder, rng, arguments, **entries):
+    """A data.yaml for folder/images whose labels are Ultralytics' best predictions, moved a little.
+
+    They come from its validation with the same arguments, because a seeded model is upset by other padding.
+    """
     peer = ultralytics.YOLO(model)
     data = describe(folder, peer.names, **entries)
-    for picture in pictures:
-        image = cv2.imread(str(picture))
-        size = np.array(image.shape[1::-1])
-        [result] = peer.predict(image, device="cpu", conf=0.1, max_det=12, verbose=False)
-        lines = [" ".join(map(str, row)) for row in label_rows(result, size, rng)]
-        (folder / "labels" / f"{picture.stem}.txt").write_text("\n".join(lines))
+    validator, results = peer._smart_load("validator"), {}
+
+    class Recorder(validator):
+        def update_metrics(self, predictions, batch):
+            for found, file, shape, (gains, corner) in zip(
+                predictions, batch["im_file"], batch["ori_shape"], batch["ratio_pad"], strict=True
+            ):
+                results[Path(file).stem] = found, np.array(corner), np.multiply(shape, gains)[::-1]
+            super().update_metrics(predictions, batch)
+
+    peer.val(Recorder, data=str(data), device="cpu", plots=False, project=folder, **arguments)
+    for stem, (found, corner, size) in results.items():
+        rows = label_rows({key: value.numpy() for key, value in found.items()}, corner, size, rng)
+        (folder / "labels" / f"{stem}.txt").write_text("\n".join(" ".join(map(str, row)) for row in islice(rows, 10)))
     return data
 
 
-def label_rows(result, size, rng):
-    def moved(points, spread):
-        return (points + rng.normal(0, spread, points.shape)).clip(0, 1).round(6)
-
-    objects = result.boxes if result.obb is None else result.obb
-    for index, number in enumerate(objects.cls.int().tolist()):
-        if result.obb is not None:
-            yield [number, *moved(objects.xyxyxyxy[index].numpy() / size, 0.02).ravel()]
-        elif result.masks is not None:
-            if len(outline := result.masks.xyn[index]) > 2:
-                yield [number, *moved(outline, 0.005).ravel()]
-        else:
-            box = objects.xywhn[index].numpy()
-            row = [number, *moved(box, 0.04 * box[2:].min())]
-            if result.keypoints is not None:
-                points = moved(result.keypoints.xyn[index].numpy(), 0.04 * box[2:].min())
-                if result.keypoints.data.shape[-1] == 3:
-                    points = np.column_stack([points, rng.integers(0, 3, len(points))])
-                row += points.ravel().tolist()
-            yield row
+def label_rows(found, corner, size, rng):
+    """Lines for the predictions whose centres lie inside the picture, which has that corner and size on the canvas."""
+    for index, (number, box) in enumerate(zip(found["cls"].astype(int), found["bboxes"], strict=True)):
+        points = xywhr2xyxyxyxy(box) if len(box) == 5 else box.reshape(2, 2)
+        spread = 0.04 * np.ptp(points, axis=0).min()
+        centre = (points.mean(0) - corner) / size
+        if not ((centre > 0.02) & (centre < 0.98)).all() or (np.ptp(points, axis=0) > 0.9 * size).any():
+            continue
+        if "masks" in found:
+            pieces, _ = cv2.findContours(found["masks"][index], cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+            points, spread = 4 * max(pieces, key=len, default=np.empty((0, 1, 2)))[:, 0] + 2, 1
+            if len(points) < 3:
+                continue
+        if "keypoints" in found:
+            points = np.concatenate([points, found["keypoints"][index, :, :2]])
+        points = (points + rng.normal(0, spread, points.shape) - corner) / size
+        if len(box) == 5 or "masks" in found:
+            yield [number, *points.clip(0, 1).ravel()]
+            continue
+        keypoints = points[2:].clip(0, 1)
+        if "keypoints" in found and found["keypoints"].shape[-1] == 3:
+            keypoints = np.column_stack([keypoints, rng.integers(0, 3, len(keypoints))])
+        yield [number, *points[:2].mean(0).clip(0, 1), *np.ptp(points[:2], axis=0).clip(0, 1), *keypoints.ravel()]
 
 
 def test_yolov8n_on_coco128_gives_the_figures_of_ultralytics(shared):
@@ -128,8 +164,8 @@ def test_all_classes_as_one(shared, tmp_path):
 
 def test_the_real_pose_model(shared, tmp_path):
     model = shared / "models" / "yolov8n-pose-dequantised.pt"
-    photos = copy_photos(shared, tmp_path, 16)
-    data = jittered_labels(model, photos, tmp_path, np.random.default_rng(0), kpt_shape=[17, 3])
+    copy_photos(shared, tmp_path, 16)
+    data = jittered_labels(model, tmp_path, np.random.default_rng(0), {"imgsz": 256}, kpt_shape=[17, 3])
     both(model, data, tmp_path, imgsz=256)
 
 
@@ -147,9 +183,10 @@ def test_the_real_pose_model(shared, tmp_path):
 )
 def test_seeded_models_on_jittered_predictions(tmp_path, config, settings, entries):
     rng = np.random.default_rng(1)
-    model = seeded_checkpoint(config, tmp_path, nc=3, width=0.125, imgsz=128, **settings)
-    data = jittered_labels(model, make_pictures(tmp_path / "images", 12, rng), tmp_path, rng, **entries)
-    both(model, data, tmp_path, batch=4, max_det=50)
+    model = seeded_detector(config, tmp_path, **settings)
+    make_pictures(tmp_path / "images", 12, rng, settings.get("ch", 3))
+    arguments = {"batch": 4, "max_det": 50}
+    both(model, jittered_labels(model, tmp_path, rng, arguments, **entries), tmp_path, **arguments)
 
 
 def test_a_classifier(tmp_path):
@@ -169,8 +206,9 @@ def test_a_classifier(tmp_path):
 @pytest.mark.parametrize("task, entries", [("", {}), ("-pose", {"kpt_shape": [17, 3]}), ("-obb", {})])
 def test_the_saved_predictions_are_those_of_ultralytics(tmp_path, task, entries):
     rng = np.random.default_rng(3)
-    model = seeded_checkpoint(f"yolov8n{task}", tmp_path, nc=3, width=0.125, imgsz=128)
-    data = jittered_labels(model, make_pictures(tmp_path / "images", 3, rng), tmp_path, rng, **entries)
+    model = seeded_detector(f"yolov8n{task}", tmp_path)
+    make_pictures(tmp_path / "images", 3, rng)
+    data = describe(tmp_path, ["a", "b", "c"], **entries)
     arguments = {"data": str(data), "device": "cpu", "save_json": True, "max_det": 20, "project": tmp_path}
     ours = json.loads((YOLO(model).val(name="ours", **arguments).save_dir / "predictions.json").read_text())
     ultralytics.YOLO(model).val(name="theirs", plots=False, **arguments)

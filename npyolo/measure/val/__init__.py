@@ -46,6 +46,9 @@ def measure(
         raise TypeError(f"val has no argument {unknown[0]!r}")
     if not isinstance(data, str | os.PathLike):
         raise TypeError("val needs data=, the path of a data.yaml, or for a classifier that of a folder")
+    for name, switch in {"loss": loss, "save_json": save_json, "single_cls": single_cls}.items():
+        if switch not in (True, False, None):
+            raise TypeError(f"{name} must be True or False, not {switch!r}")
     if not model.trained:
         raise ModelError(f"{model.path} has no trained weights to validate: give it some with .load(path)")
     if loss and model.task == "obb":

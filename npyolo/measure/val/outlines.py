@@ -7,17 +7,17 @@ import numpy as np
 from npyolo.net.graph import Array
 from npyolo_kernels.reference.pictures import resize
 
-SAMPLES = 1000
+MASK_SAMPLES, RECTANGLE_SAMPLES = 1000, 100
 
 
-def resample(outlines: Sequence[Array]) -> list[Array]:
-    """The outlines with points added along their edges, to 1000 or more each.
+def resample(outlines: Sequence[Array], samples: int) -> list[Array]:
+    """The outlines with points added along their edges, to `samples` or more each.
 
     Ultralytics does this before it rounds the points down to pixels, so its masks follow the true edges,
     not lines between rounded corners.
     """
     longest = max(map(len, outlines), default=0)
-    total = SAMPLES if longest <= SAMPLES else longest + 1
+    total = samples if longest <= samples else longest + 1
     dense = []
     for outline in outlines:
         ring = np.concatenate([outline, outline[:1]])
@@ -38,7 +38,8 @@ def owner_map(outlines: Sequence[Array], canvas: tuple[int, int], shape: tuple[i
         resize(fill(outline.astype(np.int64), canvas)[..., None], small)
         covered.append(np.flatnonzero(small))
     owners = np.full(shape, -1, np.int32)
-    for index in np.argsort([-len(pixels) for pixels in covered]):
+    # Which of two equal areas wins depends on the sort and its type: these are Ultralytics'.
+    for index in np.argsort(-np.array([len(pixels) for pixels in covered], np.uint64)):
         owners.flat[covered[index]] = index
     return owners
 
@@ -90,19 +91,32 @@ def _count_up(counts: Array) -> tuple[Array, Array]:
 
 
 def smallest_rectangle(points: Array) -> Array:
-    """The rotated box of least area around points (P, 2): cx, cy, w, h and the angle in radians.
-
-    One of its sides lies along an edge of the convex hull, so each of those edges is tried.
-    """
+    """The rotated box of least area around float32 points (P, 2): cx, cy, w, h and the angle in radians."""
     hull = _convex_hull(points)
-    angles = np.angle(np.roll(hull, -1) - hull)
-    boxes = []
-    for angle in angles:
-        turned = hull * np.exp(-1j * angle)
-        low, high = complex(turned.real.min(), turned.imag.min()), complex(turned.real.max(), turned.imag.max())
-        centre, size = (low + high) / 2 * np.exp(1j * angle), high - low
-        boxes.append((centre.real, centre.imag, size.real, size.imag, angle))
-    return np.array(min(boxes, key=lambda box: box[2] * box[3]), np.float32)
+    along = _best_direction(hull.astype(np.complex64)) if len(hull) > 2 else np.exp(1j * np.angle(hull[-1] - hull[0]))
+    turned = hull / along
+    low, high = complex(turned.real.min(), turned.imag.min()), complex(turned.real.max(), turned.imag.max())
+    centre, size = (low + high) / 2 * along, high - low
+    return np.array([centre.real, centre.imag, size.real, size.imag, np.angle(along)], np.float32)
+
+
+def _best_direction(hull: Array) -> complex:
+    """Rotating calipers: four jaws at right angles turn through a quarter circle, and each edge meets one of them.
+
+    Two directions often give a skewed quadrilateral the very same area. The rounding to float32, and the
+    preference for the later one, then decide as they do in OpenCV.
+    """
+    edges = (np.roll(hull, -1) - hull).astype(complex)
+    angles = np.angle(edges) % (2 * np.pi)
+    hull, edges, angles = (np.roll(values, -angles.argmin()) for values in (hull, edges, angles))
+    order = np.argsort(angles % (np.pi / 2), kind="stable")
+    jaws, edges = (angles[order] // (np.pi / 2)).astype(int), edges[order]
+    along = edges.astype(np.complex64) * (1 / np.abs(edges)).astype(np.float32) * np.array([1, -1j, -1, 1j], "c8")[jaws]
+    # The corner that each jaw touches: it moves on by one whenever an edge meets it.
+    low, right, high, left = (hull[(np.sum(jaws < jaw) + np.cumsum(jaws == jaw)) % len(hull)] for jaw in range(4))
+    width = (right - left).real * along.real + (right - left).imag * along.imag
+    height = (high - low).imag * along.real - (high - low).real * along.imag
+    return complex(along[::-1][(width * height)[::-1].argmin()])
 
 
 def _convex_hull(points: Array) -> Array:
@@ -112,8 +126,14 @@ def _convex_hull(points: Array) -> Array:
     for sweep in (ordered, ordered[::-1]):
         chain: list[complex] = []
         for point in sweep:
-            while len(chain) > 1 and ((chain[-1] - chain[-2]).conjugate() * (point - chain[-1])).imag <= 0:
+            while len(chain) > 1 and (_heading(*chain[-2:]).conjugate() * _heading(chain[-1], point)).imag <= 0:
                 chain.pop()
             chain.append(point)
         hull += chain[:-1]
     return np.array(hull)
+
+
+def _heading(start: complex, end: complex) -> complex:
+    """A unit vector in float32, as OpenCV has it: that decides which of the points along an edge are corners."""
+    step = complex(np.complex64(end - start))
+    return complex(np.complex64(step / (abs(step) or 1)))

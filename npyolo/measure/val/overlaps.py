@@ -4,12 +4,11 @@ import numpy as np
 
 from npyolo.measure.labels import Labels
 from npyolo.measure.metrics import box_iou, keypoint_similarity
-from npyolo.measure.val.outlines import owner_map, resample, smallest_rectangle
+from npyolo.measure.val.outlines import MASK_SAMPLES, RECTANGLE_SAMPLES, owner_map, resample, smallest_rectangle
 from npyolo.net.graph import Array, Pair
 from npyolo.net.network import Task
 from npyolo.vision.letterbox import Letterbox
 from npyolo.vision.masks import canvas_masks
-from npyolo.vision.overlap import EPS
 from npyolo.vision.postprocess import Found
 from npyolo.vision.rotated import probiou
 
@@ -18,12 +17,13 @@ def overlaps(task: Task, labels: Labels, found: Found, letterbox: Letterbox, sig
     """A matrix (labels, predictions) for "box", and one for "seg" or "pose" where the task has those."""
     rows = found.rows
     if task == "obb":
-        rectangles = [smallest_rectangle(on_canvas(corners, letterbox)) for corners in labels.points]
+        outlines = resample(labels.points, RECTANGLE_SAMPLES)
+        rectangles = [smallest_rectangle(on_canvas(outline, letterbox)) for outline in outlines]
         return {"box": probiou(np.array(rectangles, np.float32).reshape(-1, 1, 5), rows[:, [0, 1, 2, 3, 6]])}
     boxes = boxes_on_canvas(labels, letterbox)
     result = {"box": box_iou(boxes, rows[:, :4])}
     if found.protos is not None:
-        outlines = [on_canvas(outline, letterbox) for outline in resample(labels.points)]
+        outlines = [on_canvas(outline, letterbox) for outline in resample(labels.points, MASK_SAMPLES)]
         result["seg"] = _mask_iou(outlines, rows, found.protos, letterbox.canvas)
     if task == "pose":
         points = np.array(labels.points, np.float32).reshape(-1, len(sigmas), 3)
@@ -54,5 +54,5 @@ def _mask_iou(outlines: list[Array], rows: Array, protos: Array, canvas: Pair) -
     for column, (x, y), patch in zip(iou.T, masks.corners, masks.patches, strict=True):
         beneath = owners[y : y + patch.shape[0], x : x + patch.shape[1]][patch > 0]
         shared = np.bincount(beneath, minlength=len(areas))
-        column[:] = shared / (areas + len(beneath) - shared + EPS)
+        column[:] = shared / np.maximum(areas + len(beneath) - shared, 1)  # Exact: 3 of 5 pixels must reach 0.6.
     return iou[1:]
