@@ -67,8 +67,8 @@ class WriteBehind(Generic[T]):
         self._waiting: SimpleQueue[tuple[T] | None] = SimpleQueue()
         self._room = threading.Semaphore(depth)
         self._error: BaseException | None = None
-        self._writer = threading.Thread(target=self._write, name="npyolo-write", daemon=True)
-        self._writer.start()
+        self._done = threading.Event()
+        threading.Thread(target=self._write, name="npyolo-write", daemon=True).start()
 
     def put(self, item: T) -> None:
         """Hand over an item, which must not change until it is written."""
@@ -79,8 +79,13 @@ class WriteBehind(Generic[T]):
     def close(self) -> None:
         """Wait until everything is written."""
         self._waiting.put(None)
-        if not sys.is_finalizing():  # By then the writer can no longer run.
-            self._writer.join()
+        if sys.is_finalizing():  # By then the writer can no longer run.
+            return
+        try:
+            self._done.wait()
+        except KeyboardInterrupt:
+            self._done.wait()  # Finish the files in hand. Only a second Ctrl-C gives them up.
+            raise
         self._raise_error()
 
     def __enter__(self) -> Self:
@@ -97,6 +102,7 @@ class WriteBehind(Generic[T]):
             except BaseException as error:
                 self._error = error
             self._room.release()
+        self._done.set()
 
     def _raise_error(self) -> None:
         if self._error is not None:

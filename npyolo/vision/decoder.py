@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
+from typing import Any
 
 import av
 import av.filter
 import numpy as np
 from av.container import InputContainer
+from av.sidedata.sidedata import Type
 from av.video.reformatter import VideoReformatter
 
 from npyolo.net.graph import Array
@@ -64,14 +66,15 @@ def _turning_graph(frame: av.VideoFrame) -> av.filter.Graph | None:
 
 
 def _turning_filters(frame: av.VideoFrame) -> Iterator[tuple[str, str | None]]:
-    for tag in frame.side_data:
-        if tag.type.name == "DISPLAYMATRIX":
-            # The pixel (x, y) is shown at (a x + c y, b x + d y).
-            (a, b), (c, d) = np.frombuffer(bytes(tag), np.int32).reshape(3, 3)[:2, :2].tolist()
-            if abs(b) > abs(a):
-                yield "transpose", "cclock_flip"
-                a, d = c, b
-            if a < 0:
-                yield "hflip", None
-            if d < 0:
-                yield "vflip", None
+    matrix: Any = frame.side_data.get(Type.DISPLAYMATRIX)
+    if matrix is None:
+        return
+    # The pixel (x, y) is shown at (a x + c y, b x + d y).
+    (a, b), (c, d) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2].tolist()
+    if abs(b) > abs(a):
+        yield "transpose", "cclock_flip"
+        a, d = c, b
+    if a < 0:
+        yield "hflip", None
+    if d < 0:
+        yield "vflip", None

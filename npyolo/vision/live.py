@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -78,7 +79,7 @@ class _Receiver:
 
     def _receive(self, container: InputContainer) -> None:
         stream = video_stream(container, self._name)
-        stamped = not container.format.flags & av.format.Flags.no_timestamps.value
+        stamped = av.format.Flags.no_timestamps not in av.format.Flags(container.format.flags)
         decode = self._decoder(stream.codec_context, frame_rate(stream), stamped)
         while not self.stopped.is_set():
             try:
@@ -99,11 +100,11 @@ class _Receiver:
 
     def _decoder(
         self, codec: av.VideoCodecContext, fps: float, stamped: bool
-    ) -> Callable[[av.Packet, float], Iterator[Shot]]:
+    ) -> Callable[["av.Packet[Any]", float], Iterator[Shot]]:
         """The decoder of one connection. Its frames' numbers and times go on from those of the last."""
         start: float | None = None  # The source's clock at our time 0.
 
-        def decode(packet: av.Packet, arrival: float) -> Iterator[Shot]:
+        def decode(packet: "av.Packet[Any]", arrival: float) -> Iterator[Shot]:
             nonlocal start
             with contextlib.suppress(av.FFmpegError):  # Networks lose packets; the next key frame repairs that.
                 for frame in codec.decode(packet):

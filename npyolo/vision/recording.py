@@ -1,6 +1,7 @@
 """Frames from a video that has an end, and what is wrong with it if it is damaged."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -25,7 +26,8 @@ def read_recording(container: InputContainer, name: str, vid_stride: int) -> Ite
             if isinstance(decoded, str):
                 damage = damage or f"frame {count} ({time + 1 / fps:.2f} s): {decoded}"
                 continue
-            stamp = None if decoded.pts is None else float(decoded.pts * (stream.time_base or 0))
+            ticks = decoded.dts if container.format.name == "avi" else decoded.pts  # AVI stores only the former.
+            stamp = None if ticks is None else float(ticks * (stream.time_base or 0))
             if stamp is None or start is None or stamp - start <= time:  # None, the first, or a clock set back.
                 time += 1 / fps
                 start = None if stamp is None else stamp - time
@@ -51,6 +53,8 @@ def _frames_and_faults(container: InputContainer, stream: av.VideoStream) -> Ite
                 reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             if is_video and packet.size:  # An empty packet would end the decoding.
                 yield from _decode(stream, packet)
+            if packet.is_corrupt and container.format.name != "mpegts":  # There it also marks a harmless joint.
+                yield "a packet is incomplete"
     except av.FFmpegError as error:
         fault = reason(error)
     yield from _decode(stream, None)
@@ -61,13 +65,14 @@ def _frames_and_faults(container: InputContainer, stream: av.VideoStream) -> Ite
         yield f"it ends early, and should last {length:.2f} s"
 
 
-def _decode(stream: av.VideoStream, packet: av.Packet | None) -> Iterator[av.VideoFrame | str]:
+def _decode(stream: av.VideoStream, packet: "av.Packet[Any] | None") -> Iterator[av.VideoFrame | str]:
     try:
-        yield from stream.codec_context.decode(packet)
+        for frame in stream.codec_context.decode(packet):
+            if frame.is_corrupt:
+                yield "the decoder had to guess a part of it"
+            yield frame
     except av.FFmpegError as error:
         yield reason(error)
-    if packet is not None and packet.is_corrupt:
-        yield "a packet is incomplete"
 
 
 def _length(container: InputContainer, stream: av.VideoStream) -> float:

@@ -15,6 +15,7 @@ from npyolo.vision.overlap import area, box_iou, shared_area
 
 SAME = 0.5  # The IoU above which two views show the same object.
 COVERED = 0.7  # A stray piece with this share inside a better box is part of that one.
+SAMPLES = (np.arange(32) + 0.5) / 32
 OUTWARD = np.array([-1, -1, 1, 1])  # For x1, y1, x2, y2.
 
 
@@ -27,15 +28,16 @@ class Stitched(NamedTuple):
 
 
 def stitch(
-    boxes: Array, groups: Array, seen_in: Array, views: Array, margin: float, iou: float | None
+    boxes: Array, groups: Array, seen_in: Array, views: Array, margin: float, iou: float, rotated: Array | None
 ) -> Iterator[Stitched]:
     """The objects, best first, among `boxes` (N, 4), which come best first and merge only within equal `groups`.
 
     seen_in: each box's row in `views` (V, 4), of which the first is the whole picture.
     margin:  how near to a view's edge a box counts as cut.
-    iou:     above this overlap with a better one, an object that was pieced together is dropped. None keeps all.
+    iou:     above this overlap with a better one, an object that was pieced together is dropped.
+    rotated: (N, 5), if `boxes` are only the hulls of these.
     """
-    seams = _Seams(boxes, groups, seen_in, views, margin)
+    seams = _Seams(boxes, groups, seen_in, views, margin, rotated)
     kept = np.zeros(boxes.shape)  # At the row of each object's best box.
     for best in range(len(boxes)):
         if not seams.free[best]:
@@ -46,8 +48,9 @@ def stitch(
         outermost = parts[(boxes[parts] * OUTWARD).argmax(axis=0)], np.arange(4)
         box = boxes[outermost]
         if seams.is_cut[best]:
-            rivals = kept[:best][groups[:best] == groups[best]]
-            if iou is not None and (box_iou(box, rivals) > iou).any():
+            # Rotated boxes have no rivals, as their hulls overlap where they do not.
+            rivals = kept[:best][(groups[:best] == groups[best]) & (rotated is None)]
+            if (box_iou(box, rivals) > iou).any():
                 continue
             if seams.cut[outermost].any() and (seams.a_tile_holds(box) or _is_covered(box, rivals)):
                 continue  # Still a loose piece, and a better look at the same place did not confirm it.
@@ -62,7 +65,9 @@ def _is_covered(box: Array, others: Array) -> bool:
 class _Seams:
     """Where the boxes are cut, and which of them no object has claimed yet."""
 
-    def __init__(self, boxes: Array, groups: Array, seen_in: Array, views: Array, margin: float) -> None:
+    def __init__(
+        self, boxes: Array, groups: Array, seen_in: Array, views: Array, margin: float, rotated: Array | None
+    ) -> None:
         self._groups, self._seen_in = groups, seen_in
         is_inner = views != views[0]
         self.cut = is_inner[seen_in] & ((views[seen_in] - boxes) * OUTWARD < margin)  # (N, 4), by side.
@@ -71,6 +76,7 @@ class _Seams:
         # Views and cut sides reach a little further, so that pieces meet even where tiles only abut.
         self._reach = views[seen_in] + OUTWARD * margin
         self._boxes = np.where(self.cut, self._reach, boxes)
+        self._rotated = None if rotated is None else rotated + self.is_cut[:, None] * [0, 0, 2 * margin, 2 * margin, 0]
         self._cores = np.where(is_inner, views - OUTWARD * margin, OUTWARD * np.inf)[1:]
 
     def a_tile_holds(self, box: Array) -> bool:
@@ -99,10 +105,31 @@ class _Seams:
             _within(self._boxes[index], self._reach[others]),
             _within(self._boxes[others], self._reach[index]),
         )
-        alike: Array = others[box_iou(mine, theirs) > SAME]
+        if self._rotated is None:
+            overlap = box_iou(mine, theirs)
+        else:
+            windows = np.maximum(mine * OUTWARD, theirs * OUTWARD) * OUTWARD
+            overlap = _sampled_iou(self._rotated[index, None], self._rotated[others], windows)
+        alike: Array = others[overlap > SAME]
         return alike
 
 
 def _within(boxes: Array, bounds: Array) -> Array:
     clipped: Array = np.minimum(np.maximum(boxes, bounds[..., [0, 1, 0, 1]]), bounds[..., [2, 3, 2, 3]])
     return clipped
+
+
+def _sampled_iou(first: Array, second: Array, windows: Array) -> Array:
+    """The IoU of rotated boxes (N, 5) within upright windows (N, 4), counted on a grid of points."""
+    left, top, right, bottom = windows.T[..., None, None]
+    x, y = left + (right - left) * SAMPLES, top + (bottom - top) * SAMPLES[:, None]
+
+    def inside(boxes: Array) -> Array:
+        cx, cy, width, height, angle = boxes.T[..., None, None]
+        dx, dy, cos, sin = x - cx, y - cy, np.cos(angle), np.sin(angle)
+        points: Array = (abs(dx * cos + dy * sin) < width / 2) & (abs(dy * cos - dx * sin) < height / 2)
+        return points
+
+    a, b = inside(first), inside(second)
+    ratio: Array = (a & b).sum(axis=(1, 2)) / np.maximum((a | b).sum(axis=(1, 2)), 1)
+    return ratio

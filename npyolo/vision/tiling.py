@@ -60,8 +60,8 @@ def predict_tiled(
     merged = whole.new()
     pieces = _Pieces(found, views)
     groups = np.zeros(len(pieces.rows)) if agnostic else pieces.rows[:, -1]
-    # The hulls of rotated neighbours overlap though they do not, so those must not suppress each other.
-    objects = stitch(pieces.hulls, groups, pieces.seen_in, views, EDGE * tile, iou if whole.obb is None else None)
+    rotated = None if whole.obb is None else pieces.rows[:, :5]
+    objects = stitch(pieces.hulls, groups, pieces.seen_in, views, EDGE * tile, iou, rotated)
     merged.update(**pieces.assemble(list(islice(objects, max_det)), whole))
     merged.speed = speed | {"postprocess": speed["postprocess"] + (perf_counter() - began) * 1000}
     return merged

@@ -46,6 +46,7 @@ class VideoWriter:
     def write(self, bgr: Array, info: VideoInfo) -> None:
         """Add a frame. An odd side repeats its last pixels, and a later change of size is scaled away."""
         import av
+        from av.video.reformatter import Colorspace
 
         height, width = bgr.shape[:2]
         if height % 2 or width % 2:
@@ -60,7 +61,7 @@ class VideoWriter:
             self._stream.width,
             self._stream.height,
             "yuv420p",
-            dst_colorspace="ITU709",
+            dst_colorspace=Colorspace.ITU709,
             dst_color_range="MPEG",
             threads=1,
         )

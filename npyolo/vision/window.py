@@ -58,12 +58,12 @@ class _Window:
             self.root = tkinter.Tk(className="npyolo")
         except tkinter.TclError as error:
             raise OSError(f"cannot show a picture ({printable(error)}): {INSTEAD}") from None
-        self.key: str | None = None  # The last one that was pressed.
+        self.key: str | None = None  # The last one that was pressed. Shift, Alt and the like don't count.
         self._photo: ImageTk.PhotoImage | None = None
         self._label = tkinter.Label(self.root, borderwidth=0)
         self._label.pack()
         self.root.resizable(False, False)
-        self.root.bind("<Key>", lambda event: event.char and self._press(event.keysym))
+        self.root.bind("<Key>", lambda event: self._press(event.keysym if event.char else self.key))
         self.root.protocol("WM_DELETE_WINDOW", lambda: self._press("Escape"))
 
     def draw(self, bgr: Array, title: str) -> None:
@@ -80,5 +80,5 @@ class _Window:
         self.key = None
         self.root.update()
 
-    def _press(self, key: str) -> None:
+    def _press(self, key: str | None) -> None:
         self.key = key

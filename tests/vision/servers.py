@@ -1,0 +1,106 @@
+"""Cameras on loopback: Motion JPEG over HTTP, and H.264 over RTSP. Each frame shows its number."""
+
+import base64
+import io
+import re
+import socketserver
+import struct
+import threading
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from queue import SimpleQueue
+
+from PIL import Image
+
+from tests.vision.clips import av, numbered
+
+USER, PASSWORD = "admin", "hunter2"
+DROP = "drop"
+
+
+class Camera(socketserver.ThreadingTCPServer):
+    """Sends the frame numbers that `play` is given, as fast as it can. DROP hangs up, and otherwise it waits."""
+
+    def __init__(self, handler):
+        super().__init__(("127.0.0.1", 0), handler)
+        self.script = SimpleQueue()
+        self.url = f"{handler.scheme}://{USER}:{PASSWORD}@127.0.0.1:{self.server_address[1]}/door"
+
+    def play(self, *steps):
+        for step in steps:
+            self.script.put(step)
+
+    def numbers(self):
+        return iter(self.script.get, DROP)
+
+
+class Handler(socketserver.StreamRequestHandler):
+    def handle(self):
+        with suppress(ConnectionError):
+            self.converse()
+
+    def next_request(self):
+        return b"".join(iter(lambda: self.rfile.readline().rstrip(b"\r\n") + b"\n", b"\n")).decode()
+
+    @staticmethod
+    def is_allowed(request):
+        return base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode() in request
+
+    def reply(self, *lines, body=b""):
+        self.wfile.write("".join(f"{line}\r\n" for line in (*lines, "")).encode() + body)
+
+
+class MotionJpeg(Handler):
+    scheme = "http"
+
+    def converse(self):
+        if not self.is_allowed(self.next_request()):
+            return self.reply("HTTP/1.0 401 Unauthorized", 'WWW-Authenticate: Basic realm="camera"')
+        self.reply("HTTP/1.0 200 OK", "Content-Type: multipart/x-mixed-replace; boundary=frame")
+        for number in self.server.numbers():
+            Image.fromarray(numbered(number)).save(jpeg := io.BytesIO(), "JPEG")
+            self.reply("--frame", "Content-Type: image/jpeg", f"Content-Length: {jpeg.tell()}", body=jpeg.getvalue())
+            self.wfile.write(b"\r\n")
+
+
+class Rtsp(Handler):
+    scheme = "rtsp"
+    description = b"v=0\r\ns=door\r\nt=0 0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:video\r\n"
+
+    def converse(self):
+        while request := self.next_request():
+            sequence = re.search(r"CSeq: \d+", request)[0]
+            ok = ("RTSP/1.0 200 OK", sequence, "Session: 1")
+            if not self.is_allowed(request):
+                self.reply("RTSP/1.0 401 Unauthorized", sequence, 'WWW-Authenticate: Basic realm="camera"')
+            elif request.startswith("DESCRIBE"):
+                self.reply(*ok, f"Content-Length: {len(self.description)}", body=self.description)
+            else:
+                self.reply(*ok, "Transport: RTP/AVP/TCP;unicast;interleaved=0-1")
+                if request.startswith("PLAY"):
+                    return self.send_frames()
+
+    def send_frames(self):
+        codec = av.CodecContext.create("libx264", "w")
+        codec.width, codec.height, codec.pix_fmt, codec.time_base = 64, 48, "yuv420p", Fraction(1, 25)
+        codec.options, codec.thread_count = {"tune": "zerolatency"}, 1
+        sent = 0
+        for index, number in enumerate(self.server.numbers()):
+            frame = av.VideoFrame.from_ndarray(numbered(number), "bgr24")
+            frame.pts = index
+            units = re.split(b"\0?\0\0\1", bytes(codec.encode(frame)[0]))[1:]
+            for unit in units:
+                sent += 1
+                packet = struct.pack("!BBHII", 0x80, 96 | (unit is units[-1]) << 7, sent, index * 3600, 1) + unit
+                self.wfile.write(struct.pack("!cBH", b"$", 0, len(packet)) + packet)
+
+
+@contextmanager
+def serving(server):
+    server.daemon_threads = True
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with server:
+        try:
+            yield server
+        finally:
+            server.shutdown()
