@@ -1,5 +1,6 @@
 """Race npyolo's `forward` against ONNX Runtime, OpenVINO, ncnn and torch, and its `predict` against Ultralytics."""
 
+import argparse
 import json
 import sys
 from collections.abc import Mapping
@@ -92,7 +93,15 @@ def merged(earlier: list[Row], rows: list[Row]) -> list[Row]:
 
 
 def main() -> None:
+    device = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    device.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    chosen, rest = device.parse_known_args()
+    if chosen.device == "cuda":
+        from benchmarks import gpu
+
+        return gpu.main(["--no-tests", *rest])
     parser = options(__doc__)
+    parser.add_argument("--device", default="cpu", help="cuda races torch with cuDNN, and has its own --help")
     parser.add_argument("--cases", nargs="+", choices=[*CASES, "predict"], default=[*CASES, "predict"], help="to run")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="for `forward`")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="thread counts")

@@ -60,7 +60,7 @@ def inside(of: Map, y: int, x: int) -> bool:
 def activate(curve: Curve, x: Float) -> Float:
     """All threads take the same branch, so choosing at run time costs little. A NaN stays one."""
     y = x
-    if curve.kind == SILU or curve.kind == SIGMOID:  # noqa: SIM109
+    if curve.kind == SILU or curve.kind == SIGMOID:
         y = (x if curve.kind == SILU else ONE) / (ONE + exp(-x))
     elif curve.kind == HARDSWISH:
         y = x * min(max(x + THREE, ZERO), SIX) / SIX

@@ -1,4 +1,4 @@
-"""From a kernel in Python to machine code for one kind of GPU. None of this needs a GPU or a driver.
+"""From a kernel in Python to PTX, and on to machine code for one kind of GPU. Neither needs a GPU or a driver.
 
 Machine code, unlike PTX, also loads on a driver that is older than the compiler.
 """
@@ -7,26 +7,37 @@ import math
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
 
 from cuda.bindings import nvjitlink
 from numba import cuda
 from numba.cuda import types
 
+from npyolo_kernels.cache import cached
 from npyolo_kernels.cuda.device import Launch, Memory
+from npyolo_kernels.steps import Pair
 
+OLDEST = (7, 5)  # The compute capability that CUDA 13 starts at. Its PTX serves all later ones.
 RESIDENT_THREADS = 384  # At least this many must fit on a processor, which limits a thread's registers.
+ENTRY = "kernel"  # The name of the one function in each piece of code.
 
 
-class Binary(NamedTuple):
-    name: str
-    ptx: str
-    cubin: bytes
-    report: str  # The assembler's, with registers and spills.
+def machine_code(launch: Launch, capability: Pair) -> bytes:
+    """The launch's kernel as a cubin. It is compiled once, and then comes from the user's cache."""
+    name, target = launch.kernel.__name__, "sm_{}{}".format(*capability)
+    return cached(
+        f"{name}-{target}",
+        f"{launch.block} {version('numba-cuda')} {nvjitlink.version()}",
+        Path(__file__).parent,
+        lambda: assemble(ptx_for(launch), capability)[0],
+        f"compiling the kernel {name} for this GPU ({target}); this is done once",
+    )
 
 
-def binary_for(launch: Launch, capability: tuple[int, int]) -> Binary:
-    return _compile(launch.kernel, tuple(map(_type_of, launch.arguments)), math.prod(launch.block), capability)
+def ptx_for(launch: Launch) -> str:
+    return _compile(launch.kernel, tuple(map(_type_of, launch.arguments)), math.prod(launch.block))
 
 
 def _type_of(value: Any) -> Any:
@@ -38,13 +49,18 @@ def _type_of(value: Any) -> Any:
 
 
 @cache
-def _compile(kernel: Callable[..., None], signature: tuple[Any, ...], threads: int, cc: tuple[int, int]) -> Binary:
-    ptx, _ = cuda.compile_ptx(kernel, signature, cc=cc, launch_bounds=(threads, -(-RESIDENT_THREADS // threads)))
+def _compile(kernel: Callable[..., None], signature: tuple[Any, ...], threads: int) -> str:
+    ptx, _ = cuda.compile_ptx(kernel, signature, cc=OLDEST, launch_bounds=(threads, -(-RESIDENT_THREADS // threads)))
     (name,) = re.findall(r"\.entry\s+([^\s(]+)", ptx)
-    options = [f"-arch=sm_{cc[0]}{cc[1]}", "-Xptxas=-v", "-verbose"]
+    return re.sub(rf"(?<!\w){re.escape(name)}", ENTRY, ptx)
+
+
+def assemble(ptx: str, capability: Pair) -> tuple[bytes, str]:
+    """The cubin, and the assembler's report of registers and spills."""
+    options = ["-arch=sm_{}{}".format(*capability), "-Xptxas=-v", "-verbose", "-no-cache"]
     linker, text = nvjitlink.create(len(options), options), ptx.encode()
     try:
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), kernel.__name__)
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, text, len(text), ENTRY)
         nvjitlink.complete(linker)
         cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
         nvjitlink.get_linked_cubin(linker, cubin)
@@ -52,4 +68,4 @@ def _compile(kernel: Callable[..., None], signature: tuple[Any, ...], threads: i
         nvjitlink.get_info_log(linker, report)
     finally:
         nvjitlink.destroy(linker)
-    return Binary(name, ptx, bytes(cubin), report.decode())
+    return bytes(cubin), report.decode()

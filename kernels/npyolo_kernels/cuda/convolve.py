@@ -275,4 +275,5 @@ def convolve_with(tile: Tile) -> Callable[..., None]:
             finish(arena, dst, before, after, curve, product.aligned, pixel, channel, add(total, bias))
             line = i32(line + groups * row_step)
 
+    convolve.__name__ = f"convolve_{pixels}x{channels}"
     return convolve

@@ -19,6 +19,8 @@ class Memory:
 
 
 class Launch(NamedTuple):
+    """A kernel is compiled once, so all its launches have one name, block and types of arguments."""
+
     kernel: Callable[..., None]
     grid: tuple[int, int, int]
     block: tuple[int, int, int]

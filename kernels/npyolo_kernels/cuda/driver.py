@@ -15,10 +15,9 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import DTypeLike, NDArray
 
-from npyolo_kernels.cuda.compiler import binary_for
+from npyolo_kernels.cuda.compiler import ENTRY, OLDEST, machine_code
 from npyolo_kernels.cuda.device import Launch, Memory
 
-OLDEST = (7, 5)  # The compute capability that CUDA 13 starts at.
 OLDEST_DRIVER = 13000
 STREAM = driver.CUstream(driver.CU_STREAM_PER_THREAD)
 
@@ -76,7 +75,7 @@ class Gpu:
         self.capability = major, minor
         self._context = _call(driver.cuDevicePrimaryCtxRetain, device)
         self._process = os.getpid()
-        self._functions: dict[bytes, Any] = {}
+        self._functions: dict[Callable[..., None], Any] = {}
 
     def allocate(self, count: int, dtype: DTypeLike) -> Memory:
         with self._current():
@@ -111,14 +110,13 @@ class Gpu:
         return replay
 
     def _add_node(self, graph: Any, after: list[Any], launch: Launch) -> Any:
-        binary = binary_for(launch, self.capability)
-        if binary.cubin not in self._functions:
-            module = _call(driver.cuModuleLoadData, binary.cubin)
-            self._functions[binary.cubin] = _call(driver.cuModuleGetFunction, module, binary.name.encode())
+        if launch.kernel not in self._functions:
+            module = _call(driver.cuModuleLoadData, machine_code(launch, self.capability))
+            self._functions[launch.kernel] = _call(driver.cuModuleGetFunction, module, ENTRY.encode())
         words = np.frombuffer(_words(launch.arguments), np.uint64)
         addresses = words.ctypes.data + 8 * np.arange(len(words), dtype=np.uint64)
         node = driver.CUDA_KERNEL_NODE_PARAMS()
-        node.func = self._functions[binary.cubin]
+        node.func = self._functions[launch.kernel]
         node.gridDimX, node.gridDimY, node.gridDimZ = launch.grid
         node.blockDimX, node.blockDimY, node.blockDimZ = launch.block
         node.kernelParams = addresses.ctypes.data  # The driver copies the values.

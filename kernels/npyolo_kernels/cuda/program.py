@@ -22,7 +22,6 @@ from npyolo_kernels.steps import Convolve, Depthwise, Filter, Floats, Step
 ELEMENTS = 2**31 - 2**24  # In one array: kernels index with 32 bits, and their last threads count past the end.
 PICTURES = 1024  # In one launch.
 IDLE = 8  # Workspaces that a backend keeps for later calls.
-GATHERERS = 1024  # Threads that pack the chosen columns, for each picture.
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -155,7 +154,7 @@ class CudaProgram:
                 device.allocate(count * rows * columns, np.float32),
             ]
             launches.append(batch.spread(layers.select, columns, tables, chosen[0], rows, columns))
-            launches.append(batch.spread(layers.gather, min(GATHERERS, columns), tables, *chosen, rows, columns))
+            launches.append(batch.spread(layers.gather, columns, tables, *chosen, rows, columns))
         return Workspace(key, batch, chosen, device.record(launches))
 
     def _chosen(self, space: Workspace, rows: int, columns: int) -> Iterator[Columns]:

@@ -51,23 +51,25 @@ def launches():
 def test_the_cases_reach_every_kernel(launches):
     from npyolo_kernels.cuda import attend, convolve, layers
 
-    plain = {f for module in (attend, layers) for f in vars(module).values() if inspect.isfunction(f)}
+    functions = [f for module in (attend, layers) for f in vars(module).values() if inspect.isfunction(f)]
+    plain = {f for f in functions if f.__module__ in (attend.__name__, layers.__name__)}
     assert {launch.kernel for launch in launches} == plain | set(map(convolve.convolve_with, convolve.TILES))
 
 
 @pytest.mark.parametrize("capability", [(7, 5), (8, 7), (9, 0)], ids=str)
 def test_kernels_assemble_with_no_spills_and_no_float64(launches, capability):
-    from npyolo_kernels.cuda.compiler import binary_for
+    from npyolo_kernels.cuda.compiler import assemble, ptx_for
 
-    binaries = {(launch.kernel, binary_for(launch, capability)) for launch in launches}
-    assert len(binaries) == len({launch.kernel for launch in launches}), "a kernel has needless variants"
-    for kernel, binary in binaries:
-        assert binary.cubin.startswith(b"\x7fELF")
-        assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in binary.report, kernel
-        assert not re.findall(r"[1-9][0-9]* bytes spill", binary.report), kernel
-        assert not re.findall(r"\.f64|\.local|\bcall\b", binary.ptx), kernel
-        if kernel.__name__ == "convolve":
-            assert {"ld.global.v4.f32", "ld.shared.v4.f32"} <= set(binary.ptx.split())
+    variants = {(launch.kernel.__name__, launch.block, ptx_for(launch)) for launch in launches}
+    assert len(variants) == len({launch.kernel.__name__ for launch in launches}), "a kernel has two forms"
+    for kernel, _, ptx in variants:
+        cubin, report = assemble(ptx, capability)
+        assert cubin.startswith(b"\x7fELF")
+        assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report, kernel
+        assert not re.findall(r"[1-9][0-9]* bytes spill", report), kernel
+        assert not re.findall(r"\.f64|\.local|\bcall\b", ptx), kernel
+        if kernel.startswith("convolve"):
+            assert {"ld.global.v4.f32", "ld.shared.v4.f32"} <= set(ptx.split())
 
 
 @pytest.mark.parametrize("channels", [64, 128, 256])
