@@ -61,7 +61,7 @@ class Job:
         self.folder: Path | None = None
 
     def results(self, stream: bool = False) -> Generator[Results, None, None]:
-        """Each frame's result. With `stream`, a picture's files are written by the time that it is given out."""
+        """Each frame's result. With `stream`, a listed picture's files are written by the time that it is given out."""
         with ExitStack() as stack:
             write = self._writer(stack, stream)
             frames = stack.enter_context(closing(self._read_ahead() if self.reads_ahead else self.frames))
