@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from npyolo_kernels.cpu import rows
 from npyolo_kernels.cpu.library import Library
 from npyolo_kernels.cpu.schemes import Scheme

@@ -4,7 +4,6 @@ The algorithm decides the result's last bits, so it may not depend on the thread
 on the output channels, which change when two convolutions are joined. Tiles and blocks change no bit.
 """
 
-import os
 from typing import NamedTuple
 
 from npyolo_kernels.cpu import schemes

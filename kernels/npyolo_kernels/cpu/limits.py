@@ -1,0 +1,36 @@
+"""What one core of this machine can do at best, measured: the yardsticks of a profile."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from npyolo_kernels.cpu import rows
+from npyolo_kernels.cpu.backend import FIRST, CpuBackend
+from npyolo_kernels.cpu.table import Call, aligned
+
+
+def best_seconds(work: Callable[[], object], repeats: int = 7) -> float:
+    """The shortest of several runs, since whatever disturbs a run only makes it longer."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def peak_flops() -> float:
+    """Floating-point operations a second of the convolution's inner loop, on data in the first-level cache."""
+    backend, repeats = CpuBackend(), 10_000
+    tile = backend.library.target.tiles()[0]
+    zeros = aligned(64 * max(tile.rows, tile.width))
+    zeros[:] = 0
+    seconds = best_seconds(lambda: backend.call(Call("peak", rows.Peak(repeats, FIRST), 1), zeros))
+    return 2 * repeats * 64 * tile.rows * tile.width / seconds
+
+
+def copy_bandwidth(size: int = 4_000_000) -> float:
+    """Bytes read and written a second by a plain copy of `size` bytes. The default is a large feature map."""
+    src, dst = np.ones(size, np.uint8), np.ones(size, np.uint8)
+    return 2 * size / best_seconds(lambda: np.copyto(dst, src))

@@ -1,0 +1,86 @@
+"""Where a forward pass spends its time on the CPU, step by step."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import cast
+
+import numpy as np
+
+from npyolo.engine.cpu import CpuRunner
+from npyolo.model import YOLO
+from npyolo.net.graph import Pair
+from npyolo.vision.text import printable
+from npyolo_kernels.cpu.limits import copy_bandwidth, peak_flops
+from npyolo_kernels.cpu.table import Table
+from npyolo_kernels.steps import Step
+
+REPEATS = 15
+
+
+@dataclass(frozen=True)
+class Timed:
+    name: str
+    kernel: str
+    shape: tuple[int, int, int]  # The output's channels, height and width.
+    seconds: float
+    flops: int  # What the kernel really does: with Winograd, its matrix products.
+    bytes: int  # The least that it can move: its maps and its weights, once each.
+
+
+@dataclass(frozen=True)
+class Profile:
+    size: Pair
+    target: str
+    threads: int
+    peak: float  # FLOP/s of that many cores.
+    bandwidth: float  # Bytes a second of one core.
+    arena: int  # Bytes.
+    steps: tuple[Timed, ...]
+
+    def __str__(self) -> str:
+        def line(name: str, kernel: str, shape: str, seconds: float, flops: int) -> str:
+            speed = f"{flops / seconds / 1e9:8.1f} {flops / seconds / self.peak:7.0%}" if flops else ""
+            return f"{kernel:20} {shape:>13} {seconds * 1e3:8.3f} {speed:16}  {printable(name)}"
+
+        lines = [line(s.name, s.kernel, "x".join(map(str, s.shape)), s.seconds, s.flops) for s in self.steps]
+        seconds, flops = sum(s.seconds for s in self.steps), sum(s.flops for s in self.steps)
+        return "\n".join(
+            [
+                f"{'kernel':20} {'output':>13} {'ms':>8} {'GFLOP/s':>8} {'of peak':>7}  step",
+                *lines,
+                line(f"{len(self.steps)} steps, {flops / 1e9:.2f} GFLOP done", "total", "", seconds, flops),
+                f"{self.size[0]}x{self.size[1]} input, {self.arena / 1e6:.1f} MB arena, {self.target}, "
+                f"{self.threads} thread{'s' * (self.threads > 1)}, measured peak {self.peak / 1e9:.0f} GFLOP/s",
+            ]
+        )
+
+
+def profile(model: YOLO, size: Pair) -> Profile:
+    """The median time of each step of `model.forward` on one picture of that size."""
+    runner, source, head = model.runner, model.network.input, model.network.head
+    if not isinstance(runner, CpuRunner):
+        raise ValueError(f"profile times the CPU's kernels, so it cannot run on device {model.device!r}")
+    if head.logits:
+        prepared = runner.prepare_maps(((source, size),), (head.logits,))
+    else:
+        prepared = runner.prepare_head(source, head, size, False)
+    table = cast(Table, prepared.program)
+    x = np.random.default_rng(0).random((source.channels, *size), np.float32)
+    arrays = [x, *(np.empty(shape, np.float32) for shape in prepared.shapes)]
+    seconds = np.median([table.seconds(arrays) for _ in range(REPEATS)], axis=0).clip(1e-7).tolist()
+    steps = tuple(
+        Timed(step.name, call.kernel, _shape(step), time, call.flops, _bytes(step))
+        for step, call, time in zip(prepared.plan.steps, table.calls, seconds, strict=True)
+    )
+    limits = table.threads * peak_flops(), copy_bandwidth()
+    return Profile(size, table.library.target.name, table.threads, *limits, 4 * table.arena, steps)
+
+
+def _shape(step: Step) -> tuple[int, int, int]:
+    return step.dst.channels, step.dst.height, step.dst.width
+
+
+def _bytes(step: Step) -> int:
+    maps = (getattr(step, role, None) for role in ("src", "dst", "before", "after"))
+    weights = getattr(step, "filter", None)
+    return 4 * (sum(m.height * m.width * m.channels for m in maps if m) + (prod(weights.shape) if weights else 0))

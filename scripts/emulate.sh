@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Run npyolo on CPUs that this x86-64 Debian 12 machine does not have, under user-mode QEMU:
+#   - the installed package on a Cortex-A72: it compiles its kernels, passes their tests and makes a prediction;
+#   - an aarch64 bundle, exported here, on the NumPy and Pillow of Raspberry Pi OS 12 and nothing else;
+#   - an x86 CPU without AVX: its own bundle runs, and a newer CPU's is refused.
+# It checks results, not speed. It needs npyolo on the PATH and aarch64-linux-gnu-gcc, and installs nothing:
+# QEMU and Arm's Python are unpacked into NPYOLO_ARM, because installing QEMU would register binfmt handlers.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+model=${1:?usage: scripts/emulate.sh MODEL PICTURE} picture=${2:?usage: scripts/emulate.sh MODEL PICTURE}
+arm=${NPYOLO_ARM:-${XDG_CACHE_HOME:-$HOME/.cache}/npyolo-arm}
+work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT
+
+apt_arm() {
+    apt-get -qqy -o Dir::State::lists="$arm/lists" -o Dir::State::status="$arm/status" -o Dir::Cache="$arm/apt" \
+        -o APT::Architecture=arm64 -o APT::Architectures::=arm64 -o APT::Architectures::=amd64 \
+        -o APT::Sandbox::User="$(id -un)" "$@"
+}
+wheels() {  # wheels FOLDER MACHINE PACKAGE...
+    python -m pip install -q --upgrade --target "$arm/$1" --only-binary=:all: --python-version 3.11 \
+        --platform "manylinux_2_28_$2" --platform "manylinux2014_$2" "${@:3}"
+}
+if [[ ! -e $arm/ready ]]; then
+    mkdir -p "$arm"/{lists,apt/archives}/partial && touch "$arm/status"
+    apt_arm update
+    (cd "$arm" && apt_arm download qemu-user-static:amd64 && dpkg -x qemu-user-static_*.deb qemu)
+    apt_arm install --download-only --no-install-recommends python3.11 libstdc++6 libgomp1
+    for package in "$arm"/apt/archives/*.deb; do dpkg -x "$package" "$arm/root"; done
+    wheels full aarch64 'numba==0.68.*' pyyaml pillow tqdm pytest hypothesis
+    wheels board aarch64 numpy==1.24.2 pillow==9.4.0
+    wheels old-pc x86_64 numpy==1.24.2 pillow==9.4.0
+    touch "$arm/ready"
+fi
+on_arm() { "$arm/qemu/usr/bin/qemu-aarch64-static" -cpu cortex-a72 -L "$arm/root" "$arm/root/usr/bin/python3.11" "$@"; }
+on_old_pc() { "$arm/qemu/usr/bin/qemu-x86_64-static" -cpu Nehalem "$(command -v python)" -S "$@"; }
+
+predict='import sys; from npyolo import YOLO; result = YOLO(sys.argv[1], device=sys.argv[3])(sys.argv[2])[0]
+result.save(sys.argv[4] + ".jpg"); print(*result.boxes.data.ravel().tolist(), file=open(sys.argv[4], "w"))'
+same() {  # The tolerances of final detections, against the NumPy reference.
+    python -c 'import sys, numpy as np
+ours, theirs = (np.loadtxt(name).reshape(-1, 6) for name in sys.argv[1:])
+assert len(theirs) and ours.shape == theirs.shape and (abs(ours - theirs) <= [0.05] * 4 + [2e-4, 0]).all(), ours
+print(len(ours), "detections agree with the reference")' "$1" "$work/reference"
+}
+python -c "$predict" "$model" "$picture" numpy "$work/reference"
+
+echo "== The installed package on a Cortex-A72"
+installed=$PWD:$PWD/kernels:$PWD/weights_convert:$arm/full
+PYTHONPATH=$installed NPYOLO_CACHE=$arm/kernels on_arm -c "$predict" "$model" "$picture" cpu "$work/installed"
+same "$work/installed"
+PYTHONPATH=$installed NPYOLO_CACHE=$arm/kernels on_arm -m pytest -q -p no:cacheprovider \
+    tests/kernels/test_{steps,vision_kernels,operators}.py
+
+npyolo export "$model" --out "$work/aarch64" --target aarch64 >/dev/null
+npyolo export "$model" --out "$work/x86-64" --target x86-64 >/dev/null
+picture=$(realpath "$picture") && cd "$work"  # Away from the source, so that only the bundles can be imported.
+
+echo "== An aarch64 bundle on NumPy 1.24 and Pillow 9.4"
+PYTHONPATH=aarch64:$arm/board on_arm -c "$predict" aarch64 "$picture" cpu board
+same board
+
+echo "== An x86 CPU without AVX"
+PYTHONPATH=x86-64:$arm/old-pc on_old_pc -c "$predict" x86-64 "$picture" cpu old-pc
+same old-pc
+echo '{"target": "x86-64-v3"}' >x86-64/npyolo_kernels/cpu/kernels.json
+{ PYTHONPATH=x86-64:$arm/old-pc on_old_pc -c "$predict" x86-64 "$picture" cpu refused 2>&1 || true; } | grep 'OSError.*cannot run'
