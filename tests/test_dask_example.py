@@ -9,7 +9,7 @@ from pathlib import Path
 from npyolo import YOLO
 from npyolo.demo import MODEL
 from tests.model.scenes import write_scenes
-from tests.vision.clips import need
+from tests.needs import need
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "dask_predict.py"
 

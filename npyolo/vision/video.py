@@ -87,7 +87,9 @@ def _open_url(url: str, timeout: float) -> InputContainer:
         options["tls_verify"] = "1"  # FFmpeg checks no certificate unless it is told to.
         if authorities := ssl.get_default_verify_paths().cafile:
             options["ca_file"] = authorities
-    return _open(f"{scheme}://{rest}", without_password(url), None, options, timeout)
+    # A link may die without a word: give it up in time to try another. But a playlist rests between its segments.
+    silence = timeout if re.search(r"\.(m3u8|mpd)\b", rest) else timeout / 2
+    return _open(f"{scheme}://{rest}", without_password(url), None, options, (timeout, silence))
 
 
 def _open_camera(camera: int | str, timeout: float) -> InputContainer:
@@ -106,7 +108,7 @@ def _open_camera(camera: int | str, timeout: float) -> InputContainer:
 
 
 def _open(
-    address: str, name: str, driver: str | None, options: dict[str, str], timeout: float | None
+    address: str, name: str, driver: str | None, options: dict[str, str], timeout: float | tuple[float, float] | None
 ) -> InputContainer:
     import av
 

@@ -13,7 +13,7 @@ from benchmarks.tracking import idf1
 from npyolo import YOLO
 from npyolo.vision.track import Follower
 from npyolo.vision.video import read_video
-from tests.vision.clips import need
+from tests.needs import need
 
 
 def test_idf1_counts_a_swap_and_a_miss():

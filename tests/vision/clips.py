@@ -5,15 +5,8 @@ from fractions import Fraction
 from importlib.util import find_spec
 
 import numpy as np
-import pytest
 
-
-def need(present, what):
-    if not present:
-        if os.environ.get("NPYOLO_REQUIRE_ALL"):
-            pytest.fail(f"needs {what}")
-        pytest.skip(f"needs {what}", allow_module_level=True)
-
+from tests.needs import need
 
 need(find_spec("av"), "the video extra")
 import av  # noqa: E402

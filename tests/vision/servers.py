@@ -15,13 +15,14 @@ from PIL import Image
 from tests.vision.clips import av, numbered
 
 USER, PASSWORD = "admin", "hunter2"
-DROP = "drop"
+DROP, FREEZE = "drop", "freeze"
 
 
 class Camera(socketserver.ThreadingTCPServer):
-    """Sends the frame numbers that `play` is given, as fast as it can. DROP hangs up, and otherwise it waits."""
+    """Sends the frame numbers that `play` is given, as fast as it can. DROP hangs up; FREEZE falls silent."""
 
     def __init__(self, handler):
+        self.closed = threading.Event()
         super().__init__(("127.0.0.1", 0), handler)
         self.script = SimpleQueue()
         self.url = f"{handler.scheme}://{USER}:{PASSWORD}@127.0.0.1:{self.server_address[1]}/door"
@@ -31,7 +32,15 @@ class Camera(socketserver.ThreadingTCPServer):
             self.script.put(step)
 
     def numbers(self):
-        return iter(self.script.get, DROP)
+        for step in iter(self.script.get, DROP):
+            if step == FREEZE:
+                self.closed.wait()
+                return
+            yield step
+
+    def server_close(self):
+        self.closed.set()
+        super().server_close()
 
 
 class Handler(socketserver.StreamRequestHandler):

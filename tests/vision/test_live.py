@@ -14,8 +14,9 @@ import pytest
 
 from npyolo.vision import live, sources
 from npyolo.vision.video import read_video
-from tests.vision.clips import av, counting_clip, need, number_of
-from tests.vision.servers import DROP, PASSWORD, Camera, MotionJpeg, Rtsp, serving
+from tests.needs import need
+from tests.vision.clips import av, counting_clip, number_of
+from tests.vision.servers import DROP, FREEZE, PASSWORD, Camera, MotionJpeg, Rtsp, serving
 
 # FFmpeg studies a second of a stream before it gives a frame, and may hold the last few back until more come.
 LEAD_IN, HELD = 60, 3
@@ -60,6 +61,13 @@ def test_a_buffer_keeps_every_frame_also_across_a_drop(camera):
     assert [number_of(frame.image) for frame in frames] == [frame.video.index for frame in frames] == list(range(200))
     assert all(a.video.time <= b.video.time for a, b in pairwise(frames))
     assert {frame.path for frame in frames} == {camera.url.replace(PASSWORD, "***")}
+
+
+def test_a_link_that_dies_silently_is_replaced(camera, monkeypatch):
+    monkeypatch.setenv("NPYOLO_STREAM_TIMEOUT", "5")
+    camera.play(*range(LEAD_IN), FREEZE, *range(100, 100 + LEAD_IN), DROP)
+    with closing(read_video(camera.url, stream_buffer=True)) as frames:
+        assert 100 in (number_of(frame.image) for frame in frames)
 
 
 def test_a_stride_skips_live_frames(camera):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from npyolo.vision import window
-from tests.vision.clips import need
+from tests.needs import need
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses X11")
 
