@@ -34,13 +34,14 @@ class ReferenceRunner(Runner):
     """
 
     def __init__(self, ops: Mapping[str, Callable[..., Array]] | None = None) -> None:
-        for name, function in (ops or {}).items():
+        self.ops = dict(ops or {})
+        for name, function in self.ops.items():
             if name not in REPLACEABLE:
                 raise ValueError(f"ops has no {name!r} to replace: choose from {', '.join(REPLACEABLE)}")
             if not callable(function):
                 raise TypeError(f"ops[{name!r}] must be a function, not {type(function).__name__}")
         self._functions: dict[str, Callable[..., Array]] = {name: getattr(reference, name) for name in REPLACEABLE}
-        self._functions.update(ops or {})
+        self._functions.update(self.ops)
 
     def run(self, feeds: Mapping[Op, Array], outputs: Sequence[Op]) -> list[Array]:
         dtype = np.float64 if any(x.dtype == np.float64 for x in feeds.values()) else np.float32
@@ -53,11 +54,23 @@ class ReferenceRunner(Runner):
             inputs = [maps[source] for source in op.inputs]
             for x in inputs:
                 x.flags.writeable = False  # So a replaced function cannot spoil a map that others read too.
-            maps[op] = _checked(op, self._compute(op, inputs), (len(inputs[0]), op.channels, *sizes[op]), dtype)
+            maps[op] = self._checked(op, inputs, (len(inputs[0]), op.channels, *sizes[op]))
             for source in set(op.inputs) - kept:
                 if last_reader[source] is op:
                     del maps[source]
         return [maps[op].copy() for op in outputs]
+
+    def _checked(self, op: Op, inputs: Sequence[Array], shape: tuple[int, ...]) -> Array:
+        """A replaced function may do anything, and its author should hear at which op it did."""
+        try:
+            result = np.asarray(self._compute(op, inputs), inputs[0].dtype)
+        except Exception as error:
+            if not self.ops:
+                raise
+            raise ValueError(f"{op.name} failed: {type(error).__name__}: {error}") from error
+        if result.shape != shape:
+            raise ValueError(f"{op.name} must give a map of shape {shape}, but its function gave {result.shape}")
+        return result.copy() if self.ops else result  # It may use one buffer for every call.
 
     def _compute(self, op: Op, inputs: Sequence[Array]) -> Array:
         f, x = self._functions, inputs[0]
@@ -105,10 +118,3 @@ class ReferenceRunner(Runner):
             anchors = np.flatnonzero(~(values[4 : 4 + head.nc].max(axis=0) < conf))  # A NaN stays in sight.
             found.append(Candidates(anchors, values[:, anchors], None if protos is None else protos[0]))
         return found
-
-
-def _checked(op: Op, result: Array, shape: tuple[int, ...], dtype: type[np.generic]) -> Array:
-    """A replaced function may return anything, and its author should hear of it at the op where it does."""
-    if np.shape(result) != shape:
-        raise ValueError(f"{op.name} must give a map of shape {shape}, but its function gave {np.shape(result)}")
-    return np.asarray(result, dtype).view()

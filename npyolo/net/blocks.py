@@ -7,7 +7,7 @@ passes x through the part named cv1 and returns the result. No size appears here
 from collections.abc import Callable, Sequence
 
 from npyolo.net.builder import GraphBuilder, Recorder
-from npyolo.net.graph import Attention, Op
+from npyolo.net.graph import Attention, Conv, Op
 from npyolo.net.limits import MAX_REPEATS
 from npyolo.net.primitives import PRIMITIVES
 from npyolo.net.scope import Scope
@@ -30,9 +30,10 @@ def block(*kinds: str) -> Callable[[Recorder], Recorder]:
 
 @block("Conv", "DWConv")
 def conv(g: GraphBuilder, w: Scope, x: Op) -> Op:
-    """Convolve, normalise, activate. A fused checkpoint has folded the second step into the first."""
+    """Convolve, normalise, activate. A fused checkpoint has folded the second step into the first, as a bias."""
     y = g.run(w["conv"], x)
-    if "bn" in w:
+    fused = "bn" not in w and isinstance(y, Conv) and y.bias is not None
+    if not fused:
         y = g.run(w["bn"], y)
     return g.run(w["act"], y)
 

@@ -2,29 +2,21 @@
 
 import reprlib
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from npyolo.net import limits
 from npyolo.net.blocks import BLOCKS, concat
-from npyolo.net.builder import SUPPORTED, GraphBuilder
+from npyolo.net.builder import GraphBuilder
 from npyolo.net.cost import flops
 from npyolo.net.graph import Attention, Input, MaxPool, Op, Pair, in_order, map_sizes
 from npyolo.net.heads import HEADS, ONE2ONE, Heads
 from npyolo.net.network import Head, Layer, Network
 from npyolo.net.scope import Scope, kind_of
+from npyolo_convert.foreign import WHAT_WE_RUN
 from npyolo_convert.tree import ModelError, Module
 
-# Models that we do not run, by a module that gives them away.
-OTHER_FAMILIES = {
-    "RTDETRDecoder": "an RT-DETR",
-    "WorldDetect": "a YOLO-World",
-    "YOLOEDetect": "a YOLOE",
-    "YOLOESegment": "a YOLOE",
-    "YOLOESegment26": "a YOLOE",
-    "RepNCSPELAN4": "a YOLOv9",
-    "v10Detect": "a YOLOv10",
-    "A2C2f": "a YOLO12",
-    "models.yolo.Detect": "an anchor-based YOLOv5 or YOLOv7",
-}
+# Relatives that the readers open but that we do not run, by a block that gives them away.
+OTHER_FAMILIES = {"RepNCSPELAN4": "YOLOv9", "v10Detect": "YOLOv10", "A2C2f": "YOLO12"}
 
 
 def build_network(root: Module) -> Network:
@@ -35,12 +27,12 @@ def build_network(root: Module) -> Network:
     maps: dict[int, Op] = {-1: picture}
     layers = []
     for index, w in enumerate(body):
-        sources = _sources(w, index)
+        sources = layer_sources(w, index)
         inputs = tuple(maps[source] for source in sources)
         maps[index] = record_layer(g, w, inputs)
         layers.append(Layer(index, w.module, sources, inputs, (maps[index],)))
 
-    sources = _sources(last, len(body))
+    sources = layer_sources(last, len(body))
     inputs = tuple(maps[source] for source in sources)
     heads = record_head(g, last, inputs)
     outputs = dict.fromkeys(op for head in heads.values() for op in head_maps(head))
@@ -60,7 +52,7 @@ def record_layer(g: GraphBuilder, w: Scope, inputs: Sequence[Op]) -> Op:
 
 def record_head(g: GraphBuilder, w: Scope, inputs: Sequence[Op]) -> Heads:
     if w.module.kind not in HEADS:
-        raise w.error(f"the last layer must be a Detect, Segment, Pose, OBB or Classify head; {SUPPORTED}")
+        raise w.error(f"the last layer must be a Detect, Segment, Pose, OBB or Classify head; {WHAT_WE_RUN}")
     if len(inputs) > limits.MAX_LEVELS:
         raise w.error(f"it reads {len(inputs)} levels, and the limit is {limits.MAX_LEVELS}")
     return g.call(HEADS[w.module.kind], w, inputs)
@@ -76,14 +68,14 @@ def _layer_scopes(root: Module) -> list[Scope]:
     layers = root.children["model"].children if "model" in root.children else {}
     if not 2 <= len(layers) <= limits.MAX_LAYERS:
         raise ModelError(
-            f"this {kind_of(root)} has {len(layers):,} layers, not 2 to {limits.MAX_LAYERS:,}; {SUPPORTED}"
+            f"this {kind_of(root)} has {len(layers):,} layers, not 2 to {limits.MAX_LAYERS:,}; {WHAT_WE_RUN}"
         )
     scopes = [Scope(module, f"model.{index}") for index, module in enumerate(layers.values())]
     for w in reversed(scopes):
         if w.module.kind in OTHER_FAMILIES:
-            raise w.error(f"this is {OTHER_FAMILIES[w.module.kind]} model; {SUPPORTED}")
+            raise w.error(f"this is a {OTHER_FAMILIES[w.module.kind]} model; {WHAT_WE_RUN}")
     if "." in root.kind:
-        raise ModelError(f"the network's class {kind_of(root)} is not one of Ultralytics'; {SUPPORTED}")
+        raise ModelError(f"the network's class {kind_of(root)} is not one of Ultralytics'; {WHAT_WE_RUN}")
     return scopes
 
 
@@ -92,7 +84,7 @@ def _input_channels(first: Scope) -> int:
     w = first
     for _ in range(limits.MAX_NESTING):
         if w.module.kind not in BLOCKS:
-            raise w.error(f"this block is not supported here; {SUPPORTED}")
+            raise w.error(f"this block is not supported here; {WHAT_WE_RUN}")
         if w.module.kind == "Conv2d":
             return int(w.array("weight", None, None, None, None).shape[1]) * w.count("groups")
         if not w.module.children:
@@ -101,11 +93,11 @@ def _input_channels(first: Scope) -> int:
     raise first.error("the first layer must start with a convolution")
 
 
-def _sources(w: Scope, index: int) -> tuple[int, ...]:
+def layer_sources(w: Scope, index: int) -> tuple[int, ...]:
     """The layers that a layer reads. In the file, a negative number counts back from the layer itself."""
     w.expect("i", index)
     given = w.module.attrs.get("f")
-    sources = given if isinstance(given, list) else [given]
+    sources: list[Any] = given if isinstance(given, list) else [given]
     if not sources or not all(type(f) is int and (f == -1 or -index <= f < index) for f in sources):
         raise w.error(f"it reads {reprlib.repr(given)}, which is not among the layers before it")
     return tuple(f if f >= 0 else index + f for f in sources)
@@ -113,17 +105,20 @@ def _sources(w: Scope, index: int) -> tuple[int, ...]:
 
 def _check_sizes(picture: Op, layers: Sequence[Layer], heads: Sequence[Head]) -> int:
     """Follow the maps' sizes for two pictures. Returns the number that a picture's sides must be multiples of."""
-    sizes = _follow_sizes(picture, layers, heads, (limits.PROBE, limits.PROBE))
+    probe = limits.PROBE, limits.PROBE
+    sizes = _follow_sizes(picture, layers, probe)
     _check_cost(layers, sizes)
+    _check_strides(layers[-1], heads, sizes, probe)
     if heads[0].task == "classify":
         return 1
     stride = limits.PROBE // min(min(size) for size in sizes.values())
-    _follow_sizes(picture, layers, heads, (stride, 3 * stride))
+    small = stride, 3 * stride
+    _check_strides(layers[-1], heads, _follow_sizes(picture, layers, small), small)
     return stride
 
 
-def _follow_sizes(picture: Op, layers: Sequence[Layer], heads: Sequence[Head], size: Pair) -> dict[Op, Pair]:
-    """Every map's size. Maps that are joined must be equal, and the head's must agree with its strides."""
+def _follow_sizes(picture: Op, layers: Sequence[Layer], size: Pair) -> dict[Op, Pair]:
+    """Every map's size, for a picture of this size. Maps that are joined must be equal."""
     sizes = {picture: size}
     for layer in layers:
         try:
@@ -131,6 +126,11 @@ def _follow_sizes(picture: Op, layers: Sequence[Layer], heads: Sequence[Head], s
         except ValueError as error:
             problem = str(error).partition(":")[0]
             raise _error(layer, f"for a {size[0]}x{size[1]} picture, {problem}") from None
+    return sizes
+
+
+def _check_strides(last: Layer, heads: Sequence[Head], sizes: Mapping[Op, Pair], size: Pair) -> None:
+    """Decoding places the anchors by the strides that the head states."""
     for head in heads:
         expected = [(op, level.stride) for level in head.levels for op in (level.box, level.cls, level.extra) if op]
         if head.protos is not None:
@@ -141,8 +141,7 @@ def _follow_sizes(picture: Op, layers: Sequence[Layer], heads: Sequence[Head], s
             height, width = sizes[op]
             if (height * stride, width * stride) != size:
                 found = f"{op.name} is {height}x{width} for a {size[0]}x{size[1]} picture"
-                raise _error(layers[-1], f"{found}, which does not agree with its stride of {stride}")
-    return sizes
+                raise _error(last, f"{found}, which does not agree with its stride of {stride}")
 
 
 def _check_cost(layers: Sequence[Layer], sizes: Mapping[Op, Pair]) -> None:

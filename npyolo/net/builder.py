@@ -7,12 +7,11 @@ from typing import TypeVar
 from npyolo.net.graph import Add, Array, Concat, Op, Slice
 from npyolo.net.limits import MAX_CHANNELS, MAX_MODULES, MAX_NESTING, MAX_PARAMETERS
 from npyolo.net.scope import Scope
+from npyolo_convert.foreign import WHAT_WE_RUN
 
 Recorder = Callable[["GraphBuilder", Scope, Op], Op]
 X = TypeVar("X")
 Y = TypeVar("Y")
-
-SUPPORTED = "npyolo runs YOLOv8 (also -p2, -p6 and -ghost), YOLOv5u, YOLO11 and YOLO26"
 
 
 class GraphBuilder:
@@ -28,7 +27,7 @@ class GraphBuilder:
     def run(self, w: Scope, x: Op) -> Op:
         """Pass x through the module w, whichever kind it is."""
         if w.module.kind not in self._recorders:
-            raise w.error(f"this block is not supported here; {SUPPORTED}")
+            raise w.error(f"this block is not supported here; {WHAT_WE_RUN}")
         return self.call(self._recorders[w.module.kind], w, x)
 
     def call(self, recorder: Callable[["GraphBuilder", Scope, X], Y], w: Scope, x: X) -> Y:

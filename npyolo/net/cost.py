@@ -10,7 +10,7 @@ def flops(op: Op, size: Pair) -> int:
         case Conv():
             return 2 * pixels * op.weight.size
         case ConvTranspose():
-            return 2 * pixels * op.weight.shape[0] * op.channels
+            return 2 * pixels * len(op.weight) * op.channels
         case Attention():
             return 2 * pixels**2 * (op.heads * op.key_dim + op.channels)
     return 0

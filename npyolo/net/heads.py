@@ -19,6 +19,8 @@ from npyolo.net.scope import Scope
 Heads = dict[str, Head]
 ORDINARY, ONE2ONE = "", "one2one_"
 
+TRAINING_ONLY = ("semseg", "flow_model", "cv4_sigma", "one2one_cv4_sigma")  # Parts of YOLO26's heads.
+
 
 def detect(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
     """For each pixel of each level, one branch says where the box's sides are, and another what is in it."""
@@ -49,7 +51,7 @@ def prototypes(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Op:
         for level, coarse in enumerate(branch(g, w["feat_refine"], xs[1:], x.channels), start=1):
             x = g.add(x, Upsample(g.name(".enlarge"), (coarse,), coarse.channels, 2**level))
         x = g.run(w["feat_fuse"], x)
-        w.skip("semseg")
+        w.skip(*TRAINING_ONLY)
     elif w.module.kind != "Proto":
         raise w.error("a Proto belongs here")
     for part in ("cv1", "upsample", "cv2", "cv3"):
@@ -69,7 +71,7 @@ def pose(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
         if direct:
             offsets = branch(g, w[f"{prefix}cv4_kpts"], offsets, points * values)
         heads[prefix] = replace(_extended(head, "pose", offsets), kpt_shape=(points, values), direct=direct)
-    w.skip("flow_model", "cv4_sigma", "one2one_cv4_sigma")
+    w.skip(*TRAINING_ONLY)
     return heads
 
 

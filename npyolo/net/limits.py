@@ -1,5 +1,6 @@
 """How large a network may be. Each limit lies well above YOLOv8x, and far below what would stall a machine."""
 
+MAX_YAML_BYTES = 64 << 10
 MAX_LAYERS = 1_000
 MAX_REPEATS = 100  # of a YAML row, and of SPPF's pool
 MAX_MODULES = 20_000  # modules visited and ops recorded; YOLO11x has about 1,600

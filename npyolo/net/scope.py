@@ -49,7 +49,8 @@ class Scope:
         return ModelError(f"{where}: {problem}")
 
     def _title(self) -> str:
-        return f"{self.path.replace('model.', 'layer ')} ({kind_of(self.module)})"
+        kind = kind_of(self.module)
+        return f"layer {self.path.removeprefix('model.')} ({kind})" if self.path.startswith("model.") else kind
 
     def skip(self, *names: str) -> None:
         """Declare parts that do not affect inference."""
@@ -93,22 +94,18 @@ class Scope:
         return int(both[0]), int(both[1])
 
     def array(self, name: str, *shape: int | None) -> Array:
-        """A finite float array of this shape, as stored. None stands for any length."""
+        """A float array of this shape, as stored; None stands for any length. The readers refuse NaN and infinity."""
         array = self.module.arrays.get(name)
         if array is None:
             raise self.error(f"its {name} is missing")
         self.skip(name)
-        fits = array.ndim == len(shape) and all(
-            0 < found <= MAX_CHANNELS and wanted in (None, found)
-            for found, wanted in zip(array.shape, shape, strict=True)
-        )
-        if not fits:
+        if not all(0 < length <= MAX_CHANNELS for length in array.shape):
+            raise self.error(f"its {name} has the shape {array.shape}, but each side must be 1 to {MAX_CHANNELS:,}")
+        if array.ndim != len(shape) or any(a not in (None, b) for a, b in zip(shape, array.shape, strict=True)):
             needed = str(shape).replace("None", "any")
             raise self.error(f"its {name} has the shape {array.shape}, but the layer needs {needed}")
         if array.dtype not in (np.float16, np.float32, np.float64):
             raise self.error(f"its {name} holds {array.dtype}, not floating-point numbers")
-        if not _is_finite(array):
-            raise self.error(f"its {name} is not finite (it holds NaN or infinity), as after a training that diverged")
         return array
 
     def optional_array(self, name: str, *shape: int | None) -> Array | None:
@@ -126,11 +123,3 @@ def kind_of(module: Module) -> str:
 
 def _is_whole(value: object, least: int, most: int) -> bool:
     return isinstance(value, int | float) and least <= value <= most and value == int(value)
-
-
-def _is_finite(array: Array) -> bool:
-    """Whether all values are finite in float32, found without a copy."""
-    if array.dtype == np.float16:
-        # NumPy is slow at float16, so look at the bits: these are the exponents of all ones, for each sign.
-        return bool(array.view(np.int16).max() < 0x7C00 and array.view(np.uint16).max() < 0xFC00)
-    return bool(array.min() >= -FLOAT32_MAX and array.max() <= FLOAT32_MAX)

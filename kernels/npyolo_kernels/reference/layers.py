@@ -16,7 +16,7 @@ from npyolo_kernels.steps import Activation, Pair
 
 Array = NDArray[Any]
 
-BAND_VALUES = 2**23  # conv2d unfolds about this many values at a time.
+BAND_VALUES = 2**23  # Large matrices are made in bands of about this many values.
 
 
 def pad(input: Array, padding: Pair, value: float = 0.0) -> Array:
@@ -159,7 +159,7 @@ def activate(input: Array, function: Activation) -> Array:
             case "sigmoid":
                 return sigmoid(input)
             case "relu":
-                return cast(Array, np.maximum(input, 0))
+                return np.maximum(input, 0)
             case "leaky_relu":
                 return np.where(input > 0, input, input * function.slope)
             case "hardswish":
@@ -182,10 +182,12 @@ def attention(input: Array, heads: int, key_dim: int, scale: float) -> Array:
     by_head = input.reshape(pictures, heads, channels // heads, height * width)
     queries, keys, values = np.split(by_head, [key_dim, 2 * key_dim], axis=2)
     output = np.empty_like(values)
+    band = max(BAND_VALUES // (height * width), 1)  # All the weights would be (pixels, pixels).
     with np.errstate(all="ignore"):
-        for head in np.ndindex(pictures, heads):  # One at a time, because the weights are (pixels, pixels).
-            weights = softmax(scale * (queries[head].T @ keys[head]))
-            output[head] = values[head] @ weights.T
+        for head in np.ndindex(pictures, heads):
+            for first in range(0, height * width, band):
+                weights = softmax(scale * (queries[head][:, first : first + band].T @ keys[head]))
+                output[head][:, first : first + band] = values[head] @ weights.T
     return output.reshape(pictures, channels - 2 * heads * key_dim, height, width)
 
 

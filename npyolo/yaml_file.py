@@ -1,0 +1,32 @@
+"""Reading a YAML that a user wrote."""
+
+from pathlib import Path
+from typing import Any
+
+_HINTS = {"'\\t'": "; use spaces, not tabs", "escape": "; put a path with backslashes in single quotes"}
+
+
+def read_yaml(file: Path, max_bytes: int) -> dict[str, Any]:
+    """The file's entries, with every scalar left as text, so that `no` or `007` stays what its author typed.
+
+    An alias is the same object again: whoever walks the result must bound the walk.
+    """
+    import yaml
+
+    with file.open("rb") as stream:
+        data = stream.read(max_bytes + 1)
+    if len(data) > max_bytes:
+        raise ValueError(f"{file} is over the limit of {max_bytes >> 10:,} KB for such a YAML")
+    try:
+        entries = yaml.load(data, Loader=yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = "".join(advice for sign, advice in _HINTS.items() if sign in str(error.problem))
+        raise ValueError(f"{file}{line}: not valid YAML: {error.problem}{hint}") from None
+    except RecursionError:
+        raise ValueError(f"{file} nests its entries too deep") from None
+    except (yaml.YAMLError, ValueError, OverflowError):
+        raise ValueError(f"{file} is not a YAML file in UTF-8 or UTF-16") from None
+    if not isinstance(entries, dict):
+        raise ValueError(f"{file} has no entries of the form `name: value`")
+    return entries

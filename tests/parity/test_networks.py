@@ -1,0 +1,79 @@
+"""Whole networks against Ultralytics: every layer and the decoded output, within the tolerances of `compare`.
+
+On "numpy" that includes the reference in float64, to 1e-10.
+"""
+
+import numpy as np
+import pytest
+import torch
+
+from npyolo import YOLO
+from npyolo.measure.compare import compare
+from tests.parity.seeded import seeded_checkpoint
+
+DEVICES = ("numpy", "cpu")
+ODD = 0.21  # Layers of 16, 32, 56, 112 and 216 channels, whose halves and quarters fill no whole vector.
+
+NETWORKS = {
+    **{f"yolov8{scale}": {} for scale in "nsmlx"},
+    "yolov8n-p2": {"width": ODD, "nc": 1},
+    "yolov8n-p6": {"width": ODD, "nc": 3},
+    "yolov8n-ghost": {"width": ODD, "nc": 601},
+    "yolov8n-seg": {"width": ODD, "nc": 3, "fused": True},
+    "yolov8n-pose": {"width": ODD, "nc": 1, "kpt_shape": [5, 2], "activation": "nn.ReLU()"},
+    "yolov8n-obb": {"width": ODD, "nc": 3, "ch": 1, "activation": "nn.LeakyReLU(0.1)"},
+    "yolov8n-cls": {"width": ODD, "nc": 601, "activation": "nn.Hardswish()"},
+    "yolov5n": {"width": ODD, "nc": 3},
+    "yolo11n": {"width": ODD, "nc": 601},
+    "yolo11n-seg": {"width": ODD, "nc": 1},
+    "yolo11n-pose": {"width": ODD, "nc": 3},
+    "yolo11n-obb": {"width": ODD, "nc": 3, "fused": True},
+    "yolo11n-cls": {"width": ODD, "nc": 3, "ch": 1},
+    "yolo26n": {"width": ODD, "nc": 1},
+    "yolo26n-seg": {"width": ODD, "nc": 3},
+    "yolo26n-pose": {"width": ODD, "nc": 1},
+    "yolo26n-obb": {"width": ODD, "nc": 601},
+    "yolo26n-cls": {"width": ODD, "nc": 3},
+}
+
+
+@pytest.mark.parametrize("config", NETWORKS)
+def test_a_seeded_network_matches_torch(tmp_path, config):
+    path = seeded_checkpoint(config, tmp_path, **NETWORKS[config])
+    x = np.random.default_rng(0).random((1, NETWORKS[config].get("ch", 3), 64, 128), np.float32)
+    for device in DEVICES:
+        report = compare(YOLO(path, device=device), x)
+        assert report.passed, report
+    path.unlink()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_released_yolov8n_matches_torch(shared, device):
+    model = YOLO(shared / "models" / "yolov8n.pt", device=device)
+    report = compare(model, shared / "images" / "bus.jpg", imgsz=320)
+    assert report.passed, report
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("config", ["yolo26n", "yolo26n-seg", "yolo26n-pose", "yolo26n-obb"])
+def test_the_branches_that_need_no_nms_match_torch(tmp_path, config, fused):
+    path = seeded_checkpoint(config, tmp_path, nc=3, width=0.125)
+    saved = torch.load(path, weights_only=False)
+    theirs = saved["model"].double()
+    theirs.end2end = True
+    if fused:  # Now only the one2one branches are left.
+        torch.save(saved | {"model": theirs.fuse(verbose=False)}, path)
+    x = np.random.default_rng(0).random((2, 3, 64, 96))
+    head = theirs.model[-1]
+    head.postprocess = lambda y: y.transpose(1, 2)  # Every anchor, in place of the best 300.
+    with torch.no_grad():
+        expected = theirs(torch.from_numpy(x))[0]
+
+    model = YOLO(path, device="numpy")
+    assert (model.network.head is model.network.one2one) == fused
+    found = model.forward(x, nms=False)
+    if model.task == "segment":
+        found, expected = found[0], expected[0]
+    if model.task != "obb":  # There, Ultralytics gives corners.
+        found[:, :4] = np.concatenate([found[:, :2] - found[:, 2:4] / 2, found[:, :2] + found[:, 2:4] / 2], axis=1)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-10)
