@@ -8,9 +8,12 @@ from npyolo.net.graph import Array
 def match(cost: Array, limit: float) -> tuple[Array, Array]:
     """The pairs (rows, columns), each cheaper than `limit`, that maximise the sum of `limit - cost`."""
     allowed = cost < limit
-    rows = np.flatnonzero(allowed.any(axis=1))
+    rows = allowed.any(axis=1).nonzero()[0]
     if not len(rows):
         return rows, rows
+    favourites = cost.argmin(axis=1)[rows]
+    if len(set(favourites.tolist())) == len(rows):  # The usual case: no two rows want the same column.
+        return rows, favourites
     # Each row may stay single instead, by taking its own spare column at the price `limit`.
     prices = np.full((len(rows), cost.shape[1] + len(rows)), np.inf)
     np.fill_diagonal(prices[:, cost.shape[1] :], limit)

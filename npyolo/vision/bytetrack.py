@@ -135,7 +135,7 @@ class ByteTrack:
         if len(unclaimed):
             born = np.zeros(len(unclaimed), TRACK)
             born["state"], born["detection"], born["sightings"] = kalman.start(boxes[unclaimed]), unclaimed, 1
-            tracks = np.concatenate([tracks, born])
+            tracks = np.concatenate([tracks, born], dtype=TRACK)
         # One sighting may be a false alarm, so an id takes two. Only the first frame cannot wait.
         due = np.flatnonzero((tracks["id"] == 0) & (tracks["sightings"] >= (1 if self._is_first_frame else 2)))
         tracks["id"][due] = self._last_id + 1 + np.arange(len(due))
