@@ -26,10 +26,10 @@ def walk(module: Module, prefix: str = "") -> Iterator[tuple[str, Module]]:
         yield from walk(child, f"{prefix}{name}.")
 
 
-def state_dict(root: Module) -> dict[str, Array]:
+def state_dict(root: Module, prefix: str = "") -> dict[str, Array]:
     """Every array that inference needs, under torch's name for it."""
-    leaves = ((prefix, module) for prefix, module in walk(root) if not module.children)
-    return _needed({prefix + name: array for prefix, module in leaves for name, array in module.arrays.items()})
+    leaves = ((path, module) for path, module in walk(root, prefix) if not module.children)
+    return _needed({path + name: array for path, module in leaves for name, array in module.arrays.items()})
 
 
 def initialise(root: Module, seed: int) -> None:
@@ -98,12 +98,9 @@ def _adapt(module: Module, prefix: str, state: Mapping[str, Array]) -> None:
 def _adapt_class_branch(head: Module, prefix: str, state: Mapping[str, Array]) -> None:
     """Early releases put no cap of 100 on its width, and 8.3.0 made it depthwise even for YOLOv8."""
     nc, last = head.attrs["nc"], state.get(f"{prefix}cv3.0.2.weight")
-    ours = state_dict(head.children["cv3"])
-    if (
-        last is None
-        or last.ndim != 4
-        or all(np.shape(state.get(f"{prefix}cv3.{k}")) == a.shape for k, a in ours.items())
-    ):
+    ours = state_dict(head.children["cv3"], f"{prefix}cv3.")
+    fits = all(key in state and state[key].shape == array.shape for key, array in ours.items())
+    if fits or last is None or last.ndim != 4:
         return
     channels = [next(iter(state_dict(unit).values())).shape[1] for unit in head.children["cv2"].children.values()]
     hidden = last.shape[1]

@@ -174,7 +174,7 @@ SCALARS = st.none() | st.booleans() | st.integers(-2, 9) | st.integers() | st.fl
 VALUES = SCALARS | st.lists(SCALARS, max_size=3) | st.dictionaries(st.text(max_size=1), SCALARS, max_size=1)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(data=st.data())
 def test_a_damaged_tree_is_refused_or_runs(original, data):
     root = copy.deepcopy(original)

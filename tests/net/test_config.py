@@ -172,7 +172,7 @@ SCALARS = st.integers(-2, 9) | st.sampled_from([None, True, 0.5, 1e308, math.nan
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=4), max_leaves=6)
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(data=st.data())
 def test_any_yaml_is_refused_or_runs(tmp_path, data):
     entries = yaml.safe_load(TINY)

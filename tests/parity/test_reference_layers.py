@@ -32,6 +32,12 @@ def test_conv2d_is_the_same_in_bands_of_any_height(kernel, stride, padding, dila
     assert_close(ours, F.conv2d(x, weight, bias, stride, padding, dilation, groups))
 
 
+def test_an_empty_batch_gives_an_empty_batch():
+    x, weight = noise(0, 2, 5, 4), noise(3, 2, 3, 3)
+    assert_close(reference.conv2d(x.numpy(), weight.numpy()), F.conv2d(x, weight))
+    assert_close(reference.max_pool2d(x.numpy(), (2, 2)), F.max_pool2d(x, 2))
+
+
 @given(pairs, pairs, pairs)
 def test_conv_transpose2d(channels, kernel, size):
     x, weight, bias = noise(2, channels[0], *size), noise(*channels, *kernel), noise(channels[1])

@@ -29,7 +29,7 @@ def pad(input: Array, padding: Pair, value: float = 0.0) -> Array:
 def windows(input: Array, kernel_size: Pair, stride: Pair, dilation: Pair) -> Array:
     """A view of every window: result[n, c, i, j, y, x] is tap (i, j) of the window for output (y, x)."""
     span = tuple(step * (taps - 1) + 1 for taps, step in zip(kernel_size, dilation, strict=True))
-    every = sliding_window_view(input, (1, 1, *span))[..., 0, 0, :, :]
+    every = sliding_window_view(input, span, axis=(2, 3))
     return every[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]].transpose(0, 1, 4, 5, 2, 3)
 
 
