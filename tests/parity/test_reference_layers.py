@@ -55,6 +55,13 @@ def test_attention(heads, key_dim, value_dim, size, band):
         assert_close(reference.attention(x.numpy(), heads, key_dim, 0.7), theirs)
 
 
+@pytest.mark.parametrize("factors", [(1.2, 2.3), (2.01, 1.01), (0.6, 3.7)])
+@pytest.mark.parametrize("size", [(3, 2), (5, 70), (70, 3)])
+def test_upsampling_by_a_factor_that_is_nearly_whole(size, factors):
+    x = noise(1, 2, *size)
+    assert_close(reference.upsample_nearest(x.numpy(), scale_factor=factors), F.interpolate(x, scale_factor=factors))
+
+
 @given(pairs)
 def test_avg_pool(size):
     x = noise(2, 3, *size)

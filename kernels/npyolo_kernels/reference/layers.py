@@ -123,14 +123,15 @@ def avg_pool(input: Array) -> Array:
 
 def upsample_nearest(input: Array, size: Pair | None = None, scale_factor: tuple[float, float] | None = None) -> Array:
     """Resize to `size`, or by `scale_factor`, by repeating or skipping pixels."""
-    for axis in (0, 1):
+    if scale_factor is not None:
+        size = int(input.shape[2] * scale_factor[0]), int(input.shape[3] * scale_factor[1])
+    if size is None:
+        raise TypeError("upsample_nearest needs a size or a scale_factor")
+    for axis, new in enumerate(size):
         old = input.shape[2 + axis]
-        if scale_factor is not None:
-            new, step = int(old * scale_factor[axis]), 1 / scale_factor[axis]
-        elif size is not None:
-            new, step = size[axis], old / size[axis]
-        else:
-            raise TypeError("upsample_nearest needs a size or a scale_factor")
+        # On small maps only, torch takes a factor such as 2.1 for 2 if the side comes out the same.
+        whole = sum(size) <= 128 and new in (old, 2 * old)
+        step = old / new if scale_factor is None or whole else 1 / scale_factor[axis]
         sources = np.arange(new, dtype=np.float32) * np.float32(step)  # torch rounds these in float32.
         input = input.take(np.minimum(sources.astype(np.intp), old - 1), axis=2 + axis)
     return input
