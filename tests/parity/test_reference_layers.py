@@ -1,4 +1,4 @@
-"""The reference operators that have no public twin, against torch in float64."""
+"""The reference operators against torch, in what the tests of the public operators do not reach."""
 
 import numpy as np
 import pytest
@@ -58,7 +58,7 @@ def test_attention(heads, key_dim, value_dim, size, band):
 @pytest.mark.parametrize("factors", [(1.2, 2.3), (2.01, 1.01), (0.6, 3.7)])
 @pytest.mark.parametrize("size", [(3, 2), (5, 70), (70, 3)])
 def test_upsampling_by_a_factor_that_is_nearly_whole(size, factors):
-    x = noise(1, 2, *size)
+    x = noise(1, 2, *size).float()  # For float64 maps, torch picks some pixels differently.
     assert_close(reference.upsample_nearest(x.numpy(), scale_factor=factors), F.interpolate(x, scale_factor=factors))
 
 
