@@ -101,7 +101,7 @@ def main() -> None:
 
         return gpu.main(["--no-tests", *rest])
     parser = options(__doc__)
-    parser.add_argument("--device", default="cpu", help="cuda races torch with cuDNN, and has its own --help")
+    parser.add_argument("--device", choices=["cpu"], help="or cuda, which races torch with cuDNN and has its own help")
     parser.add_argument("--cases", nargs="+", choices=[*CASES, "predict"], default=[*CASES, "predict"], help="to run")
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES), help="for `forward`")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="thread counts")

@@ -50,7 +50,7 @@ else:
     from numba.cuda import libdevice, types
     from numba.cuda.extending import intrinsic
 
-    i32, exp, fma = types.int32, libdevice.expf, libdevice.fmaf  # type: ignore[assignment]
+    i32, exp, fma = types.int32, libdevice.expf, libdevice.fmaf
     inlined = cuda.jit(device=True, inline="always")  # Any other way of calling asks for a GPU at compile time.
     _QUAD, _VECTOR = types.UniTuple(types.float32, 4), ir.VectorType(ir.FloatType(), 4)
 
