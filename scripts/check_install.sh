@@ -16,12 +16,14 @@ uv build -q --wheel --out-dir "$work" "$work/clone"
 rm -rf "$work/clone"
 
 for python in "${@:-python3}"; do
+    cache=$(mktemp -d "$work/cache.XXXXXX")  # Empty, so that each Python has to compile the kernels.
     for source in "$work"/*.whl "git+file://$repository"; do
         folder=$(mktemp -d "$work/use.XXXXXX")
         uv venv -q --python "$python" "$folder/venv"
         uv pip install -q --python "$folder/venv" "$source"
         (
             cd "$folder"
+            export NPYOLO_CACHE=$cache
             echo "== $(venv/bin/python --version), $source"
             venv/bin/python -c 'import importlib.util as u; assert not u.find_spec("torch"), "torch was installed"'
             venv/bin/npyolo demo | tee demo.log
