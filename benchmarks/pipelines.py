@@ -61,7 +61,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=SOURCES, default=list(SOURCES), help="to run")
     parser.add_argument("--engines", nargs="+", choices=LIBRARIES, default=list(LIBRARIES), help="to run")
     parser.add_argument("--threads", nargs="+", type=int, default=[CORES], help="thread counts for the network")
-    parser.add_argument("--rounds", type=int, default=3, help="timed passes, after one that checks and measures memory")
+    parser.add_argument("--rounds", type=int, default=1, help="timed passes, after one that checks and measures memory")
     args = parser.parse_args()
     models = Models(args.shared, args.cache)
     rows = [
