@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from npyolo.measure.labels import LabelFormat
 from npyolo.net.network import Task
 from npyolo.vision.listing import PICTURE_SUFFIXES, read_list
+from npyolo.yaml_file import read_yaml
 
 MAX_YAML_BYTES = 4 << 20
 MAX_CLASSES = 100_000
@@ -31,7 +30,7 @@ class Dataset:
 def open_dataset(data: Path, split: str, task: Task) -> Dataset:
     """The data set that a data.yaml, or the folder that holds one, describes. Its `download` entry is ignored."""
     file = Path(os.path.abspath(data / "data.yaml" if data.is_dir() else data))
-    config = _read_yaml(file)
+    config = _entries(file)
     entries = next((config[key] for key in SPLIT_NAMES.get(split, (split,)) if config.get(key)), None)
     if entries is None:
         raise ValueError(f"{file} has no '{split}:' entry to say where those pictures are")
@@ -71,22 +70,11 @@ def class_folders(data: Path, split: str) -> dict[str, list[Path]]:
     return {folder.name: sorted(_pictures_under(folder), key=str) for folder in folders}
 
 
-def _read_yaml(file: Path) -> dict[str, Any]:
-    """The file's entries with every value as text, so that a class named `no` or `007` keeps its name."""
+def _entries(file: Path) -> dict[str, Any]:
+    """The file's entries that are not empty."""
     if not file.is_file():
         raise FileNotFoundError(f"no such data set file: {file}")
-    if file.stat().st_size > MAX_YAML_BYTES:
-        raise ValueError(f"{file} is over {MAX_YAML_BYTES >> 20} MB: expected a data.yaml")
-    try:
-        config = yaml.load(file.read_bytes(), Loader=yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "; put a path with backslashes in single quotes" if "escape" in str(error.problem) else ""
-        raise ValueError(f"{file}{line}: not valid YAML: {error.problem}{hint}") from None
-    except (yaml.YAMLError, RecursionError):
-        raise ValueError(f"{file} is not a YAML file in UTF-8 or UTF-16") from None
-    if not isinstance(config, dict):
-        raise ValueError(f"{file} is not a data.yaml: expected entries such as 'val:' and 'names:'")
+    config = read_yaml(file, MAX_YAML_BYTES)
     return {key: value for key, value in config.items() if value not in ("", "null", "~", "None")}
 
 

@@ -60,6 +60,7 @@ def read_labels(path: Path, form: LabelFormat) -> Labels:
     """The objects in a label file. A picture without one has no objects."""
     objects: dict[tuple[float, ...], tuple[Array, Array]] = {}
     problems = []
+    path = path if path.exists() else path.with_suffix(".TXT")
     lines = _lines(path)
     for number, line in lines:
         try:

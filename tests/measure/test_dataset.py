@@ -46,7 +46,7 @@ def test_names_stay_as_they_are_written(tmp_path, encoding, names):
 @pytest.mark.parametrize(
     "text, message",
     [
-        ("", "not a data.yaml"),
+        ("", "no entries"),
         ("train: .\nnc: 1", "no 'val:' entry"),
         ("val: nowhere\nnc: 1", "names 'nowhere', but there is no"),
         ("val: empty\nnc: 1", "no pictures in"),
@@ -57,7 +57,7 @@ def test_names_stay_as_they_are_written(tmp_path, encoding, names):
         ("val: .\nnc: many", "only positive numbers"),
         ("val: .\nnc: 1e12", "the limit is"),
         ("val: .\nnames: {a: 0}", "class numbers to names"),
-        ("val: .\nnames: [a", "data.yaml:2: not valid YAML"),
+        ("val: .\nnames: [a", "data.yaml, line 2: not valid YAML"),
         ('val: "C:\\Users"', "single quotes"),
         ("val: .\nnc: 1\nkpt_shape: [17]", "kpt_shape"),
         ("val: .\nnc: 1\nkpt_shape: [2, 3]\nkpt_oks_sigmas: [0.1]", "must hold 2 numbers"),

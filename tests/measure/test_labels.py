@@ -47,6 +47,11 @@ def test_a_missing_or_empty_file_is_a_background(tmp_path):
     assert read_labels(tmp_path / "none.txt", DETECT).boxes.shape == read(tmp_path, "\r\n").boxes.shape == (0, 4)
 
 
+def test_the_suffix_may_be_in_capitals(tmp_path):
+    (tmp_path / "a.TXT").write_text(CLEAN)
+    assert read_labels(tmp_path / "a.txt", DETECT).boxes.tolist() == BOXES
+
+
 def test_repeated_lines_count_once(tmp_path):
     labels = read(tmp_path, CLEAN + "0 0.50 0.5 0.25 0.5")
     assert (labels.boxes.tolist(), labels.repeats) == (BOXES, 1)

@@ -74,6 +74,15 @@ def test_a_data_set_with_nothing_to_measure_is_an_error(model, data):
         val(model, data)
 
 
+def test_a_picture_without_a_label_file_counts_as_background(model, data):
+    expected = val(model, data)
+    (data.parent / "labels" / "val" / "0.txt").unlink()
+    report = val(model, data)
+    assert report.box.map50 < expected.box.map50
+    assert (report.pictures, expected.backgrounds) == (6, 0)
+    assert "Taken as background: 1 picture without labels" in str(report)
+
+
 def test_a_turned_photo_counts_as_it_is_shown(model, data):
     expected = val(model, data).results_dict
     exif = Image.Exif()

@@ -79,7 +79,7 @@ def seeded_detector(config, folder, **settings):
             level[-1].bias.data -= 5
     if hasattr(head, "proto"):  # Masks that fill much of their box, not specks.
         for level in head.cv4:
-            level[-1].bias.data += 0.15
+            level[-1].bias.data += 0.05
     torch.save(saved, path)
     return path
 
@@ -117,8 +117,9 @@ def label_rows(found, corner, size, rng):
         if not ((centre > 0.02) & (centre < 0.98)).all() or (np.ptp(points, axis=0) > 0.9 * size).any():
             continue
         if "masks" in found:
-            pieces, _ = cv2.findContours(found["masks"][index], cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-            points, spread = 4 * max(pieces, key=len, default=np.empty((0, 1, 2)))[:, 0] + 2, 1
+            mask = found["masks"][index].repeat(4, 0).repeat(4, 1)
+            pieces, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+            points, spread = np.concatenate([np.empty((0, 1, 2)), *pieces])[:, 0] + 0.5, 0.7
             if len(points) < 3:
                 continue
         if "keypoints" in found:
@@ -174,7 +175,7 @@ def test_the_real_pose_model(shared, tmp_path):
     [
         ("yolov8n-p6", {}, {}),
         ("yolov8n", {"ch": 1}, {"channels": 1}),
-        ("yolov8n-seg", {}, {}),
+        ("yolov8n-seg", {"seed": 1}, {}),
         ("yolov8n-pose", {"kpt_shape": [5, 2]}, {"kpt_shape": [5, 2]}),
         ("yolo26n-pose", {"kpt_shape": [3, 3]}, {"kpt_shape": [3, 3], "kpt_oks_sigmas": [0.1, 0.2, 0.3]}),
         ("yolov8n-obb", {}, {}),
@@ -200,7 +201,17 @@ def test_a_classifier(tmp_path):
                 parents=True, exist_ok=True
             )
             shutil.copy(picture, folder)
-    both(model, tmp_path / "data", tmp_path)
+    ours, _ = both(model, tmp_path / "data", tmp_path)
+
+    (unknown := tmp_path / "data" / "val" / "unknown").mkdir()
+    shutil.copy(picture, unknown)
+    with pytest.warns(UserWarning, match="no class 'unknown'"):
+        report = YOLO(model).val(data=tmp_path / "data", loss=True)
+    assert (report.results_dict, report.left_out.pictures) == (ours.results_dict, 1)
+    chances = [
+        peer(file, verbose=False)[0].probs.data[int(file.parent.name)] for file in tmp_path.glob("data/train/*/*")
+    ]
+    assert report.loss["cls"] == pytest.approx(-np.log(chances).mean(), rel=1e-4)
 
 
 @pytest.mark.parametrize("task, entries", [("", {}), ("-pose", {"kpt_shape": [17, 3]}), ("-obb", {})])

@@ -69,7 +69,7 @@ class ObjectWalk(Walk):
         plan = letterboxes(shapes, max(predictor.size), predictor.stride, options.batch, options.rect)
         items = [(paths[index], letterbox, place // options.batch) for place, (index, letterbox) in enumerate(plan)]
 
-        pictures, losses, folder = 0, dict[int, Loss](), None
+        pictures, backgrounds, losses, folder = 0, 0, dict[int, Loss](), None
         with ExitStack() as stack:
             write: Write | None = None
             if save_json:
@@ -82,15 +82,21 @@ class ObjectWalk(Walk):
             for (path, letterbox, group), (canvas, labels) in walk:
                 found = self._tally(canvas, labels, letterbox)
                 pictures += 1
+                backgrounds += not len(labels.classes)
                 if write:
                     write(path, found, letterbox)
                 if loss:
                     losses[group] = losses.get(group, Loss()) + self._loss(canvas, labels, letterbox)
 
         terms = [group.terms for group in losses.values()]
+        metrics = {kind: tally.metric() for kind, tally in self.tallies.items()}
         return DetectionReport(
-            **self.facts(pictures) | {kind: tally.metric() for kind, tally in self.tallies.items()},
+            **self.facts(pictures),
+            box=metrics["box"],
+            seg=metrics.get("seg"),
+            pose=metrics.get("pose"),
             names=self.names,
+            backgrounds=backgrounds,
             nt_per_class=self.tallies["box"].instances,
             nt_per_image=self.tallies["box"].pictures,
             loss={name: float(np.mean([group[name] for group in terms])) for name in terms[0]} if loss else None,

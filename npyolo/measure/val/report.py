@@ -52,6 +52,7 @@ class Report(ABC):
     nt_per_class: Array  # by class: how many labels
     left_out: LeftOut
     speed: dict[str, float]  # milliseconds a picture
+    backgrounds: int = 0  # how many of the pictures have no label
     loss: dict[str, float] | None = None
     save_dir: Path | None = None
 
@@ -72,7 +73,7 @@ class Report(ABC):
         facts = {"task": self.task, **self._overall(), "classes": self.summary(), "left_out": vars(self.left_out)}
         facts |= {"loss": self.loss} if self.loss else {}
         facts |= {"predictions": str(self.save_dir / "predictions.json")} if self.save_dir else {}
-        return json.dumps(facts | {"speed": self.speed})
+        return json.dumps(facts | {"backgrounds": self.backgrounds, "speed": self.speed})
 
     def __repr__(self) -> str:
         rows = [self._cells(row) for row in [{"name": "all", **self._overall()}, *self.summary()]]
@@ -80,6 +81,8 @@ class Report(ABC):
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
         lines += ["", f"Left out: {self.left_out}"]
+        if self.backgrounds:
+            lines.append(f"Taken as background: {_count(self.backgrounds, 'picture')} without labels")
         if self.loss:
             lines.append("Loss: " + ", ".join(f"{name} {value:.4f}" for name, value in self.loss.items()))
         if self.save_dir:
