@@ -21,7 +21,9 @@ ENTRIES = (*PACKAGES, "model.npz")  # Anything else in a bundle's folder is its 
 NEEDS_NUMBA = ("code", "compiler.py", "jit.py", "link.py")
 
 
-def export(checkpoint: Checkpoint, out: str | os.PathLike[str], target: str | None = None, cc: str | None = None) -> str:
+def export(
+    checkpoint: Checkpoint, out: str | os.PathLike[str], target: str | None = None, cc: str | None = None
+) -> str:
     """Write the bundle into `out`, which must be new, empty or an earlier bundle, and return its target's name."""
     if PREBUILT_TARGET.exists():
         raise OSError("a bundle cannot export: run the installed npyolo, without the bundle on PYTHONPATH")

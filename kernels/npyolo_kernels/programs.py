@@ -18,7 +18,7 @@ class _Maps:
     """An arena that begins with the NCHW input x, as `src`."""
 
     def __init__(self, backend: Backend, x: Array) -> None:
-        self.backend, self.x, self.size = backend, np.require(x, np.float32, "CAE"), 0
+        self.backend, self.x, self.size = backend, np.require(x, np.float32, ["C", "A", "E"]), 0
         self.src = self.new(x.shape[2:], x.shape[1])
 
     def new(self, size: Sequence[int], channels: int) -> View:

@@ -68,7 +68,7 @@ class PlannedRunner(Runner):
 def _checked(op: Op, x: Array) -> Floats:
     if x.ndim != 4 or x.shape[1] != op.channels or 0 in x.shape[2:]:
         raise ValueError(f"{op.name} takes an array of shape (N, {op.channels}, H, W), not {x.shape}")
-    return np.require(x, np.float32, "CAE")
+    return np.require(x, np.float32, ["C", "A", "E"])
 
 
 def _logit_below(conf: float) -> float:

@@ -33,7 +33,9 @@ def random_graph(rng):
         if kind < 4:
             k, groups = int(rng.choice([1, 3])), int(rng.choice([1, 1, 1, c, np.gcd(c, 4)]))
             out = groups * int(rng.integers(1, 12 if groups == 1 else 3))
-            op = graph.Conv(name, (x,), out, normal(out, c // groups, k, k), normal(out), padding=(k // 2,) * 2, groups=groups)
+            op = graph.Conv(
+                name, (x,), out, normal(out, c // groups, k, k), normal(out), padding=(k // 2,) * 2, groups=groups
+            )
         elif kind == 4:
             op = graph.BatchNorm(name, (x,), c, normal(c), normal(c), normal(c), 1 + normal(c) ** 2, 1e-3)
         elif kind == 5:

@@ -11,15 +11,14 @@ from npyolo_kernels.cpu import rows
 from npyolo_kernels.cpu.library import Library, load_library
 from npyolo_kernels.cpu.lowering import Lowering, Scratch
 from npyolo_kernels.cpu.packing import Packer
-from npyolo_kernels.cpu.table import Call, Table, Workspaces
+from npyolo_kernels.cpu.table import Call, Table, Workspaces, pieces
 from npyolo_kernels.cpu.target import Target
-from npyolo_kernels.cpu.tuning import pieces
 from npyolo_kernels.reference.pictures import taps
 from npyolo_kernels.steps import Floats, Step
 from npyolo_kernels.system import SETUP
 
 RESIZE_BLOCK = 32  # Rows in a chunk.
-FIRST, SECOND, THIRD, FOURTH = (rows.address(rows.SLOTS + slot, 0) for slot in range(4))
+FIRST, SECOND, THIRD, FOURTH, FIFTH = (rows.address(rows.SLOTS + slot, 0) for slot in range(5))
 
 
 class CpuBackend:
@@ -58,13 +57,14 @@ class CpuBackend:
         if picture.dtype != np.uint8 or picture.shape[2:] != (channels,) or not picture.size:
             raise ValueError(f"cannot resize {picture.dtype} {picture.shape} into {out.dtype} {out.shape}")
         src, dst = _in_rows(picture), _in_rows(out)
+        down, columns, weights, whole = _resize_tables(src.shape, out.shape)
         scratch = Scratch()
         row = rows.Resize(
-            *(FIRST, src.strides[0], SECOND, dst.strides[0], height, width, channels, THIRD, FOURTH, RESIZE_BLOCK),
-            staged=scratch.take(2 * width * channels),
+            *(FIRST, src.strides[0], SECOND, dst.strides[0], height, width, channels),
+            *(THIRD, FOURTH, FIFTH, whole, RESIZE_BLOCK),
+            staged=scratch.take(2 * (width * channels + 4)),
         )
-        call = Call("resize", row, pieces(height, RESIZE_BLOCK), scratch.size)
-        self.call(call, src, dst, _taps(src.shape[0], height, False), _taps(src.shape[1], width, True))
+        self.call(Call("resize", row, pieces(height, RESIZE_BLOCK), scratch.size), src, dst, down, columns, weights)
         if dst is not out:
             out[...] = dst
 
@@ -79,7 +79,12 @@ class CpuBackend:
         return kept[1 : 1 + kept[0]]
 
 
-_taps = lru_cache(16)(taps)
+@lru_cache(16)
+def _resize_tables(src: tuple[int, ...], dst: tuple[int, ...]) -> tuple[NDArray[Any], NDArray[Any], Floats, int]:
+    channels, across = src[2], taps(src[1], dst[1], horizontal=True)
+    columns = across[:, :2].astype(np.int64) * channels
+    whole = int(np.sum(columns[:, 1] + 4 <= src[1] * channels)) if channels <= 4 else 0
+    return taps(src[0], dst[0], horizontal=False), columns, across[:, 2:].astype(np.float32), whole
 
 
 def _in_rows(picture: NDArray[np.uint8]) -> NDArray[np.uint8]:

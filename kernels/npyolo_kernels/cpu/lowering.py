@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from npyolo_kernels import steps
 from npyolo_kernels.cpu import rows, tuning
 from npyolo_kernels.cpu.packing import Packer
+from npyolo_kernels.cpu.rows import LINE
 from npyolo_kernels.cpu.schemes import SCHEMES, Scheme
-from npyolo_kernels.cpu.table import LINE, Call, round_up
-from npyolo_kernels.cpu.tuning import pieces
+from npyolo_kernels.cpu.table import Call, pieces, round_up
 from npyolo_kernels.steps import Activation, Picture, Planes, View
 
 TURN_BLOCK = 256  # Pixels in a chunk of a transposition.
@@ -120,7 +120,7 @@ class Lowering:
         raise TypeError(f"the CPU has no kernel for {step}")
 
     def turn(self, kernel: str, step: steps.Store) -> Call:
-        scratch, view, marks = Scratch(), step.src, map_of(step.only and step.only.marks)
+        scratch, view, marks = Scratch(), step.src, map_of(step.only.marks if step.only else None)
         staged = scratch.take(round_up(view.channels, self.target.lanes) * self.target.lanes)
         planes = outside(step.dst), step.dst.plane
         row = rows.Turn(map_of(view), *planes, TURN_BLOCK, function(step.activation), step.bins, marks, staged)
@@ -188,7 +188,7 @@ class Lowering:
 
     def stem(self, step: steps.Convolve, src: Planes | Picture) -> Call:
         scratch, tile = Scratch(), tuning.tile_for(step.dst.channels, self.target.stem_tiles)
-        (down, across), block, channels = axes(step), tuning.K["STEM"], src.channels
+        (down, across), block, channels = axes(step), tuning.STEM_BLOCK, src.channels
         reach = round_up(step.dst.width, tile.rows) * across.stride + across.size * across.dilation
         line = round_up(max(reach, across.padding + src.width), LINE)
         planar = isinstance(src, Planes)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from npyolo_kernels.cpu import rows
 from npyolo_kernels.cpu.library import Library
+from npyolo_kernels.cpu.rows import LINE
 from npyolo_kernels.cpu.schemes import Scheme
-from npyolo_kernels.cpu.table import LINE, Call, Table, Workspaces, aligned, round_up
+from npyolo_kernels.cpu.table import Call, Table, Workspaces, aligned, round_up
 from npyolo_kernels.steps import Filter, Floats
 
 SLAB = 1 << 21  # Floats. NumPy asks Linux for huge pages for an array this large, so streaming weights miss no TLB.

@@ -17,6 +17,7 @@ Pointers = Annotated[Any, "pointer"]  # to floats
 # An address is a byte offset into a region. Each call says where its regions are, so a table is never rewritten.
 ABSOLUTE, ARENA, SCRATCH, SLOTS = range(4)  # Each thread has its own scratch; the caller's arrays start at SLOTS.
 REGION_BITS = 12
+LINE = 16  # Floats in a cache line.
 
 IDENTITY, SILU, SIGMOID, RELU, LEAKY_RELU, HARDSWISH = range(6)
 ACTIVATIONS = ("identity", "silu", "sigmoid", "relu", "leaky_relu", "hardswish")
@@ -223,15 +224,17 @@ class Resize(NamedTuple):
     width: int
     channels: int
     down: Int32s  # For each output row: two source rows and their weights out of 2048.
-    across: Int32s  # The same for each output column.
+    columns: Ints  # For each output column: where its two source pixels start in a row,
+    weights: Floats  # and their weights.
+    whole: int  # How many columns can load four bytes of each.
     block: int  # Output rows in a chunk.
-    staged: Int32s  # Scratch: the last even and the last odd source row, resized across.
+    staged: Floats  # Scratch: the last even and the last odd source row, resized across.
 
 
 class Suppress(NamedTuple):
-    boxes: Floats  # (count, 4)
+    boxes: Floats  # (total, 4)
     groups: Ints
-    count: int
+    total: int
     iou: float
     limit: int
     kept: Ints  # Their count, then their indices.

@@ -75,7 +75,6 @@ def _scheme(name: str, stride: int, bt: Dense, g: Dense, at: Dense) -> Scheme:
 
 # Points near 1 keep rounding small, and these are exact in binary, as are their products.
 F4 = _scheme("f4", 1, *toom_cook((0.0, 0.625, -0.625, 1.5, -1.5), 3))
-F5 = _scheme("f5", 1, *toom_cook((0.0, 0.5, -0.5, 1.25, -1.25, 2.5), 3))
 F6 = _scheme("f6", 1, *toom_cook((0.0, 0.5, -0.5, 1.0, -1.0, 2.0, -2.0), 3))
 F4_STRIDE2 = _scheme("f4s2", 2, *strided((0.0, 1.0, -1.0, 0.5)))
-SCHEMES = (F4, F5, F6, F4_STRIDE2)
+SCHEMES = (F4, F6, F4_STRIDE2)

@@ -12,15 +12,20 @@ from numpy.typing import NDArray
 
 from npyolo_kernels.cpu import rows
 from npyolo_kernels.cpu.library import Library
+from npyolo_kernels.cpu.rows import LINE
 from npyolo_kernels.cpu.threads import offer
 from npyolo_kernels.steps import Floats
 
-LINE = 16  # Floats in a cache line.
 NAP = 5e-5  # Seconds that a thread sleeps when it has spun in vain.
 
 
+def pieces(number: int, size: int) -> int:
+    """How many pieces of `size` cover `number`."""
+    return -(-number // size)
+
+
 def round_up(number: int, unit: int) -> int:
-    return -(-number // unit) * unit
+    return pieces(number, unit) * unit
 
 
 def aligned(floats: int) -> Floats:

@@ -91,7 +91,7 @@ TARGETS = {
         # AVX-512: 32 registers of 16 lanes.
         Target(
             "x86-64-v4", "x86_64", "x86-64-v4", ("AVX512_SKX",), 16,
-            direct=((6, 4), (5, 5), (8, 3), (8, 2), (10, 1)),
+            direct=((5, 4), (5, 5), (5, 3), (8, 2), (10, 1)),
             winograd=((5, 4), (5, 5), (5, 3), (5, 2), (10, 1)),
         ),
         # AVX2: 16 registers of 8 lanes.

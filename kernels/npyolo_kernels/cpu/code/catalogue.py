@@ -5,7 +5,7 @@ from typing import Any
 
 from npyolo_kernels.cpu.code import conv, depthwise, marks, moves, pool, softmax, stem, vision, winograd
 from npyolo_kernels.cpu.schemes import SCHEMES
-from npyolo_kernels.cpu.target import Target
+from npyolo_kernels.cpu.target import Shape, Target
 
 
 def kernels(target: Target) -> dict[str, tuple[Callable[..., None], tuple[Any, ...]]]:
@@ -23,7 +23,7 @@ def kernels(target: Target) -> dict[str, tuple[Callable[..., None], tuple[Any, .
         (moves.store_planes, (square,)),
         (marks.mark, (vector,)),
         (marks.choose, ()),
-        (vision.resize, ()),
+        (vision.resize, (Shape(1, 1, 4),)),
         (vision.suppress, ()),
     ]
     found = {function.__name__: (function, constants) for function, constants in plain}

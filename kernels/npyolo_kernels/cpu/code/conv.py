@@ -11,9 +11,9 @@ are packed in panels as wide as the tile, in the order in which they are read:
 """
 
 from npyolo_kernels.cpu import rows
-from npyolo_kernels.cpu.code.activations import at, finish
+from npyolo_kernels.cpu.code.activations import LEAD, at, finish
 from npyolo_kernels.cpu.code.language import divide, inline, least, outline, pieces
-from npyolo_kernels.cpu.code.memory import gather, listed, load, prefetch, spaced, store
+from npyolo_kernels.cpu.code.memory import gather, listed, load, prefetch, prefetch_channels, spaced, store
 from npyolo_kernels.cpu.code.simd import Rows, Tile, full, outer, outer_run
 from npyolo_kernels.cpu.rows import Floats
 from npyolo_kernels.cpu.target import Shape
@@ -95,7 +95,7 @@ def finish_tile(tile: Shape, a: rows.Convolve, sums: Floats, pixel: int, channel
         column = load(tile.column, sums + v * tile.lanes, tile.width)
         if a.before.channels:
             column += gather(tile.column, listed(tile, table + BEFORE * block) + n, a.before.channels - n)
-        finish(tile.column, column, a.end, dst, after, n)
+        finish(tile.column, column, a.end, dst, after, n, LEAD)
 
 
 def convolve(tile: Shape, a: rows.Convolve, chunk: int) -> None:
@@ -126,6 +126,8 @@ def convolve(tile: Shape, a: rows.Convolve, chunk: int) -> None:
                     sums = load(tile, place, tile.width)
                 for k in range(pass_taps):
                     x = listed(tile, a.table + ((TAPS + tap + k) * a.work.block + t * tile.rows))
+                    if panel == first_panel:
+                        prefetch_channels(x + (c + LEAD * a.across.stride * a.src.pixel), depth)
                     sums = multiply(tile, sums, x + c, weights + k * depth * tile.width, depth, ahead, pace)
                     ahead += depth * pace
                 store(place, tile.width, sums)

@@ -1,7 +1,7 @@
 """Depthwise convolution. Each channel has its own filter, so the work is elementwise, with no matrix product."""
 
 from npyolo_kernels.cpu import rows
-from npyolo_kernels.cpu.code.activations import at, finish, pixels
+from npyolo_kernels.cpu.code.activations import LEAD, at, finish, pixels
 from npyolo_kernels.cpu.code.language import inline, pieces
 from npyolo_kernels.cpu.code.memory import gather, load, spaced
 from npyolo_kernels.cpu.code.simd import Tile, fma, full
@@ -29,7 +29,7 @@ def window_sums(column: Shape, a: rows.Depthwise, y: int, x: int, c: int) -> Til
 def convolve_pixels(column: Shape, a: rows.Depthwise, y: int, x: int) -> None:
     dst, after = pixels(column, a.end.dst, y, x), pixels(column, a.end.after, y, x)
     for v in range(pieces(a.src.channels, column.lanes)):
-        finish(column, window_sums(column, a, y, x, v * column.lanes), a.end, dst, after, v * column.lanes)
+        finish(column, window_sums(column, a, y, x, v * column.lanes), a.end, dst, after, v * column.lanes, LEAD)
 
 
 def depthwise(column: Shape, a: rows.Depthwise, y: int) -> None:

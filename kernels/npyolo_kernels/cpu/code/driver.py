@@ -61,7 +61,7 @@ def drive(machine: str, table: Ints, steps: int, regions: Ints, counters: Ints, 
     The first wait lasts `patience` turns. A thread that comes back from sleep brings little, and earns
     the full amount by finding work.
     """
-    step = 0
+    step, idle = 0, PATIENCE - patience
     while step < steps:
         header = table + step * HEADER
         if read(counters + FINISHED) >= header[END_CHUNK]:
@@ -69,12 +69,12 @@ def drive(machine: str, table: Ints, steps: int, regions: Ints, counters: Ints, 
             continue
         chunk = read(counters + CLAIMED)
         if chunk >= header[END_CHUNK]:
-            patience -= 1
-            if patience < 0:
+            idle += 1
+            if idle > PATIENCE:
                 return 0
             relax(machine)
         elif swap(counters + CLAIMED, chunk, chunk + 1):
             run(header[KERNEL], table + header[ROW], regions, chunk - header[FIRST_CHUNK])
             bump(counters + FINISHED)
-            patience = PATIENCE
+            idle = 0
     return 1

@@ -11,7 +11,8 @@ from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba import types
-from numba.core import compiler, registry
+from numba.core import compiler, registry, typed_passes, untyped_passes
+from numba.core.compiler_machinery import PassManager
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
 from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import lower_builtin, lower_getattr_generic, models, register_model
@@ -45,6 +46,25 @@ class Modules:
         self.linked.append(library)
 
 
+class Pipeline(compiler.CompilerBase):  # type: ignore[misc]
+    """Only those of Numba's passes that this dialect needs. The others, for arrays and closures, only cost time."""
+
+    def define_pipelines(self) -> list[PassManager]:
+        passes = PassManager("kernels")
+        for stage in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing,
+            typed_passes.NopythonTypeInference,
+            typed_passes.IRLegalization,
+            typed_passes.NativeLowering,
+            typed_passes.NoPythonBackend,
+        ):
+            passes.add_pass(stage)
+        passes.finalize()
+        return [passes]
+
+
 @cache
 def translate(function: Callable[..., Any], arguments: tuple[Any, ...], inlined: bool = True) -> Any:
     """Numba's compilation result for the function on these types, whose `library` is a Modules."""
@@ -53,7 +73,7 @@ def translate(function: Callable[..., Any], arguments: tuple[Any, ...], inlined:
     flags.nrt, flags.error_model = False, "numpy"  # No allocation and no exception, so no need of a runtime.
     flags.forceinline = inlined
     contexts = registry.cpu_target.typing_context, registry.cpu_target.target_context
-    result = compiler.compile_extra(*contexts, function, arguments, None, flags, {}, library=Modules())
+    result = compiler.compile_extra(*contexts, function, arguments, None, flags, {}, Modules(), Pipeline)
     if not inlined:
         result.library.own[0].get_global(result.fndesc.mangled_name).attributes.add("noinline")
     return result

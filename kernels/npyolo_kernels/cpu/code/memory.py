@@ -11,8 +11,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from npyolo_kernels.cpu.code.language import FLOATS, I32, intrinsic
-from npyolo_kernels.cpu.code.simd import RowsType, TileType, llvm, parts, splat
+from npyolo_kernels.cpu.code.language import FLOATS, I32, inline, intrinsic, pieces
+from npyolo_kernels.cpu.code.simd import Rows, RowsType, TileType, llvm, parts, splat
+from npyolo_kernels.cpu.rows import LINE
 
 INT = types.int64
 
@@ -131,10 +132,17 @@ def scatter(_: Any, rows: Any, count: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
-    """Ask for a cache line to be brought near. Any address will do: a prefetch cannot fault."""
+def prefetch(_: Any, where: Any) -> Any:
+    """Ask for the cache line at a pointer, or at each of Rows. Any address will do: a prefetch cannot fault."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> None:
-        llvm(b, "prefetch.p0", ir.VoidType(), a[0], I32(0), I32(2), I32(1))  # To read, into level 2, as data.
+        for pointer in parts(b, a[0]) if isinstance(where, RowsType) else a:
+            llvm(b, "prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))  # To read, into level 2, as data.
 
-    return types.void(FLOATS), emit
+    return types.void(where), emit
+
+
+@inline
+def prefetch_channels(rows: Rows, count: int) -> None:
+    for line in range(pieces(count, LINE)):
+        prefetch(rows + line * LINE)

@@ -1,12 +1,12 @@
 """Kernels that move maps: within the arena, and between it (channels last) and the caller (channels first)."""
 
 from npyolo_kernels.cpu import rows
-from npyolo_kernels.cpu.code.activations import activate, at, finish, pixels
+from npyolo_kernels.cpu.code.activations import LEAD, activate, at, finish, pixels
 from npyolo_kernels.cpu.code.language import divide, inline, least, pieces
-from npyolo_kernels.cpu.code.memory import gather, load, scatter, spaced, store
+from npyolo_kernels.cpu.code.memory import gather, load, prefetch, scatter, spaced, store
 from npyolo_kernels.cpu.code.simd import all_below, fma, full, transpose
 from npyolo_kernels.cpu.code.softmax import exponentials
-from npyolo_kernels.cpu.rows import Floats
+from npyolo_kernels.cpu.rows import LINE, Floats
 from npyolo_kernels.cpu.target import Shape
 
 
@@ -19,7 +19,7 @@ def copy(vector: Shape, a: rows.Copy, y: int) -> None:
         out, after = pixels(vector, dst, y, x), pixels(vector, a.end.after, y, x)
         for v in range(pieces(dst.channels, vector.lanes)):
             c = v * vector.lanes
-            finish(vector, gather(vector, pixel + c, dst.channels - c), a.end, out, after, c)
+            finish(vector, gather(vector, pixel + c, dst.channels - c), a.end, out, after, c, LEAD)
 
 
 def load_picture(a: rows.LoadPicture, y: int) -> None:
@@ -63,17 +63,19 @@ def store_planes(square: Shape, a: rows.Turn, chunk: int) -> None:
             continue
         some = spaced(square, map.data + p * map.pixel, map.pixel, left)
         for v in range(pieces(map.channels, lanes)):
+            prefetch(some + (lanes * map.pixel + v * lanes))
             store(
                 a.staged + v * lanes * lanes,
                 lanes,
                 transpose(gather(square, some + v * lanes, map.channels - v * lanes)),
             )
         for c in range(divide(map.channels, a.bins)[0]):
-            values = a.staged + c * a.bins * lanes
+            values, out = a.staged + c * a.bins * lanes, a.planes + (c * a.plane + p)
+            prefetch(out + 2 * LINE)
             if a.bins > 1:
                 expectation(vector, values, a.bins)
             scatter(
-                spaced(vector, a.planes + (c * a.plane + p), 0, 1),
+                spaced(vector, out, 0, 1),
                 left,
                 activate(load(vector, values, 0), a.activation),
             )

@@ -6,11 +6,11 @@ of its input. The picture as a whole is never converted, transposed or padded.
 """
 
 from npyolo_kernels.cpu import rows
-from npyolo_kernels.cpu.code.activations import finish, pixels
-from npyolo_kernels.cpu.code.language import least, most, outline, pieces
-from npyolo_kernels.cpu.code.memory import gather, load, load_bytes, spaced, store
+from npyolo_kernels.cpu.code.activations import LEAD, finish, pixels
+from npyolo_kernels.cpu.code.language import inline, least, most, outline, pieces
+from npyolo_kernels.cpu.code.memory import gather, load, load_bytes, prefetch, spaced, store
 from npyolo_kernels.cpu.code.simd import full, outer
-from npyolo_kernels.cpu.rows import Floats
+from npyolo_kernels.cpu.rows import LINE, Floats
 from npyolo_kernels.cpu.target import Shape
 
 
@@ -49,6 +49,16 @@ def stage_row(vector: Shape, a: rows.Stem, y: int, out: Floats) -> None:
         clear(vector, dst + count, (a.line - left - a.width) * a.channels)
 
 
+@inline
+def prefetch_input(a: rows.Stem, y: int, x: int, count: int) -> None:
+    """As much of the planes as `count` output pixels use up, from where output pixel (y, x) is in that order."""
+    area = a.down.stride * a.across.stride
+    for c in range(a.channels if a.plane else 0):
+        later = a.planes + (c * a.plane + y * a.down.stride * a.width + x * area)
+        for line in range(pieces(count * area, LINE)):
+            prefetch(later + line * LINE)
+
+
 def stem(tile: Shape, a: rows.Stem, chunk: int) -> None:
     """`a.block` rows of the output."""
     dst, row = a.end.dst, a.line * a.channels
@@ -62,6 +72,7 @@ def stem(tile: Shape, a: rows.Stem, chunk: int) -> None:
         for t in range(pieces(dst.width, tile.rows)):
             x = t * tile.rows
             corners = spaced(tile, a.staged + ((y - top) * a.down.stride * row + x * step), step, tile.rows)
+            prefetch_input(a, y + a.block, x, tile.rows)
             for panel in range(pieces(dst.channels, tile.width)):
                 weights = a.weights + panel * depth * tile.width
                 sums = full(tile, load(tile.row, a.bias + panel * tile.width, 0))
@@ -70,4 +81,4 @@ def stem(tile: Shape, a: rows.Stem, chunk: int) -> None:
                 store(a.sums, tile.width, sums)
                 for v in range(pieces(least(tile.width, dst.channels - panel * tile.width), tile.lanes)):
                     column, out = load(tile.column, a.sums + v * tile.lanes, tile.width), pixels(tile, dst, y, x)
-                    finish(tile.column, column, a.end, out, out, panel * tile.width + v * tile.lanes)
+                    finish(tile.column, column, a.end, out, out, panel * tile.width + v * tile.lanes, LEAD)

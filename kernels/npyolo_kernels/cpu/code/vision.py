@@ -3,46 +3,42 @@
 import numpy as np
 
 from npyolo_kernels.cpu import rows
-from npyolo_kernels.cpu.code.language import inline, least, most, outline
-from npyolo_kernels.cpu.rows import Bytes, Int32s
+from npyolo_kernels.cpu.code.language import inline, least, most
+from npyolo_kernels.cpu.code.memory import load_bytes, store
+from npyolo_kernels.cpu.code.simd import fma
+from npyolo_kernels.cpu.rows import Bytes, Floats
+from npyolo_kernels.cpu.target import Shape
 
 
 @inline
-def blend(left: Bytes, right: Bytes, taps: Int32s, c: int) -> int:
-    blended: int = (taps[2] * left[c] + taps[3] * right[c]) >> 4
-    return blended
+def resize_across(quad: Shape, a: rows.Resize, src: Bytes, out: Floats) -> None:
+    """One source row. The sums are whole numbers below 2 ** 24, so floats hold them exactly.
+
+    A pixel is one vector of four lanes, whose spare lanes the next pixel overwrites. Near the row's
+    end, where four bytes would reach past it, each channel goes by itself.
+    """
+    for x in range(a.whole):
+        left, right = load_bytes(quad, src + a.columns[2 * x]), load_bytes(quad, src + a.columns[2 * x + 1])
+        store(out + x * a.channels, 0, fma(left, a.weights[2 * x], right * a.weights[2 * x + 1]))
+    for x in range(a.whole, a.width):
+        for c in range(a.channels):
+            first, second = src[a.columns[2 * x] + c], src[a.columns[2 * x + 1] + c]
+            out[x * a.channels + c] = first * a.weights[2 * x] + second * a.weights[2 * x + 1]
 
 
-@outline
-def resize_across(a: rows.Resize, y: int, out: Int32s) -> None:
-    src, channels = a.src + y * a.src_row, a.channels
-    for x in range(a.width):
-        taps = a.across + 4 * x
-        left, right = src + taps[0] * channels, src + taps[1] * channels
-        if channels == 3:
-            out[0], out[1], out[2] = (
-                blend(left, right, taps, 0),
-                blend(left, right, taps, 1),
-                blend(left, right, taps, 2),
-            )
-        else:
-            for c in range(channels):
-                out[c] = blend(left, right, taps, c)
-        out += channels
-
-
-def resize(a: rows.Resize, chunk: int) -> None:
+def resize(quad: Shape, a: rows.Resize, chunk: int) -> None:
     """A block of rows of OpenCV's bilinear resize, in its fixed-point arithmetic and so with its very bytes."""
     size, done = a.width * a.channels, -1
     for y in range(chunk * a.block, least((chunk + 1) * a.block, a.height)):
         taps = a.down + 4 * y
         for src_y in range(most(taps[0], done + 1), taps[1] + 1):
-            resize_across(a, src_y, a.staged + (src_y & 1) * size)
+            resize_across(quad, a, a.src + src_y * a.src_row, a.staged + (src_y & 1) * (size + quad.lanes))
         done = taps[1]
-        upper, lower = a.staged + (taps[0] & 1) * size, a.staged + (taps[1] & 1) * size
+        upper, lower = a.staged + (taps[0] & 1) * (size + quad.lanes), a.staged + (taps[1] & 1) * (size + quad.lanes)
         out, above, below = a.dst + y * a.dst_row, taps[2], taps[3]
         for i in range(size):
-            out[i] = ((np.int32(above * upper[i]) >> 16) + (np.int32(below * lower[i]) >> 16) + 2) >> 2
+            first, second = np.int32(above * (np.int32(upper[i]) >> 4)), np.int32(below * (np.int32(lower[i]) >> 4))
+            out[i] = ((first >> 16) + (second >> 16) + 2) >> 2
 
 
 @inline
@@ -54,7 +50,7 @@ def overlap(start: float, stop: float, other_start: float, other_stop: float) ->
 def suppress(a: rows.Suppress, chunk: int) -> None:
     """Keep each box, best first, unless a kept box of its group overlaps it by more than the IoU limit."""
     kept, count = a.kept + 1, 0
-    for i in range(a.count):
+    for i in range(a.total):
         if count == a.limit:
             break
         box = a.boxes + 4 * i

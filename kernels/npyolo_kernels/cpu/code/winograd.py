@@ -15,11 +15,13 @@ from npyolo_kernels.cpu import rows
 from npyolo_kernels.cpu.code.activations import at, finish, pixels
 from npyolo_kernels.cpu.code.conv import multiply, share
 from npyolo_kernels.cpu.code.language import divide, inline, least, most, outline, pieces
-from npyolo_kernels.cpu.code.memory import gather, load, spaced, store
+from npyolo_kernels.cpu.code.memory import gather, load, prefetch, spaced, store
 from npyolo_kernels.cpu.code.simd import full, mix
-from npyolo_kernels.cpu.rows import Floats
+from npyolo_kernels.cpu.rows import LINE, Floats
 from npyolo_kernels.cpu.schemes import Product, Scheme
 from npyolo_kernels.cpu.target import Shape
+
+LEAD = 2  # The maps are prefetched this many patches ahead.
 
 
 @inline
@@ -36,26 +38,35 @@ def mix_rows(line: Shape, matrix: Product, src: Floats, row: int, step: int, out
         store(out + i * line.lanes, line.rows * line.lanes, mix(matrix, load(line, src + i * row, step)))
 
 
+@inline
+def stage_patch(line: Shape, src: rows.Map, y: int, x: int, c: int, out: Floats) -> None:
+    """Copy what exists of a patch at the edge, or of its last channels, onto zeros."""
+    size, lanes = line.rows, line.lanes
+    for i in range(size):
+        store(out + i * size * lanes, lanes, full(line, 0.0))
+    for i in range(most(-y, 0), least(size, src.height - y)):
+        for j in range(most(-x, 0), least(size, src.width - x)):
+            pixel = spaced(line.vector, at(src, y + i, x + j) + c, 0, 1)
+            store(out + (i * size + j) * lanes, 0, gather(line.vector, pixel, src.channels - c))
+
+
 @outline
 def spread_inputs(line: Shape, scheme: Scheme, a: rows.Winograd, first: int, count: int) -> None:
-    src, size, lanes = a.src, line.rows, line.lanes
+    src, size, lanes, step = a.src, line.rows, line.lanes, scheme.side * scheme.stride
     half, edge = a.staged, a.staged + size * size * lanes
     for patch in range(count):
-        y, x = corner(scheme, a, first + patch)
-        y, x = y * scheme.stride - 1, x * scheme.stride - 1
-        inside = y >= 0 and x >= 0 and y + size <= src.height and x + size <= src.width
+        top, left = corner(scheme, a, first + patch)
+        y, x = top * scheme.stride - 1, left * scheme.stride - 1
+        inside = (y >= 0) & (x >= 0) & (y + size <= src.height) & (x + size <= src.width)
         for v in range(pieces(src.channels, lanes)):
             c = v * lanes
-            if inside and c + lanes <= src.channels:
-                mix_rows(line, scheme.inputs, at(src, y, x) + c, src.row, src.pixel, half)
-            else:  # Copy what exists of the patch onto zeros.
-                for i in range(size):
-                    store(edge + i * size * lanes, lanes, full(line, 0.0))
-                for i in range(most(-y, 0), least(size, src.height - y)):
-                    for j in range(most(-x, 0), least(size, src.width - x)):
-                        pixel = spaced(line.vector, at(src, y + i, x + j) + c, 0, 1)
-                        store(edge + (i * size + j) * lanes, 0, gather(line.vector, pixel, src.channels - c))
-                mix_rows(line, scheme.inputs, edge, size * lanes, lanes, half)
+            for i in range(size if c % LINE == 0 else 0):
+                prefetch(spaced(line, at(src, y + i, x + LEAD * step) + c, src.pixel, size))
+            square, row, pixel = at(src, y, x) + c, src.row, src.pixel
+            if not inside or c + lanes > src.channels:
+                stage_patch(line, src, y, x, c, edge)
+                square, row, pixel = edge, size * lanes, lanes
+            mix_rows(line, scheme.inputs, square, row, pixel, half)
             for j in range(size):
                 out = a.spread + (j * a.spread_step + patch * a.depth + c)
                 store(out, size * a.spread_step, mix(scheme.inputs, load(line, half + j * size * lanes, lanes)))
@@ -66,13 +77,12 @@ def multiply_points(tile: Shape, a: rows.Winograd, points: int, count: int, weig
     channels, tiles = a.src.channels, pieces(count, tile.rows)
     pace = pieces(tile.width, tiles)
     for point in range(points):
+        spread, out = a.spread + point * a.spread_step, a.sums + point * a.sums_step
         ahead = weights + channels * tile.width
         for t in range(tiles):
-            x = spaced(
-                tile, a.spread + (point * a.spread_step + t * tile.rows * a.depth), a.depth, count - t * tile.rows
-            )
+            x = spaced(tile, spread + t * tile.rows * a.depth, a.depth, count - t * tile.rows)
             sums = multiply(tile, full(tile, 0.0), x, weights, channels, ahead + t * channels * pace, pace)
-            store(a.sums + (point * a.sums_step + t * tile.rows * tile.width), tile.width, sums)
+            store(out + t * tile.rows * tile.width, tile.width, sums)
         weights = ahead
 
 
@@ -83,15 +93,14 @@ def gather_outputs(
     end, size, lanes = a.end, line.rows, line.lanes
     for patch in range(count):
         y, x = corner(scheme, a, first + patch)
+        dst, after = pixels(column, end.dst, y, x), pixels(column, end.after, y, x)
         for v in range(pieces(least(width, end.dst.channels - channel), lanes)):
-            n = channel + v * lanes
-            mix_rows(
-                line, scheme.outputs, a.sums + (patch * width + v * lanes), a.sums_step, size * a.sums_step, a.staged
-            )
+            n, square = channel + v * lanes, a.sums + (patch * width + v * lanes)
+            mix_rows(line, scheme.outputs, square, a.sums_step, size * a.sums_step, a.staged)
             bias = load(line.vector, a.bias + n, 0)
             for i in range(least(scheme.side, end.dst.height - y)):
                 sums = mix(scheme.outputs, load(line, a.staged + i * size * lanes, lanes)) + bias
-                finish(column, sums, end, pixels(column, end.dst, y + i, x), pixels(column, end.after, y + i, x), n)
+                finish(column, sums, end, dst + i * end.dst.row, after + i * end.after.row, n, LEAD * scheme.side)
 
 
 def winograd(tile: Shape, line: Shape, column: Shape, scheme: Scheme, a: rows.Winograd, chunk: int) -> None:
