@@ -108,7 +108,7 @@ def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--engines", nargs="+", choices=TITLES, default=list(TITLES), help="to run")
     parser.add_argument("--threads", type=int, default=CORES, help="for each engine")
-    parser.add_argument("--rounds", type=int, default=5, help="runs of each engine")
+    parser.add_argument("--rounds", type=int, default=11, help="runs of each engine")
     parser.add_argument("--frames", type=int, default=20, help="to time after the first, in a run of their own")
     args = parser.parse_args()
     models = Models(args.shared, args.cache)

@@ -82,7 +82,7 @@ def im2col(backend: Backend, padded: Array, size: Pair, kernel: Pair, stride: Pa
 
 
 def pick(backend: Backend, x: Array, rows: Array, columns: Array) -> Floats:
-    """x[:, :, rows][:, :, :, columns]: one Copy where its rule gives these indices, else one for each row and column."""
+    """x[:, :, rows][:, :, :, columns]: one Copy if its rule gives these indices, else one for each row and column."""
     maps = _Maps(backend, x)
     src, dst = maps.src, maps.new((len(rows), len(columns)), x.shape[1])
     axes = (rows, src.height), (columns, src.width)

@@ -6,11 +6,13 @@ answers for it: views lie inside the arena, and what a step writes overlaps noth
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from npyolo_kernels.record import record
 
 Floats = NDArray[np.float32]
 Pair = tuple[int, int]  # Always (vertical, horizontal).
@@ -78,7 +80,7 @@ class Picture:
     channels: int
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Filter:
     """A convolution's weights. A backend packs them once for each Filter object that it meets.
 
@@ -89,7 +91,7 @@ class Filter:
     load: Callable[[], tuple[Floats, Floats]]
 
 
-@dataclass(frozen=True)
+@record
 class Near:
     """A hint that a step's output is only used at the pixels where the one-channel map `marks` is not 0.
 
@@ -100,9 +102,9 @@ class Near:
     depth: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Step:
-    name: str = ""
+    name: str = field(default="", kw_only=True)
 
     if TYPE_CHECKING:  # Each kind of step says what its own may be.
 
@@ -113,7 +115,7 @@ class Step:
         def dst(self) -> View | Planes: ...
 
 
-@dataclass(frozen=True)
+@record
 class Load(Step):
     """dst = src, turned channels last."""
 
@@ -121,7 +123,7 @@ class Load(Step):
     dst: View
 
 
-@dataclass(frozen=True)
+@record
 class Store(Step):
     """dst = activation(src), turned channels first.
 
@@ -136,7 +138,7 @@ class Store(Step):
     only: Near | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Convolve(Step):
     """dst = activation(src * filter + bias + before) + after.
 
@@ -159,7 +161,7 @@ class Convolve(Step):
     only: Near | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Depthwise(Step):
     """dst = activation(each channel of src * its own filter + bias) + after."""
 
@@ -173,7 +175,7 @@ class Depthwise(Step):
     after: View | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Pool(Step):
     """dst = the largest value of each window of src, which stops at the border. A NaN in it gives NaN."""
 
@@ -185,7 +187,7 @@ class Pool(Step):
     dilation: Pair = (1, 1)
 
 
-@dataclass(frozen=True)
+@record
 class Mean(Step):
     """The 1x1 map dst = the mean of each channel of src."""
 
@@ -193,7 +195,7 @@ class Mean(Step):
     dst: View
 
 
-@dataclass(frozen=True)
+@record
 class Copy(Step):
     """dst[y, x] = activation(src[y * src.height // dst.height, x * src.width // dst.width]) + after[y, x].
 
@@ -206,7 +208,7 @@ class Copy(Step):
     after: View | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Softmax(Step):
     """dst = the softmax of src along its width, for each row and channel."""
 
@@ -214,7 +216,7 @@ class Softmax(Step):
     dst: View
 
 
-@dataclass(frozen=True)
+@record
 class Attend(Step):
     """Self-attention over all pixels, whose rows follow one another without a gap in src and dst.
 
@@ -229,7 +231,7 @@ class Attend(Step):
     scale: float
 
 
-@dataclass(frozen=True)
+@record
 class Mark(Step):
     """The one-channel map dst = 0 where all of src's channels are below a threshold, else 1 (also for NaN).
 

@@ -1,14 +1,13 @@
 """Gives every map a place in one block of memory, so that Slice and Concat move no data."""
 
-from dataclasses import dataclass
-
 from npyolo.net.graph import Concat, Op, Pair, Slice
+from npyolo_kernels.record import record
 from npyolo_kernels.steps import View
 
 LINE = 16  # Floats in a cache line. Every buffer starts on one.
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     views: dict[Op, View]
     copies: dict[Op, list[tuple[Op, int]]]  # For a Concat: the inputs that live elsewhere, and their first channel.

@@ -5,17 +5,18 @@ Only a map that one op alone reads is fused away, so whatever the caller asks fo
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from npyolo.engine.folding import Filters
 from npyolo.net.graph import Activate, Add, BatchNorm, Concat, Conv, Input, Op, Pair, Slice, Upsample
+from npyolo_kernels.record import record
 from npyolo_kernels.steps import IDENTITY, Activation, Filter, Planes
 
 AnyOp = TypeVar("AnyOp", bound=Op)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Fused(Op):
     """activation(convolution + bias + before) + after. `roles` says which input is which."""
 
@@ -29,14 +30,14 @@ class Fused(Op):
     depth: int = 0  # With marks: how many 3x3 convolutions follow.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Marks(Op):
     """The pixels at which some channel reaches the threshold in the caller's array number `slot`."""
 
     slot: int
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Output(Op):
     """Hands its first input to the caller. If a second input holds Marks, only those pixels matter."""
 

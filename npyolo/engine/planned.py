@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
@@ -13,12 +12,13 @@ from npyolo.engine.planner import Plan, plan
 from npyolo.engine.runner import Candidates, Runner
 from npyolo.net.graph import Array, Op, Pair, map_sizes
 from npyolo.net.network import Head
+from npyolo_kernels.record import record
 from npyolo_kernels.steps import Activation, Backend, Floats, Picture, Planes, Program
 
 PLANS = 32  # Kept per model. A plan is a few kilobytes, and takes a few milliseconds to make again.
 
 
-@dataclass(frozen=True)
+@record
 class Prepared:
     plan: Plan
     program: Program

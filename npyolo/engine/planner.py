@@ -1,7 +1,7 @@
 """From a graph and an input size to steps over one arena. The CPU and the GPU run the same plan."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -11,10 +11,11 @@ from npyolo.engine.fusion import Fused, Marks, Output, fuse
 from npyolo.net import graph
 from npyolo.net.graph import Op, in_order, map_sizes
 from npyolo_kernels import steps
+from npyolo_kernels.record import record
 from npyolo_kernels.steps import Near, Picture, Planes, Step, View
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     steps: tuple[Step, ...]
     arena: int  # Floats.

@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from npyolo.net.graph import Array, Op
 from npyolo.net.network import Head
+from npyolo_kernels.record import record
 from npyolo_kernels.reference.boxes import suppress
 from npyolo_kernels.reference.pictures import resize
 
 
-@dataclass(frozen=True)
+@record
 class Candidates:
     """The anchors of one picture that may pass a threshold."""
 

@@ -6,18 +6,18 @@ them, often float16: whoever computes with them widens them first.
 """
 
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
+from npyolo_kernels.record import record
 from npyolo_kernels.steps import Activation, output_size
 
 Array = NDArray[Any]
 Pair = tuple[int, int]  # Always (vertical, horizontal).
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Op:
     name: str  # The checkpoint path, such as "model.2.cv1.conv". No two ops of a network share one.
     inputs: tuple["Op", ...]
@@ -27,12 +27,12 @@ class Op:
         return f"{type(self).__name__}({self.name})"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Input(Op):
     """A map that the caller supplies."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Conv(Op):
     """torch's conv2d with zero padding. A Linear layer is a 1x1 Conv on a 1x1 map."""
 
@@ -44,7 +44,7 @@ class Conv(Op):
     groups: int = 1
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class ConvTranspose(Op):
     """A transposed convolution whose stride equals its kernel size, so that no two patches overlap."""
 
@@ -52,7 +52,7 @@ class ConvTranspose(Op):
     bias: Array | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class BatchNorm(Op):
     """(x - mean) / sqrt(var + eps) * weight + bias, for each channel."""
 
@@ -63,12 +63,12 @@ class BatchNorm(Op):
     eps: float
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Activate(Op):
     function: Activation
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class MaxPool(Op):
     """The largest value of each window. The padding counts as minus infinity."""
 
@@ -77,19 +77,19 @@ class MaxPool(Op):
     padding: Pair
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class AvgPool(Op):
     """The mean of each whole channel: a 1x1 map."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Upsample(Op):
     """Each pixel repeated `factor` times down and across."""
 
     factor: int
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Attention(Op):
     """Self-attention over all pixels. For each head in turn, the input holds `key_dim` channels of
     queries, as many of keys, and `channels / heads` of values; the output is v softmax(scale q'k)'.
@@ -100,19 +100,19 @@ class Attention(Op):
     scale: float
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Add(Op):
     """The sum of two maps of one shape."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Slice(Op):
     """Channels `start` to `start + channels` of the input."""
 
     start: int
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@record
 class Concat(Op):
     """The inputs' channels, one after another."""
 

@@ -1,15 +1,15 @@
 """A whole network as a graph: its input, its layers, and what its last maps mean."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from npyolo.net.graph import Op
 from npyolo_convert.tree import Module
+from npyolo_kernels.record import record
 
 Task = Literal["detect", "segment", "pose", "obb", "classify"]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Level:
     """The head's maps at one stride. Each pixel is an anchor."""
 
@@ -19,7 +19,7 @@ class Level:
     extra: Op | None = None  # mask coefficients, keypoints or an angle, not yet decoded
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Head:
     """The graph's outputs, and the facts that decoding needs."""
 
@@ -33,7 +33,7 @@ class Head:
     direct: bool = False  # Pose26 and OBB26: `extra` holds the offsets or the angle themselves.
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Layer:
     """One row of the architecture."""
 
@@ -44,7 +44,7 @@ class Layer:
     outputs: tuple[Op, ...]  # One map, but for the head: all of its maps.
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Network:
     input: Op  # RGB (or grey) in 0..1
     layers: tuple[Layer, ...]

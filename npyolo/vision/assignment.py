@@ -8,7 +8,7 @@ from npyolo.net.graph import Array
 def match(cost: Array, limit: float) -> tuple[Array, Array]:
     """The pairs (rows, columns), each cheaper than `limit`, that maximise the sum of `limit - cost`."""
     allowed = cost < limit
-    rows = allowed.any(axis=1).nonzero()[0]
+    rows = np.flatnonzero(allowed.any(axis=1))
     if not len(rows):
         return rows, rows
     favourites = cost.argmin(axis=1)[rows]

@@ -1,12 +1,12 @@
 """A classifier's input: the centre of the picture, cut as it was in training."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
 from npyolo_convert.tree import Checkpoint, ModelError
+from npyolo_kernels.record import record
 from npyolo_kernels.reference.pictures import resize
 
 BITS = 22  # of a weight's fraction
@@ -14,7 +14,7 @@ BAND = 1 << 17  # Values worked at once, so that they stay in the cache.
 KNOWN_STEPS = {"Resize", "CenterCrop", "ToTensor", "Normalize"}
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Recipe:
     """What a checkpoint's stored transforms do to a picture."""
 

@@ -1,7 +1,6 @@
 """From thousands of scored anchors to a few detections."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from npyolo.net.graph import Array
 from npyolo.vision.rotated import suppress_rotated
+from npyolo_kernels.record import record
 from npyolo_kernels.reference.boxes import suppress
 
 MAX_CANDIDATES = 30_000  # Only so many of the best enter suppression.
@@ -16,7 +16,7 @@ ONE2ONE_CANDIDATES = 300  # Without suppression, `classes` chooses among so many
 CLASS_SHIFT = 7680
 
 
-@dataclass(frozen=True)
+@record
 class Rule:
     """Which detections to keep."""
 

@@ -1,16 +1,16 @@
 """Masks kept as the small rectangles that hold them, so that memory follows the objects and not the picture."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
 from npyolo.vision.contours import outline
 from npyolo.vision.letterbox import Letterbox
+from npyolo_kernels.record import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Patches:
     """Masks on a canvas, which is a picture itself or its letterbox."""
 

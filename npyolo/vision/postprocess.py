@@ -1,6 +1,5 @@
 """From what the network gives to detections: first in its own pixels, then in the picture's."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,10 @@ from npyolo.net.network import Head, Network
 from npyolo.vision.letterbox import Letterbox
 from npyolo.vision.masks import canvas_masks, picture_masks
 from npyolo.vision.nms import Rule, select
+from npyolo_kernels.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Found:
     """One picture's detections, in the network's pixels and unclipped."""
 

@@ -13,6 +13,7 @@ from npyolo.vision import listing
 from npyolo.vision.arrays import check_channels, from_tensor, is_torch_tensor, tensor_picture
 from npyolo.vision.pictures import read_picture
 from npyolo.vision.text import without_password
+from npyolo_kernels.record import record
 
 OnError = Callable[[str, Exception], None]
 
@@ -28,7 +29,7 @@ class VideoInfo:
     total: int | None = None  # The number of frames in the video, if it is known.
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Frame:
     """One picture on its way to the network."""
 
@@ -38,14 +39,14 @@ class Frame:
     tensor: Array | None = None  # From a torch tensor: the float32 RGB planes that `image` is rounded from.
 
 
-@dataclass(frozen=True)
+@record
 class _Video:
     """A camera's index, a video file or a stream's URL."""
 
     source: int | str
 
 
-@dataclass(frozen=True)
+@record
 class _Planes:
     """One picture of a torch tensor."""
 

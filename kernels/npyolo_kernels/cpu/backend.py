@@ -44,6 +44,7 @@ class CpuBackend:
         with SETUP:
             lowering = Lowering(self.packer, self.threads, arena)
             calls = [call for step in steps for call in lowering.calls(step)]
+            self.packer.fill(self.threads)
             return Table(self.library, calls, lowering.arena, self.threads, self.arenas, lowering.owned)
 
     def call(self, call: Call, *arrays: NDArray[Any]) -> None:

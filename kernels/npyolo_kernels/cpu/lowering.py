@@ -73,7 +73,7 @@ class Lowering:
         return rows.address(rows.ABSOLUTE, array.ctypes.data)
 
     def weights(self, weights: steps.Filter, width: int, scheme: Scheme | None = None) -> tuple[int, int]:
-        packed = self.packer.pack(weights, width, scheme)
+        packed = self.packer.reserve(weights, width, scheme)
         return self.constant(packed.weights), self.constant(packed.bias)
 
     def calls(self, step: steps.Step) -> Iterator[Call]:

@@ -1,19 +1,20 @@
 """Weights, rearranged into the order in which a kernel reads them."""
 
-from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
 
 from npyolo_kernels.cpu import rows
 from npyolo_kernels.cpu.library import Library
 from npyolo_kernels.cpu.rows import LINE
 from npyolo_kernels.cpu.schemes import Scheme
 from npyolo_kernels.cpu.table import Call, Table, Workspaces, aligned, round_up
+from npyolo_kernels.cpu.threads import for_each
 from npyolo_kernels.steps import Filter, Floats
 
-SLAB = 1 << 21  # Floats. NumPy asks Linux for huge pages for an array this large, so streaming weights miss no TLB.
+Layout = tuple[Filter, int, Scheme | None]  # A filter, the width of its panels, and its algorithm.
 
 
-@dataclass(frozen=True)
-class Packed:
+class Packed(NamedTuple):
     weights: Floats
     bias: Floats
 
@@ -33,32 +34,33 @@ class Packer:
 
     def __init__(self, library: Library) -> None:
         self.library = library
-        self.known: dict[tuple[Filter, int, str], Packed] = {}
-        self.slab = aligned(0)
+        self.known: dict[Layout, Packed] = {}
+        self.unfilled: dict[Layout, None] = {}
 
-    def pack(self, weights: Filter, width: int, scheme: Scheme | None = None) -> Packed:
-        key = weights, width, scheme.name if scheme else ""
-        if key not in self.known:
-            weight, bias = weights.load()
-            padded = round_up(len(bias), width)
-            size = padded * weight[0].size
-            packed = Packed(self._take(size // 9 * scheme.patch**2 if scheme else size), self._take(padded))
-            packed.bias[: len(bias)], packed.bias[len(bias) :] = bias, 0
-            direct = aligned(size) if scheme else packed.weights
-            panels(weight, width, direct)
-            if scheme:
-                self._transform(scheme, direct, packed.weights, padded // width)
-            self.known[key] = packed
-        return self.known[key]
+    def reserve(self, weights: Filter, width: int, scheme: Scheme | None = None) -> Packed:
+        """Where the weights will be after `fill`."""
+        layout = weights, width, scheme
+        if layout not in self.known:
+            c_out, c_in, *taps = weights.shape
+            padded, points = round_up(c_out, width), scheme.patch**2 if scheme else prod(taps)
+            self.unfilled[layout] = None
+            self.known[layout] = Packed(aligned(padded * points * c_in), aligned(padded))
+        return self.known[layout]
 
-    def _take(self, floats: int) -> Floats:
-        if floats > len(self.slab):
-            self.slab = aligned(round_up(floats, SLAB) if self.known else round_up(floats, LINE))
-        taken, self.slab = self.slab[:floats], self.slab[round_up(floats, LINE) :]
-        return taken
+    def fill(self, threads: int) -> None:
+        """Pack all that is reserved. It is most of a first call's time, and NumPy lets threads share it."""
+        layouts = [layout for layout in self.unfilled if layout in self.known]
+        for_each(self._pack, sorted(layouts, key=lambda layout: -len(self.known[layout].weights)), threads)
+        self.unfilled.clear()
 
-    def _transform(self, scheme: Scheme, src: Floats, dst: Floats, count: int) -> None:
-        slots = rows.address(rows.SLOTS, 0), rows.address(rows.SLOTS + 1, 0)
-        row = rows.WinogradWeights(*slots, len(src) // count // 9, rows.address(rows.SCRATCH, 0))
-        call = Call(f"winograd_weights_{scheme.name}", row, count, scratch=3 * scheme.patch * LINE)
-        Table(self.library, [call], 0, 1, Workspaces()).run([src[None]], [dst[None]])
+    def _pack(self, layout: Layout) -> None:
+        (weights, width, scheme), packed = layout, self.known[layout]
+        weight, bias = weights.load()
+        packed.bias[: len(bias)], packed.bias[len(bias) :] = bias, 0
+        direct = aligned(len(packed.bias) * weight[0].size) if scheme else packed.weights
+        panels(weight, width, direct)
+        if scheme:
+            slots = rows.address(rows.SLOTS, 0), rows.address(rows.SLOTS + 1, 0)
+            row = rows.WinogradWeights(*slots, weights.shape[1] * width, rows.address(rows.SCRATCH, 0))
+            call = Call(f"winograd_weights_{scheme.name}", row, len(packed.bias) // width, 3 * scheme.patch * LINE)
+            Table(self.library, [call], 0, 1, Workspaces()).run([direct[None]], [packed.weights[None]])

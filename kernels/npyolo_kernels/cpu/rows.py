@@ -5,7 +5,6 @@ pointer of the annotated kind. Sizes and strides count elements, never bytes.
 """
 
 import struct
-from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
 
 Floats = Annotated[Any, "float32"]
@@ -25,20 +24,20 @@ ACTIVATIONS = ("identity", "silu", "sigmoid", "relu", "leaky_relu", "hardswish")
 # A table starts with a header for each step, and the rows follow.
 KERNEL, ROW, FIRST_CHUNK, END_CHUNK, HEADER = range(5)
 CLAIMED, FINISHED, COUNTERS = 0, 16, 32  # A call's two counters, on separate cache lines.
-PATIENCE = 20_000  # Turns that a thread spins for a step to end before it sleeps: about as long as a chunk.
+PATIENCE = 8_000  # Turns that a thread spins for a step to end before it sleeps: about as long as a chunk.
 
 
 def address(region: int, offset: int) -> int:
     return offset << REGION_BITS | region
 
 
-def flatten(row: tuple[Any, ...]) -> Iterator[int]:
-    """The integers of a row. A float travels as the bits of its float32."""
+def flatten(row: tuple[Any, ...], integers: list[int]) -> None:
+    """Append the integers of a row. A float travels as the bits of its float32."""
     for field in row:
         if isinstance(field, tuple):
-            yield from flatten(field)
+            flatten(field, integers)
         else:
-            yield struct.unpack("i", struct.pack("f", field))[0] if isinstance(field, float) else int(field)
+            integers.append(struct.unpack("i", struct.pack("f", field))[0] if isinstance(field, float) else field)
 
 
 class Map(NamedTuple):

@@ -3,9 +3,8 @@
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,8 +34,7 @@ def aligned(floats: int) -> Floats:
     return raw[start : start + floats]
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """One kernel on one row of arguments, to be run for each of `chunks`."""
 
     kernel: str
@@ -80,7 +78,7 @@ class Table:
         chunks = 0
         for call in calls:
             headers += library.kernel(call.kernel), rows.HEADER * len(calls) + len(fields), chunks, chunks + call.chunks
-            fields += rows.flatten(call.row)
+            rows.flatten(call.row, fields)
             chunks += call.chunks
         self.integers = np.array(headers + fields, np.int64)
 

@@ -2,11 +2,15 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
+from typing import TypeVar
 
 from npyolo_kernels.system import SETUP
+
+Item = TypeVar("Item")
 
 
 class _Workers:
@@ -36,3 +40,25 @@ def offer(jobs: list[Callable[[], None]]) -> None:
         _workers.grow(len(jobs))
     for job in jobs[: _workers.count]:
         _workers.jobs.put(job)
+
+
+def for_each(function: Callable[[Item], None], items: Sequence[Item], threads: int) -> None:
+    """Call the function on every item, with the help of any idle workers. It must do no harm to repeat a call."""
+    waiting = deque((item, threading.Lock()) for item in items)
+    guarded, done = list(waiting), set()
+
+    def once(item: Item, lock: threading.Lock) -> None:
+        with lock:
+            if lock not in done:
+                function(item)
+                done.add(lock)
+
+    def drain() -> None:
+        with suppress(Exception):  # The queue is empty, or a call failed, which the caller then meets itself.
+            while True:
+                once(*waiting.popleft())
+
+    offer([drain] * (min(threads, len(items)) - 1))
+    drain()
+    for pair in guarded:
+        once(*pair)

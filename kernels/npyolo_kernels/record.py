@@ -1,0 +1,22 @@
+"""A dataclass that is quick to define, for the forty or so that every start-up has to define."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar, dataclass_transform
+
+T = TypeVar("T")
+
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def record(cls: type[T]) -> type[T]:
+    """A dataclass that equals only itself, and that the type checker holds frozen.
+
+    `dataclass` compiles each method that it writes, and a frozen one with equality has six. This has one.
+    """
+    made = dataclass(eq=False, repr=False)(cls)
+    if made.__repr__ is object.__repr__:
+        made.__repr__ = _show  # type: ignore[method-assign]
+    return made
+
+
+def _show(value: object) -> str:
+    return f"{type(value).__name__}({', '.join(f'{name}={item!r}' for name, item in vars(value).items())})"
