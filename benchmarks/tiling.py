@@ -7,11 +7,11 @@ import numpy as np
 
 from benchmarks.harness import options, publish
 from npyolo import YOLO
-from npyolo.measure.labels import LabelFormat, label_path, read_labels
 from npyolo.measure.metrics import Metric, Tally, box_iou
+from npyolo.measure.val.labels import LabelFormat, label_path, read_labels
 from npyolo.net.graph import Array
+from npyolo.vision.inputs.pictures import read_picture
 from npyolo.vision.letterbox import GREY, Letterbox
-from npyolo.vision.pictures import read_picture
 
 CELL, SIDE, MOSAICS = 640, 6, 3
 Labelled = tuple[Array, Array, Array]  # A picture, its objects' corners, and their classes.

@@ -10,9 +10,9 @@ import numpy as np
 from benchmarks.harness import QUIET_PEERS, options, publish
 from npyolo import YOLO
 from npyolo.net.graph import Array
-from npyolo.vision.assignment import match
 from npyolo.vision.overlap import box_iou
-from npyolo.vision.track import Follower
+from npyolo.vision.tracking.assignment import match
+from npyolo.vision.tracking.track import Follower
 
 
 def idf1(first: Sequence[Array], second: Sequence[Array]) -> float:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from npyolo.measure.compare import compare
     from npyolo.model import YOLO
     from npyolo.vision.nms import nms
-    from npyolo.vision.results import Results
+    from npyolo.vision.results.results import Results
     from npyolo_convert import ModelError
 
 __all__ = ["YOLO", "ModelError", "Results", "compare", "nms"]
@@ -22,7 +22,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "YOLO": "npyolo.model",
     "ModelError": "npyolo_convert",
-    "Results": "npyolo.vision.results",
+    "Results": "npyolo.vision.results.results",
     "compare": "npyolo.measure.compare",
     "nms": "npyolo.vision.nms",
 }

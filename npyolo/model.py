@@ -18,9 +18,9 @@ from npyolo.predict.forward import checked_input, forward, raw_maps, trace
 from npyolo.predict.job import Job
 from npyolo.predict.options import Options
 from npyolo.predict.predictor import Predictor
-from npyolo.vision import sources
+from npyolo.vision.inputs import sources
 from npyolo.vision.letterbox import GREY, image_size
-from npyolo.vision.results import Results
+from npyolo.vision.results.results import Results
 from npyolo_convert import Checkpoint, ModelError, load
 
 
@@ -108,7 +108,7 @@ class YOLO:
 
     def track(self, source: Any = None, stream: bool = False, persist: bool = False, **arguments: Any) -> Any:
         """As `predict`, with `boxes.id` following each object. `persist` keeps the tracks from call to call."""
-        from npyolo.vision.track import track
+        from npyolo.vision.tracking.track import track
 
         return track(self, source, stream=stream, persist=persist, **arguments)
 

@@ -17,7 +17,7 @@ apt_arm() {
         -o APT::Sandbox::User="$(id -un)" "$@"
 }
 wheels() {  # wheels FOLDER MACHINE PACKAGE...
-    python -m pip install -q --upgrade --target "$arm/$1" --only-binary=:all: --python-version 3.11 \
+    python -m pip install -q --no-warn-conflicts --upgrade --target "$arm/$1" --only-binary=:all: --python-version 3.11 \
         --platform "manylinux_2_28_$2" --platform "manylinux2014_$2" "${@:3}"
 }
 if [[ ! -e $arm/ready ]]; then

@@ -23,3 +23,9 @@ def shared():
         stop = pytest.fail if os.environ.get("NPYOLO_REQUIRE_ALL") else pytest.skip
         stop("needs real models and photos: set NPYOLO_SHARED to their folder")
     return folder
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` must work on a machine without Ultralytics, so it does not even import the other tests."""
+    elsewhere = collection_path.is_file() and collection_path.parent.name != "cuda"
+    return True if config.option.markexpr == "gpu" and elsewhere else None

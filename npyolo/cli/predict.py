@@ -19,7 +19,7 @@ from npyolo.cli.progress import Progress
 if TYPE_CHECKING:
     from npyolo.model import YOLO
     from npyolo.predict.options import Options
-    from npyolo.vision.results import Results
+    from npyolo.vision.results.results import Results
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from npyolo.vision.track import Follower
+    from npyolo.vision.tracking.track import Follower
 
     model = open_model(args)
     follower = Follower(model, args.tracker, persist=False)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from npyolo.predict.options import Options
 from npyolo.predict.predictor import Predictor
-from npyolo.vision import sources
-from npyolo.vision.results import Results
-from npyolo.vision.sources import Frame
+from npyolo.vision.inputs import sources
+from npyolo.vision.inputs.sources import Frame
+from npyolo.vision.results.results import Results
 from npyolo.vision.text import printable
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ class Job:
         if not (options.show or options.save or options.save_txt or options.save_crop or options.save_mot):
             return None
         from npyolo.vision.ahead import WriteBehind
-        from npyolo.vision.output import Output
+        from npyolo.vision.outputs.output import Output
 
         settings = {key: getattr(options, key) for key in OUTPUT_OPTIONS}
         output = stack.enter_context(Output(self.task, inputs=self.frames.files, **settings))

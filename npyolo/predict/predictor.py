@@ -10,11 +10,11 @@ from npyolo.engine.runner import Candidates
 from npyolo.net.graph import Array, Pair
 from npyolo.predict.options import Options, class_indices
 from npyolo.vision.crop import Recipe
+from npyolo.vision.inputs.sources import Frame
 from npyolo.vision.letterbox import LEAST_STRIDE, Letterbox, for_channels, image_size, network_input
 from npyolo.vision.nms import Rule
 from npyolo.vision.postprocess import choose, classify, head_for, in_picture
-from npyolo.vision.results import Results
-from npyolo.vision.sources import Frame
+from npyolo.vision.results.results import Results
 
 if TYPE_CHECKING:
     from npyolo.model import YOLO

@@ -1,14 +1,14 @@
 """Kernels compile once, and no state of the cache stops a run or gives it the wrong code."""
 
+import itertools
 import os
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
+from npyolo_kernels.cache import cached
 from npyolo_kernels.cpu import jit
 from npyolo_kernels.cpu.target import TARGETS, host_target
 
@@ -36,31 +36,46 @@ def test_two_first_runs_say_that_they_compile_and_the_next_does_not(cache):
     assert start(NPYOLO_CACHE=folder).communicate() == (WARM, "")
 
 
-def test_a_damaged_cache_is_replaced(cache, tmp_path):
-    (good,) = cache[0].iterdir()
-    damaged, code = tmp_path / good.name, good.read_bytes()
-    for content in (b"", code[:-1], code[:5000] + bytes([code[5000] ^ 1]) + code[5001:]):
-        damaged.write_bytes(content)
-        assert jit._read(damaged) is None
-    assert start(NPYOLO_CACHE=tmp_path).communicate()[0] == COLD
-    assert start(NPYOLO_CACHE=tmp_path).communicate() == (WARM, "")
+def test_the_key_holds_the_target_and_the_compilers_version(monkeypatch):
+    keys = []
+
+    def stop(label, key, *_):
+        keys.append(key)
+        raise InterruptedError
+
+    monkeypatch.setattr(jit, "cached", stop)
+    for target, version in ((host_target(), "1"), (host_target(), "2"), (replace(host_target(), lanes=2), "2")):
+        monkeypatch.setattr(jit.llvmlite, "__version__", version)
+        with pytest.raises(InterruptedError):
+            jit.load(target)
+    assert len(set(keys)) == 3
 
 
-def test_another_cpu_or_version_has_another_file(monkeypatch, tmp_path, cache):
-    source = shutil.copytree(Path(jit.__file__).parent, tmp_path / "cpu")
-    monkeypatch.setattr(jit, "__file__", str(source / "jit.py"))
-    target = host_target()
-    names = {jit.cache_file(other, "linux") for other in TARGETS.values()}
-    names |= {jit.cache_file(target, "darwin"), jit.cache_file(replace(target, direct=((1, 1),)), "linux")}
-    with open(source / "code" / "simd.py", "a") as helper:
-        helper.write("# edited\n")
-    names.add(jit.cache_file(target, "linux"))
-    monkeypatch.setattr(jit.llvmlite, "__version__", "0")
-    names.add(jit.cache_file(target, "linux"))
-    assert len(names) == len(TARGETS) + 4
+@pytest.fixture
+def compile_(tmp_path, monkeypatch):
+    """`cached`, for a compiler whose code is the number of times that it has run."""
+    monkeypatch.setenv("NPYOLO_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "source" / "code").mkdir(parents=True)
+    (tmp_path / "source" / "code" / "helper.py").touch()
+    runs = itertools.count(1)
+    return lambda key="": int(cached("kernels", key, tmp_path / "source", lambda: b"%d" % next(runs), "compiling"))
 
-    (good,) = cache[0].iterdir()
-    assert jit._read(good) and jit._read(Path(shutil.copy(good, tmp_path / "renamed.bin"))) is None
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"7", lambda b: b"x" + b[1:]])
+def test_a_damaged_file_is_replaced(compile_, tmp_path, damage):
+    assert (compile_(), compile_()) == (1, 1)
+    (file,) = (tmp_path / "cache").iterdir()
+    file.write_bytes(damage(file.read_bytes()))
+    assert (compile_(), compile_()) == (2, 2)
+
+
+def test_code_for_another_cpu_or_source_is_never_used(compile_, tmp_path):
+    assert (compile_("this"), compile_("other"), compile_("this")) == (1, 2, 1)
+    first, second = (tmp_path / "cache").iterdir()
+    first.rename(tmp_path / "held"), second.rename(first), (tmp_path / "held").rename(second)
+    assert compile_("this") == 3
+    (tmp_path / "source" / "code" / "helper.py").write_text("# edited")
+    assert compile_("this") == 4
 
 
 def test_no_writable_folder_only_costs_time(tmp_path):
@@ -69,11 +84,11 @@ def test_no_writable_folder_only_costs_time(tmp_path):
     assert out == COLD and "NPYOLO_CACHE" in err
 
 
-def test_no_home_means_no_cache(monkeypatch):
+def test_no_home_means_no_cache(compile_, monkeypatch):
     for name in ("NPYOLO_CACHE", "XDG_CACHE_HOME", "LOCALAPPDATA"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(os.path, "expanduser", lambda path: path)
-    assert jit.cache_file(host_target(), "linux") is None
+    assert (compile_(), compile_()) == (1, 2)
 
 
 def test_a_target_that_this_cpu_cannot_run_is_refused(monkeypatch):

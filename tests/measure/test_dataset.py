@@ -1,6 +1,6 @@
 import pytest
 
-from npyolo.measure.dataset import class_folders, open_dataset
+from npyolo.measure.val.dataset import class_folders, open_dataset
 
 
 def touch(folder, *names):

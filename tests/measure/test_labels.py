@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npyolo.measure.labels import LabelError, LabelFormat, label_path, read_labels
+from npyolo.measure.val.labels import LabelError, LabelFormat, label_path, read_labels
 
 CLEAN = "0 0.5 0.5 0.25 0.5\n2 0.25 0.75 0.5 0.5\n"
 BOXES = [[0.375, 0.25, 0.625, 0.75], [0, 0.5, 0.5, 1]]

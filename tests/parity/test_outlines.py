@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from ultralytics.data.utils import polygons2masks_overlap
 from ultralytics.utils.ops import resample_segments
 
-from npyolo.measure.labels import LabelFormat, read_labels
+from npyolo.measure.val.labels import LabelFormat, read_labels
 from npyolo.measure.val.outlines import fill, owner_map, resample, smallest_rectangle
 from npyolo.vision.rotated import probiou
 

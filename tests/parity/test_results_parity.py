@@ -12,9 +12,9 @@ import supervision
 import torch
 from ultralytics.engine.results import Results as TheirResults
 
-from npyolo.vision.pictures import read_picture
-from npyolo.vision.results import Results
-from npyolo.vision.sources import frames
+from npyolo.vision.inputs.pictures import read_picture
+from npyolo.vision.inputs.sources import frames
+from npyolo.vision.results.results import Results
 
 NAMES = dict(enumerate(["cat", "dog", "stop sign", "d", "e", "f", "g"]))
 PICTURE = np.random.default_rng(0).integers(0, 256, (203, 331, 3), np.uint8)

@@ -11,8 +11,8 @@ from ultralytics.utils import ROOT, YAML
 
 from benchmarks.tracking import idf1
 from npyolo import YOLO
-from npyolo.vision.track import Follower
-from npyolo.vision.video import read_video
+from npyolo.vision.tracking.track import Follower
+from npyolo.vision.video.reader import read_video
 from tests.needs import need
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from npyolo.vision.assignment import assign, match
+from npyolo.vision.tracking.assignment import assign, match
 
 
 @given(

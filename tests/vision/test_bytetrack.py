@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npyolo.vision import kalman
-from npyolo.vision.bytetrack import TRAIL_LENGTH, ByteTrack, Settings
-from npyolo.vision.containers import OBB
+from npyolo.vision.results.containers import OBB
+from npyolo.vision.tracking import kalman
+from npyolo.vision.tracking.bytetrack import TRAIL_LENGTH, ByteTrack, Settings
 
 
 def box(x, y, width=40, height=80):

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ImageFont
 
-from npyolo.vision import fonts
-from npyolo.vision.containers import Patches
-from npyolo.vision.draw import PALETTE, colour_of
-from npyolo.vision.results import Results
+from npyolo.vision.outputs import fonts
+from npyolo.vision.outputs.draw import PALETTE, colour_of
+from npyolo.vision.results.containers import Patches
+from npyolo.vision.results.results import Results
 
 GREY = 128
 BOX = [40, 50, 140, 120, 0.9, 0]

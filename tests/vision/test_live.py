@@ -12,8 +12,9 @@ from itertools import islice, pairwise
 
 import pytest
 
-from npyolo.vision import live, sources
-from npyolo.vision.video import read_video
+from npyolo.vision.inputs import sources
+from npyolo.vision.video import live
+from npyolo.vision.video.reader import read_video
 from tests.needs import need
 from tests.vision.clips import av, counting_clip, number_of
 from tests.vision.servers import DROP, FREEZE, PASSWORD, Camera, MotionJpeg, Rtsp, serving

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from npyolo.vision import window
-from npyolo.vision.output import Output
-from npyolo.vision.results import Results
-from npyolo.vision.sources import VideoInfo
+from npyolo.vision.inputs.sources import VideoInfo
+from npyolo.vision.outputs import window
+from npyolo.vision.outputs.output import Output
+from npyolo.vision.results.results import Results
 
 
 def result(path, frame=None, shape=(32, 48)):

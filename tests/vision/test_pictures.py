@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from npyolo.vision import pictures
-from npyolo.vision.arrays import MAX_PIXELS
-from npyolo.vision.pictures import picture_size, read_picture
+from npyolo.vision.inputs import pictures
+from npyolo.vision.inputs.arrays import MAX_PIXELS
+from npyolo.vision.inputs.pictures import picture_size, read_picture
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -236,7 +236,7 @@ def test_no_format_meets_pillows_warning(monkeypatch, kind):
 def test_a_jpeg_loads_one_plug_in_and_nothing_slow(tmp_path):
     (tmp_path / "a.jpg").write_bytes(encode(RGB, "JPEG"))
     script = (
-        "import sys; from npyolo.vision import results, sources; assert 'PIL' not in sys.modules;"
+        "import sys; import npyolo.vision.results.results, npyolo.vision.inputs.sources; assert 'PIL' not in sys.modules;"
         "next(sources.frames(sys.argv[1])); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.jpg"], text=True).split()

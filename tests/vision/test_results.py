@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
-from npyolo.vision.containers import OBB, Boxes, Masks, Patches, Probs
-from npyolo.vision.results import Results
-from npyolo.vision.sources import VideoInfo
+from npyolo.vision.inputs.sources import VideoInfo
+from npyolo.vision.results.containers import OBB, Boxes, Masks, Patches, Probs
+from npyolo.vision.results.results import Results
 
 NAMES = {0: "cat", 1: "dog"}
 ROWS = [[10, 20, 60, 70, 0.75, 1], [100, 10, 140, 30, 0.5, 0], [0, 0, 8, 8, 0.25, 1]]

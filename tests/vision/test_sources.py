@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from npyolo.vision.listing import is_video_file
-from npyolo.vision.sources import frames
+from npyolo.vision.inputs.listing import is_video_file
+from npyolo.vision.inputs.sources import frames
 
 
 def png(shade):

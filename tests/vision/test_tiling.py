@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.tiling import measure
-from npyolo.vision.containers import OBB
-from npyolo.vision.results import Results
-from npyolo.vision.sources import Frame
+from npyolo.vision.inputs.sources import Frame
+from npyolo.vision.results.containers import OBB
+from npyolo.vision.results.results import Results
 from npyolo.vision.tiling import plan_views, predict_tiled
 
 SHAPE, TILE = (300, 420), 100

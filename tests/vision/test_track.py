@@ -15,11 +15,11 @@ from PIL import Image
 from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL, make_scene
-from npyolo.vision.bytetrack import Settings
 from npyolo.vision.overlap import box_iou
-from npyolo.vision.results import Results
-from npyolo.vision.track import Follower, read_settings
-from npyolo.vision.video import read_video
+from npyolo.vision.results.results import Results
+from npyolo.vision.tracking.bytetrack import Settings
+from npyolo.vision.tracking.track import Follower, read_settings
+from npyolo.vision.video.reader import read_video
 from tests.vision.clips import write_clip
 from tests.vision.servers import DROP, PASSWORD, Camera, MotionJpeg, serving
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npyolo.vision.sources import VideoInfo
-from npyolo.vision.video import read_video
-from npyolo.vision.video_writer import VideoWriter
+from npyolo.vision.inputs.sources import VideoInfo
+from npyolo.vision.video.reader import read_video
+from npyolo.vision.video.writer import VideoWriter
 from tests.vision.clips import av, counting_clip, number_of, numbered, write_clip
 
 KINDS = [

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from npyolo.vision import window
+from npyolo.vision.outputs import window
 from tests.needs import need
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses X11")
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses X11")
 PRELUDE = """
 import numpy as np
 from PIL import ImageGrab
-from npyolo.vision import window
+from npyolo.vision.outputs import window
 
 picture = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)
 

@@ -5,8 +5,8 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from npyolo.measure.dataset import class_folders, open_dataset
 from npyolo.measure.val.classes import ClassWalk
+from npyolo.measure.val.dataset import class_folders, open_dataset
 from npyolo.measure.val.objects import ObjectWalk
 from npyolo.measure.val.report import Report
 from npyolo.predict.predictor import Predictor

@@ -11,8 +11,8 @@ from npyolo.measure.val.report import ClassificationReport
 from npyolo.measure.val.walk import Walk
 from npyolo.net.graph import Array
 from npyolo.predict.forward import raw_maps
-from npyolo.vision.pictures import read_picture
-from npyolo.vision.sources import Frame
+from npyolo.vision.inputs.pictures import read_picture
+from npyolo.vision.inputs.sources import Frame
 
 
 class ClassWalk(Walk):

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from npyolo.measure.dataset import MAX_CLASSES, Dataset
-from npyolo.measure.labels import Labels, label_path, read_labels
 from npyolo.measure.losses import Loss, detection_loss
 from npyolo.measure.metrics import COCO_SIGMAS, Tally
 from npyolo.measure.val.coco import Write, predictions_file
+from npyolo.measure.val.dataset import MAX_CLASSES, Dataset
+from npyolo.measure.val.labels import Labels, label_path, read_labels
 from npyolo.measure.val.overlaps import boxes_on_canvas, overlaps
 from npyolo.measure.val.padding import letterboxes
 from npyolo.measure.val.report import DetectionReport
@@ -19,9 +19,9 @@ from npyolo.measure.val.walk import Walk
 from npyolo.net.graph import Array, Pair
 from npyolo.predict.forward import raw_maps
 from npyolo.predict.predictor import Predictor
+from npyolo.vision.inputs.pictures import picture_size, read_picture
 from npyolo.vision.letterbox import Letterbox, for_channels, network_input
-from npyolo.vision.output import make_folder
-from npyolo.vision.pictures import picture_size, read_picture
+from npyolo.vision.outputs.output import make_folder
 from npyolo.vision.postprocess import Found, choose
 
 LEAST_SIDE = 10  # Ultralytics leaves out smaller pictures.

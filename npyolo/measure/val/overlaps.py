@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from npyolo.measure.labels import Labels
 from npyolo.measure.metrics import box_iou, keypoint_similarity
+from npyolo.measure.val.labels import Labels
 from npyolo.measure.val.outlines import MASK_SAMPLES, RECTANGLE_SAMPLES, owner_map, resample, smallest_rectangle
 from npyolo.net.graph import Array, Pair
 from npyolo.net.network import Task

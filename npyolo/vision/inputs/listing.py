@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from npyolo.vision.pictures import is_still_picture
+from npyolo.vision.inputs.pictures import is_still_picture
 from npyolo.vision.text import printable
 
 PICTURE_SUFFIXES = {

@@ -12,7 +12,7 @@ from npyolo.net.graph import Array
 from npyolo.vision.text import printable, spreadsheet_cell
 
 if TYPE_CHECKING:
-    from npyolo.vision.results import Results
+    from npyolo.vision.results.results import Results
 
 
 def top_classes(results: Results) -> list[tuple[int, str, float]]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from npyolo.net.graph import Array
-from npyolo.vision.arrays import is_torch_tensor
+from npyolo.vision.inputs.arrays import is_torch_tensor
 
 if TYPE_CHECKING:
     _NumpyArray = np.ndarray[Any, np.dtype[Any]]

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
-from npyolo.vision.results import Results
+from npyolo.vision.results.results import Results
 from npyolo_convert.atomic import atomic_write
 
 

@@ -11,7 +11,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from npyolo.vision.sources import Frame
+from npyolo.vision.inputs.sources import Frame
 from npyolo.vision.text import without_password
 
 if TYPE_CHECKING:
@@ -28,8 +28,8 @@ def read_video(
     A live source gives its newest frame each time, or with `stream_buffer` all of them.
     """
     require_pyav()
-    from npyolo.vision.live import read_live
-    from npyolo.vision.recording import read_recording
+    from npyolo.vision.video.live import read_live
+    from npyolo.vision.video.recording import read_recording
 
     location = str(source) if isinstance(source, int) else os.fspath(source)
     name = without_password(location)
@@ -112,7 +112,7 @@ def _open(
 ) -> InputContainer:
     import av
 
-    from npyolo.vision.decoder import reason
+    from npyolo.vision.video.decoder import reason
 
     try:
         return av.open(address, "r", driver, container_options=options, metadata_errors="replace", timeout=timeout)

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
-from npyolo.vision import records
-from npyolo.vision.containers import OBB, Boxes, Keypoints, Masks, Objects, Probs
-from npyolo.vision.pictures import from_pillow, photo_suffix, write_new_picture, write_picture
-from npyolo.vision.tensor import OnHost
+from npyolo.vision.inputs.pictures import from_pillow, photo_suffix, write_new_picture, write_picture
+from npyolo.vision.results import records
+from npyolo.vision.results.containers import OBB, Boxes, Keypoints, Masks, Objects, Probs
+from npyolo.vision.results.tensor import OnHost
 from npyolo.vision.text import file_name, printable
 from npyolo_convert.atomic import atomic_write
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from npyolo.vision.sources import VideoInfo
+    from npyolo.vision.inputs.sources import VideoInfo
 
 StrPath = str | os.PathLike[str]
 _CONTAINERS = {"boxes": Boxes, "masks": Masks, "probs": Probs, "keypoints": Keypoints, "obb": OBB}
@@ -164,7 +164,7 @@ class Results(OnHost):
 
     def save_crop(self, save_dir: StrPath, file_name: StrPath = "im.jpg") -> None:
         """Write each object, with a margin, as `save_dir/<class name>/<file_name>`. No file is replaced."""
-        from npyolo.vision.cutouts import save_cutouts
+        from npyolo.vision.outputs.cutouts import save_cutouts
 
         save_cutouts(self, Path(save_dir), Path(file_name).stem)
 
@@ -187,13 +187,13 @@ class Results(OnHost):
         `options` are the other fields of `draw.Style`: labels, boxes, masks, probs, trails, kpt_radius, kpt_line,
         color_mode and txt_color.
         """
-        from npyolo.vision.draw import Style, draw
+        from npyolo.vision.outputs.draw import Style, draw
 
         image = draw(self, Style(conf=conf, line_width=line_width, font_size=font_size, font=font, **options), img)
         if save:
             self._write(image, filename)
         if show:
-            from npyolo.vision import window
+            from npyolo.vision.outputs import window
 
             window.show(from_pillow(image), self.path, wait=self.video is None)
         return image if pil else from_pillow(image)

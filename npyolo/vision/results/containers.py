@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
-from npyolo.vision.patches import Patches
-from npyolo.vision.tensor import OnHost, Tensor, as_array, as_tensor, plain_index
+from npyolo.vision.results.patches import Patches
+from npyolo.vision.results.tensor import OnHost, Tensor, as_array, as_tensor, plain_index
 
 __all__ = ["OBB", "Boxes", "Keypoints", "Masks", "Objects", "Patches", "Probs"]
 

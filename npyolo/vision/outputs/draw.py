@@ -9,12 +9,12 @@ import numpy as np
 from PIL.Image import Image
 
 from npyolo.net.graph import Array
-from npyolo.vision.canvas import Canvas, Colour, Rectangle
-from npyolo.vision.containers import OBB, Masks, Objects
-from npyolo.vision.fonts import font_for, named_font
-from npyolo.vision.pictures import read_picture, to_pillow
-from npyolo.vision.records import top_classes
-from npyolo.vision.results import Results, StrPath
+from npyolo.vision.inputs.pictures import read_picture, to_pillow
+from npyolo.vision.outputs.canvas import Canvas, Colour, Rectangle
+from npyolo.vision.outputs.fonts import font_for, named_font
+from npyolo.vision.results.containers import OBB, Masks, Objects
+from npyolo.vision.results.records import top_classes
+from npyolo.vision.results.results import Results, StrPath
 from npyolo.vision.text import printable
 
 # Neighbours differ in both hue and lightness, since classes with close numbers are often seen together.

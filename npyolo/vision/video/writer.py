@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from npyolo.net.graph import Array
-from npyolo.vision.sources import VideoInfo
-from npyolo.vision.video import require_pyav
+from npyolo.vision.inputs.sources import VideoInfo
+from npyolo.vision.video.reader import require_pyav
 from npyolo_convert.atomic import atomic_write
 
 if TYPE_CHECKING:

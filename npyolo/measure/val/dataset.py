@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from npyolo.measure.labels import LabelFormat
+from npyolo.measure.val.labels import LabelFormat
 from npyolo.net.network import Task
-from npyolo.vision.listing import PICTURE_SUFFIXES, read_list
+from npyolo.vision.inputs.listing import PICTURE_SUFFIXES, read_list
 from npyolo.yaml_file import read_yaml
 
 MAX_YAML_BYTES = 4 << 20

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from npyolo.net.graph import Array
-from npyolo.vision.fonts import text_mask, text_width
+from npyolo.vision.outputs.fonts import text_mask, text_width
 
 Colour = tuple[int, int, int]  # RGB
 Rectangle = tuple[int, int, int, int]  # left, top, right, bottom; the last two lie just outside

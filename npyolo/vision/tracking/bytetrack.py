@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from npyolo.net.graph import Array
-from npyolo.vision import kalman
-from npyolo.vision.assignment import match
 from npyolo.vision.nms import check_fraction
 from npyolo.vision.overlap import box_iou
 from npyolo.vision.rotated import probiou
+from npyolo.vision.tracking import kalman
+from npyolo.vision.tracking.assignment import match
 
 DOUBTFUL_LIMIT = 0.5  # The highest cost at which a doubtful detection continues a track.
 NEWBORN_LIMIT = 0.7  # The same for the second sighting, which confirms a track.

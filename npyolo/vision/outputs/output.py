@@ -11,13 +11,13 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from npyolo.vision.mot import MotWriter
-from npyolo.vision.pictures import from_pillow, photo_suffix, write_picture
-from npyolo.vision.results import Results, StrPath, stem_of
+from npyolo.vision.inputs.pictures import from_pillow, photo_suffix, write_picture
+from npyolo.vision.results.results import Results, StrPath, stem_of
 from npyolo.vision.text import numbered
+from npyolo.vision.tracking.mot import MotWriter
 
 if TYPE_CHECKING:
-    from npyolo.vision.video_writer import VideoWriter
+    from npyolo.vision.video.writer import VideoWriter
 
 
 class Output:
@@ -53,7 +53,7 @@ class Output:
         self._save, self._show = save, show
         self._save_txt, self._save_conf, self._save_crop = save_txt, save_conf, save_crop
         if save or show:
-            from npyolo.vision.draw import Style
+            from npyolo.vision.outputs.draw import Style
 
             self._style = Style(
                 labels=show_labels,
@@ -90,7 +90,7 @@ class Output:
             if self._mot:
                 self._mot.close()
         if self._show and self._last_frame:
-            from npyolo.vision import window
+            from npyolo.vision.outputs import window
 
             window.close()
         if self.folder and self._is_new and not self.stem:
@@ -117,18 +117,18 @@ class Output:
             self._present(results)
 
     def _present(self, results: Results) -> None:
-        from npyolo.vision.draw import draw
+        from npyolo.vision.outputs.draw import draw
 
         image = draw(results, self._style)
         if self._save and self.folder and results.video:
-            from npyolo.vision.video_writer import VideoWriter
+            from npyolo.vision.video.writer import VideoWriter
 
             self._writer = self._writer or VideoWriter(self.folder / f"{self.stem}.mp4", results.video)
             self._writer.write(from_pillow(image), results.video)
         elif self._save and self.folder:
             write_picture(image, self.folder / (self.stem + photo_suffix(results.orig_img)))
         if self._show:
-            from npyolo.vision import window
+            from npyolo.vision.outputs import window
 
             # A photo waits for a key. An array does not: it may be one frame of the caller's own loop.
             window.show(from_pillow(image), results.path, wait=results.video is None and os.path.isfile(results.path))

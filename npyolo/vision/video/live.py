@@ -11,8 +11,8 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from npyolo.vision.decoder import Converter, frame_rate, reason, video_stream
-from npyolo.vision.sources import Frame, VideoInfo
+from npyolo.vision.inputs.sources import Frame, VideoInfo
+from npyolo.vision.video.decoder import Converter, frame_rate, reason, video_stream
 
 RETRY_PAUSE = 0.25  # Seconds between attempts to reconnect.
 Shot = tuple[av.VideoFrame, VideoInfo]

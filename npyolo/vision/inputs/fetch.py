@@ -6,7 +6,7 @@ import urllib.parse
 import urllib.request
 
 from npyolo.net.graph import Array
-from npyolo.vision.pictures import HEAD_BYTES, decode, picture_format, read_stream
+from npyolo.vision.inputs.pictures import HEAD_BYTES, decode, picture_format, read_stream
 from npyolo.vision.text import printable, without_password
 
 TIMEOUT = 30  # Seconds that a server may stay silent.

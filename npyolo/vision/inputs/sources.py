@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from npyolo.net.graph import Array
-from npyolo.vision import listing
-from npyolo.vision.arrays import check_channels, from_tensor, is_torch_tensor, tensor_picture
-from npyolo.vision.pictures import read_picture
+from npyolo.vision.inputs import listing
+from npyolo.vision.inputs.arrays import check_channels, from_tensor, is_torch_tensor, tensor_picture
+from npyolo.vision.inputs.pictures import read_picture
 from npyolo.vision.text import without_password
 from npyolo_kernels.record import record
 
@@ -141,13 +141,13 @@ class Frames(Iterator[Frame]):
 
     def _read(self, one: Any, path: str) -> Iterator[Frame]:
         if isinstance(one, _Video):
-            from npyolo.vision.video import read_video
+            from npyolo.vision.video.reader import read_video
 
             yield from read_video(one.source, vid_stride=self._vid_stride, stream_buffer=self._stream_buffer)
         elif isinstance(one, _Planes):
             yield Frame(tensor_picture(one.values), path, tensor=one.values)
         elif isinstance(one, str) and listing.is_url(one):
-            from npyolo.vision.fetch import fetch_picture
+            from npyolo.vision.inputs.fetch import fetch_picture
 
             picture = fetch_picture(one)
             yield from self._read(_Video(one), path) if picture is None else [Frame(picture, path)]

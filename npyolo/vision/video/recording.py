@@ -6,8 +6,8 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from npyolo.vision.decoder import Converter, frame_rate, reason, video_stream
-from npyolo.vision.sources import Frame, VideoInfo
+from npyolo.vision.inputs.sources import Frame, VideoInfo
+from npyolo.vision.video.decoder import Converter, frame_rate, reason, video_stream
 
 # These state their length in a header. For the others FFmpeg guesses it, so it proves nothing.
 STATED_LENGTH = ("mov", "matroska")

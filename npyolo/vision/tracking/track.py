@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npyolo.predict.job import Job
-from npyolo.vision.bytetrack import ByteTrack, Settings
-from npyolo.vision.results import Results
-from npyolo.vision.sources import VideoInfo
+from npyolo.vision.inputs.sources import VideoInfo
+from npyolo.vision.results.results import Results
+from npyolo.vision.tracking.bytetrack import ByteTrack, Settings
 
 if TYPE_CHECKING:
     from npyolo.model import YOLO

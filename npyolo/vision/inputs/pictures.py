@@ -16,7 +16,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
-from npyolo.vision.arrays import check_channels, check_size, from_array
+from npyolo.vision.inputs.arrays import check_channels, check_size, from_array
 from npyolo.vision.text import numbered, printable
 from npyolo_convert.atomic import atomic_write
 

@@ -1,0 +1,1 @@
+"""From whatever a user passes to frames: files, folders, addresses, arrays and Pillow images."""

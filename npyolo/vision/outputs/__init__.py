@@ -1,0 +1,1 @@
+"""Results as pictures, files and a window."""
