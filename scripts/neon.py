@@ -43,7 +43,9 @@ def cycles(mca: str, cpu: str, loop: list[str]) -> float:
 def main(mca: str = "llvm-mca") -> None:
     target = TARGETS["aarch64"]
     machine = machine_for(target)
-    loops = inner_loops(machine.emit_assembly(compile_module(target, machine)))
+    assembly = machine.emit_assembly(compile_module(target, machine))
+    stack = r"\[(sp|x29)" if re.search(r"x29, sp\b", assembly) else r"\[sp"  # With no frame pointer, x29 is free.
+    loops = inner_loops(assembly)
     products = [(name, loop) for name, loop in loops if re.match("convolve|winograd$|stem|attend", name)]
     print(f"| Inner loop | Multiply-adds | By lane | Spills | {' | '.join(f'{core}, cycles' for core in CORES)} |")
     print("|---" * (4 + len(CORES)) + "|")
@@ -52,7 +54,7 @@ def main(mca: str = "llvm-mca") -> None:
         fmas = [text for text in loop if text.startswith("fmla")]
         if len(fmas) < 16 or any(text.startswith("fdiv") for text in loop):  # Not a tile's matrix product.
             continue
-        spills += (found := sum("[sp" in text or "[x29" in text for text in loop))
+        spills += (found := sum(bool(re.search(stack, text)) for text in loop))
         if lanes := sum("[3]" in text for text in fmas):
             by_lane.add(name)
         if lanes or name.startswith("stem"):  # The others only finish a depth that 4 does not divide.

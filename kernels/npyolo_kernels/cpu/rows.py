@@ -15,7 +15,7 @@ Pointers = Annotated[Any, "pointer"]  # to floats
 
 # An address is a byte offset into a region. Each call says where its regions are, so a table is never rewritten.
 ABSOLUTE, ARENA, SCRATCH, SLOTS = range(4)  # Each thread has its own scratch; the caller's arrays start at SLOTS.
-REGION_BITS = 12
+REGION_BITS = 15  # The rest of an int64 holds any 48-bit pointer.
 LINE = 16  # Floats in a cache line.
 
 IDENTITY, SILU, SIGMOID, RELU, LEAKY_RELU, HARDSWISH = range(6)
@@ -28,6 +28,8 @@ PATIENCE = 8_000  # Turns that a thread spins for a step to end before it sleeps
 
 
 def address(region: int, offset: int) -> int:
+    if region >> REGION_BITS:
+        raise ValueError(f"a plan has at most {2**REGION_BITS - SLOTS} inputs and outputs")
     return offset << REGION_BITS | region
 
 

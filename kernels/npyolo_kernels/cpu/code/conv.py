@@ -30,7 +30,7 @@ def multiply(tile: Shape, sums: Tile, x: Rows, weights: Floats, depth: int, ahea
     c = 0
     while c + tile.run <= depth:
         sums = outer_run(sums, x + c, weights + c * tile.width)
-        if tile.vecs > 1:
+        if tile.vecs > 1:  # A wider tile uses up more cache lines of weights in a turn. These tests cost nothing.
             prefetch(ahead + c * pace)
         if tile.width > 16:
             prefetch(ahead + (c * pace + 16))
@@ -66,10 +66,8 @@ def locate(a: rows.Convolve, first: int, count: int, tile_rows: int) -> None:
         for p in range(run if a.end.after.channels else 0):
             table[AFTER * block + p] = at(a.end.after, y, x + p)
         for p in range(run if a.before.channels else 0):
-            factor = divide(dst.width, a.before.width)[0]
-            table[BEFORE * block + p] = at(
-                a.before, divide(y * a.before.height, dst.height)[0], divide(x + p, factor)[0]
-            )
+            coarse_y, coarse_x = y * a.before.height // dst.height, (x + p) * a.before.width // dst.width
+            table[BEFORE * block + p] = at(a.before, coarse_y, coarse_x)
         table += TAPS * block
         for i in range(a.down.size):
             src_y = y * a.down.stride + i * a.down.dilation - a.down.padding

@@ -23,6 +23,11 @@ def _cells(b: ir.IRBuilder, tile: TileType, pointer: ir.Value, stride: ir.Value)
     return [b.bitcast(b.gep(pointer, [offset]), tile.vector.as_pointer()) for offset in offsets]
 
 
+def _pointers(b: ir.IRBuilder, rows: ir.Value) -> list[ir.Value]:
+    """Wherever Rows are wanted, a plain pointer is one row."""
+    return parts(b, rows) if isinstance(rows.type, ir.ArrayType) else [rows]
+
+
 @intrinsic
 def load(_: Any, shape: Any, pointer: Any, stride: Any) -> Any:
     """The tile whose row r starts at pointer + r * stride."""
@@ -97,7 +102,7 @@ def gather(_: Any, shape: Any, rows: Any, count: Any) -> Any:
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> ir.Value:
         result = cgutils.alloca_once(b, context.get_value_type(tile))
-        cells = [b.bitcast(pointer, tile.vector.as_pointer()) for pointer in parts(b, a[1])]
+        cells = [b.bitcast(pointer, tile.vector.as_pointer()) for pointer in _pointers(b, a[1])]
 
         def read(cell: ir.Value, mask: ir.Value | None) -> ir.Value:
             if mask is None:
@@ -116,7 +121,7 @@ def scatter(_: Any, rows: Any, count: Any, tile: Any) -> Any:
     lanes = tile.shape.lanes
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> None:
-        cells = [b.bitcast(pointer, tile.vector.as_pointer()) for pointer in parts(b, a[0])]
+        cells = [b.bitcast(pointer, tile.vector.as_pointer()) for pointer in _pointers(b, a[0])]
         pairs = list(zip(parts(b, a[2]), cells, strict=True))
 
         def write(mask: ir.Value | None) -> None:
@@ -132,14 +137,14 @@ def scatter(_: Any, rows: Any, count: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, where: Any) -> Any:
-    """Ask for the cache line at a pointer, or at each of Rows. Any address will do: a prefetch cannot fault."""
+def prefetch(_: Any, rows: Any) -> Any:
+    """Ask for the cache line at each of the rows. Any address will do: a prefetch cannot fault."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> None:
-        for pointer in parts(b, a[0]) if isinstance(where, RowsType) else a:
+        for pointer in _pointers(b, a[0]):
             llvm(b, "prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))  # To read, into level 2, as data.
 
-    return types.void(where), emit
+    return types.void(rows), emit
 
 
 @inline

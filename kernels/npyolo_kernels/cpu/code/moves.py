@@ -15,7 +15,7 @@ def copy(vector: Shape, a: rows.Copy, y: int) -> None:
     src, dst = a.src, a.end.dst
     src_y = divide(y * src.height, dst.height)[0]
     for x in range(dst.width):
-        pixel = pixels(vector, src, src_y, x if src.width == dst.width else divide(x * src.width, dst.width)[0])
+        pixel = at(src, src_y, x if src.width == dst.width else divide(x * src.width, dst.width)[0])
         out, after = pixels(vector, dst, y, x), pixels(vector, a.end.after, y, x)
         for v in range(pieces(dst.channels, vector.lanes)):
             c = v * vector.lanes
@@ -59,7 +59,7 @@ def store_planes(square: Shape, a: rows.Turn, chunk: int) -> None:
     count = least(a.block, map.height * map.width - first)
     for t in range(pieces(count, lanes)):
         p, left = first + t * lanes, count - t * lanes
-        if a.marks.channels and all_below(gather(vector, spaced(vector, a.marks.data + p, 0, 1), left), 0.5):
+        if a.marks.channels and all_below(gather(vector, a.marks.data + p, left), 0.5):
             continue
         some = spaced(square, map.data + p * map.pixel, map.pixel, left)
         for v in range(pieces(map.channels, lanes)):
@@ -75,7 +75,7 @@ def store_planes(square: Shape, a: rows.Turn, chunk: int) -> None:
             if a.bins > 1:
                 expectation(vector, values, a.bins)
             scatter(
-                spaced(vector, out, 0, 1),
+                out,
                 left,
                 activate(load(vector, values, 0), a.activation),
             )

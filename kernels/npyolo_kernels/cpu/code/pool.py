@@ -5,7 +5,7 @@ import math
 from npyolo_kernels.cpu import rows
 from npyolo_kernels.cpu.code.activations import at, pixels
 from npyolo_kernels.cpu.code.language import pieces
-from npyolo_kernels.cpu.code.memory import gather, load, scatter, spaced, store
+from npyolo_kernels.cpu.code.memory import gather, load, scatter, store
 from npyolo_kernels.cpu.code.simd import full, maximum
 from npyolo_kernels.cpu.target import Shape
 
@@ -48,6 +48,6 @@ def mean(vector: Shape, a: rows.Mean, chunk: int) -> None:
     for y in range(src.height):
         row = full(vector, 0.0)
         for x in range(src.width):
-            row += gather(vector, spaced(vector, at(src, y, x) + c, 0, 1), src.channels - c)
+            row += gather(vector, at(src, y, x) + c, src.channels - c)
         total += row
-    scatter(spaced(vector, a.dst.data + c, 0, 1), src.channels - c, total / (src.height * src.width))
+    scatter(a.dst.data + c, src.channels - c, total / (src.height * src.width))

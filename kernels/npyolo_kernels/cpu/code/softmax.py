@@ -39,10 +39,10 @@ def softmax(vector: Shape, a: rows.Softmax, chunk: int) -> None:
     y, v = divide(chunk, pieces(a.src.channels, vector.lanes))
     c, lanes = v * vector.lanes, vector.lanes
     for x in range(a.src.width):
-        store(a.staged + x * lanes, 0, gather(vector, spaced(vector, at(a.src, y, x) + c, 0, 1), a.src.channels - c))
+        store(a.staged + x * lanes, 0, gather(vector, at(a.src, y, x) + c, a.src.channels - c))
     total = exponentials(vector, a.staged, a.src.width)
     for x in range(a.src.width):
-        out = spaced(vector, at(a.dst, y, x) + c, 0, 1)
+        out = at(a.dst, y, x) + c
         scatter(out, a.src.channels - c, load(vector, a.staged + x * lanes, 0) / total)
 
 

@@ -7,7 +7,7 @@ of its input. The picture as a whole is never converted, transposed or padded.
 
 from npyolo_kernels.cpu import rows
 from npyolo_kernels.cpu.code.activations import LEAD, finish, pixels
-from npyolo_kernels.cpu.code.language import inline, least, most, outline, pieces
+from npyolo_kernels.cpu.code.language import inline, least, outline, pieces
 from npyolo_kernels.cpu.code.memory import gather, load, load_bytes, prefetch, spaced, store
 from npyolo_kernels.cpu.code.simd import full, outer
 from npyolo_kernels.cpu.rows import LINE, Floats
@@ -34,14 +34,14 @@ def stage_row(vector: Shape, a: rows.Stem, y: int, out: Floats) -> None:
                 store(
                     dst + (left + v * lanes),
                     0,
-                    gather(vector, spaced(vector, src + v * lanes, 0, 1), a.width - v * lanes),
+                    gather(vector, src + v * lanes, a.width - v * lanes),
                 )
             clear(vector, dst + (left + a.width), a.line - left - a.width)
     else:
         count = a.width * a.channels
         picture, dst = a.picture + y * count, out + left * a.channels
         clear(vector, out, left * a.channels)
-        whole = most(pieces(count, lanes) - 1, 0) * lanes
+        whole = count - count % lanes
         for v in range(pieces(whole, lanes)):
             store(dst + v * lanes, 0, load_bytes(vector, picture + v * lanes) / 255.0)
         for i in range(whole, count):

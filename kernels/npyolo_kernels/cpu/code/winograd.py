@@ -46,7 +46,7 @@ def stage_patch(line: Shape, src: rows.Map, y: int, x: int, c: int, out: Floats)
         store(out + i * size * lanes, lanes, full(line, 0.0))
     for i in range(most(-y, 0), least(size, src.height - y)):
         for j in range(most(-x, 0), least(size, src.width - x)):
-            pixel = spaced(line.vector, at(src, y + i, x + j) + c, 0, 1)
+            pixel = at(src, y + i, x + j) + c
             store(out + (i * size + j) * lanes, 0, gather(line.vector, pixel, src.channels - c))
 
 
