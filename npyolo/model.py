@@ -143,7 +143,8 @@ class YOLO:
         """
         options = self.options({"imgsz": imgsz, **arguments})
         predictor = Predictor(self, options)
-        inputs = [predictor.input([frame]) for frame in sources.frames(picture, channels=options.channels)]
+        frames = sources.frames(picture, channels=options.channels, grey=predictor.grey)
+        inputs = [predictor.input([frame]) for frame in frames]
         if len({x.shape for x in inputs}) != 1:
             raise ValueError("these pictures give inputs of different sizes: pass rect=False to make one batch")
         return np.concatenate(inputs)
@@ -189,6 +190,25 @@ class YOLO:
             print(description if detailed else str(description).splitlines()[-1])
         return description
 
+    def export(
+        self, out: str | os.PathLike[str] | None = None, target: str | None = None, cc: str | None = None, **others: Any
+    ) -> str:
+        """Write a bundle that runs on NumPy alone into the folder `out`, as `npyolo export` does, and return `out`."""
+        from npyolo.bundle import export
+
+        if out is None or others:
+            raise NotImplementedError(
+                'npyolo runs a .pt as it is, and exports only its own bundle: model.export(out="DIR"), or '
+                "`npyolo export MODEL --out DIR`. For ONNX and other formats, use Ultralytics"
+            )
+        self.check_trained()
+        export(self.checkpoint, out, target, cc)
+        return os.fspath(out)
+
+    def check_trained(self) -> None:
+        if not self.trained:
+            raise ValueError(f"{self.path} was built from a YAML and is untrained: call .load('weights.pt') first")
+
     def to(self, device: object) -> Self:
         """Run on that device from now on."""
         name = device_name(device)
@@ -229,6 +249,3 @@ class YOLO:
 
     def train(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError("npyolo does not train: train with Ultralytics, and open its best.pt here")
-
-    def export(self, *_: Any, **__: Any) -> NoReturn:
-        raise NotImplementedError("npyolo runs a .pt as it is; for a bundle, run `npyolo export MODEL --out DIR`")

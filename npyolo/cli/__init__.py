@@ -27,6 +27,7 @@ COMMANDS = {
     "profile": "time each step of the network",
     "demo": "run a small bundled detector, with no download",
 }
+OUT_OF_MEMORY = "out of memory: try a smaller --imgsz, --batch, picture or model"
 INTERRUPTED, PIPE_CLOSED = 130, 141  # What a shell reports for SIGINT and SIGPIPE.
 
 
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("NPYOLO_DEBUG"):
             raise
-        report(str(error) or type(error).__name__)
+        report(OUT_OF_MEMORY if isinstance(error, MemoryError) else str(error) or type(error).__name__)
         status = 1
     _drop_unwritable_output()
     return status

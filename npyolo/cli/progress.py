@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
 from time import monotonic
 from typing import Any
 
@@ -9,7 +10,7 @@ PATIENCE = 1.0  # seconds
 
 
 class Progress:
-    """The bar is on standard error, and only where that is a terminal. Short work never imports tqdm."""
+    """The bar is on standard error, if that is a terminal. Short work never imports tqdm, and a bundle may lack it."""
 
     def __init__(self) -> None:
         self._due = monotonic() + PATIENCE
@@ -17,7 +18,7 @@ class Progress:
 
     def show(self, done: int, total: int | None) -> None:
         if self._bar is None:
-            if done == total or monotonic() < self._due or not sys.stderr.isatty():
+            if done == total or monotonic() < self._due or not sys.stderr.isatty() or not find_spec("tqdm"):
                 return
             from tqdm import tqdm
 

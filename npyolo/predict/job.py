@@ -42,8 +42,7 @@ class Job:
         on_error: Callable[[str, Exception], None] | None = None,
         follow: Callable[[Results], Results] | None = None,
     ) -> None:
-        if not model.trained:
-            raise ValueError(f"{model.path} was built from a YAML and is untrained: call .load('weights.pt') first")
+        model.check_trained()
         if options.save_mot and follow is None:
             raise ValueError("save_mot writes tracks: use track, not predict")
         self.options, self.follow, self.task = options, follow, model.task
@@ -51,6 +50,7 @@ class Job:
         self.frames = sources.frames(
             source,
             channels=options.channels,
+            grey=self.predictor.grey,
             vid_stride=options.vid_stride,
             stream_buffer=options.stream_buffer,
             on_error=on_error,

@@ -26,6 +26,7 @@ class Predictor:
     def __init__(self, model: "YOLO", options: Options) -> None:
         self.options, self.names, self.network = options, model.names, model.network
         network = self.network
+        self.grey = network.input.channels == 1
         self.stride = max(network.stride, LEAST_STRIDE)
         self.size = image_size(model.checkpoint.imgsz if options.imgsz is None else options.imgsz, self.stride)
         one2one = network.one2one is not None and (not options.nms or network.one2one is network.head)

@@ -168,10 +168,26 @@ def test_bytes_after_the_end_of_a_jpeg(tmp_path):
     assert_every_way_gives(pillow_twin(data), data + b"\0\0\0\x18ftypmp42 a motion photo", tmp_path)
 
 
+@pytest.mark.parametrize("mode, options", [("RGB", {"exif": exif(6)}), ("RGB", {"subsampling": 0}), ("L", {})])
+@pytest.mark.parametrize("lacking", [1, 2])
+def test_a_jpeg_without_its_end_marker(tmp_path, mode, options, lacking):
+    for width in range(30, 38):  # Whether the decoder misses the marker depends on where the last byte falls.
+        data = encode(Image.fromarray(RGB[:, :width]).convert(mode), "JPEG", **options)
+        assert_every_way_gives(pillow_twin(data), data[:-lacking], tmp_path)
+
+
+@pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
+def test_a_jpeg_that_lacks_any_of_its_pixels_is_an_error(options):
+    data = encode(RGB[:16, :32], "JPEG", **options)  # Whole blocks, so that every byte shows.
+    for lacking in range(4, len(data) - data.rindex(b"\xff\xda") - 14):
+        with pytest.raises(ValueError, match="truncated"):
+            read_picture(data[:-lacking])
+
+
 def test_heic_works_through_its_extra(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "pillow_heif", None)
-        with pytest.raises(ValueError, match=r"npyolo\[heic\]"):
+        with pytest.raises(ValueError, match=r"npyolo\[heic\]: pip install pillow-heif"):
             read_picture(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
     heif = __import__("pillow_heif") if os.environ.get("NPYOLO_REQUIRE_ALL") else pytest.importorskip("pillow_heif")
     ramps = np.dstack([*np.mgrid[:64, :96] * 2, np.full((64, 96), 200)]).astype(np.uint8)
@@ -236,8 +252,8 @@ def test_no_format_meets_pillows_warning(monkeypatch, kind):
 def test_a_jpeg_loads_one_plug_in_and_nothing_slow(tmp_path):
     (tmp_path / "a.jpg").write_bytes(encode(RGB, "JPEG"))
     script = (
-        "import sys; import npyolo.vision.results.results, npyolo.vision.inputs.sources; assert 'PIL' not in sys.modules;"
-        "next(sources.frames(sys.argv[1])); print(*sys.modules)"
+        "import sys, npyolo.vision.results.results; from npyolo.vision.inputs import sources;"
+        "assert 'PIL' not in sys.modules; next(sources.frames(sys.argv[1])); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.jpg"], text=True).split()
     assert [name for name in loaded if name.endswith("ImagePlugin")] == ["PIL.JpegImagePlugin"]

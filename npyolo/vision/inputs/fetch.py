@@ -12,7 +12,7 @@ from npyolo.vision.text import printable, without_password
 TIMEOUT = 30  # Seconds that a server may stay silent.
 
 
-def fetch_picture(url: str) -> Array | None:
+def fetch_picture(url: str, grey: bool = False) -> Array | None:
     """The picture at `url`, or None if what the server sends may be a video or a stream."""
     name = without_password(url)
     try:
@@ -28,7 +28,7 @@ def fetch_picture(url: str) -> Array | None:
         # The text of InvalidURL quotes a part of the address, which may be the password.
         reason = "the address is malformed" if isinstance(error, http.client.InvalidURL) else error
         raise OSError(printable(f"cannot fetch {name}: {reason}")) from None
-    return decode(file, name)
+    return decode(file, name, grey)
 
 
 def _request(url: str) -> urllib.request.Request:

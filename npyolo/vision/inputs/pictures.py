@@ -1,4 +1,4 @@
-"""Picture files and Pillow images, to and from upright uint8 BGR arrays."""
+"""Picture files and Pillow images, as upright uint8 BGR arrays."""
 
 from __future__ import annotations
 
@@ -10,15 +10,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
 from npyolo.vision.inputs.arrays import check_channels, check_size, from_array
-from npyolo.vision.text import numbered, printable
-from npyolo_convert.atomic import atomic_write
+from npyolo.vision.text import printable
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
 HEAD_BYTES = 32  # Enough to know a format by.
 MAX_STREAM_BYTES = 1 << 29  # Of a download or a pipe, which must be held in memory.
 _STRIP_PIXELS = 1 << 18
-_JPEG_SIDE = 65500
 
 # A file's first bytes choose its Pillow plug-in. `Image.open` would load others too, and warn above 89 megapixels.
 _FORMATS = {
@@ -41,6 +38,10 @@ _FORMATS = {
     "Jpeg2K": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     "Ppm": rb"P[1-6]\s+[#\d]",
 }
+_MISSING = {
+    "Heif": "HEIC pictures need the extra npyolo[heic]: pip install pillow-heif",
+    "Avif": "AVIF pictures need Pillow 11.3 or later: pip install --upgrade pillow",
+}
 
 # EXIF orientation: the member of `Image.Transpose` that sets the picture upright.
 _TURNS = {
@@ -54,23 +55,24 @@ _TURNS = {
 }
 
 
-def read_picture(source: Any, channels: str = "bgr") -> Array:
+def read_picture(source: Any, channels: str = "bgr", grey: bool = False) -> Array:
     """The upright (height, width, 3) uint8 BGR picture in a path, bytes, a file object, a Pillow image or an array.
 
     `channels` is the order of an array. The other kinds know their own.
+    `grey` is for a one-channel model: a JPEG file then gives the grey that it stores, as it did in training.
     """
     check_channels(channels)
     if isinstance(source, np.ndarray):
         return from_array(source, channels)
     if isinstance(source, str | os.PathLike):
         with open(source, "rb") as file:
-            return decode(file, os.fspath(source))
+            return decode(file, os.fspath(source), grey)
     if isinstance(source, bytes | bytearray | memoryview):
-        return decode(io.BytesIO(source), "the bytes")
+        return decode(io.BytesIO(source), "the bytes", grey)
     if isinstance(source, getattr(sys.modules.get("PIL.Image"), "Image", ())):
         return _from_users_image(source)
     if hasattr(source, "read"):
-        return decode(source, str(getattr(source, "name", "the file")))
+        return decode(source, str(getattr(source, "name", "the file")), grey)
     if source is None:
         raise TypeError("the picture is None, as cv2.imread or a camera gives when it fails: check the path or camera")
     raise TypeError(
@@ -85,7 +87,8 @@ def _from_users_image(image: Any) -> Array:
     with _naming_damage(str(path or "the Pillow image")):
         if is_unread and image.fp is None:
             raise ValueError("it was closed before it was read: use it inside its `with` block, or pass its path")
-        return from_pillow(image)
+        check_size(image.height, image.width)
+        return from_pillow(_loaded(image))
 
 
 def picture_format(head: bytes) -> str | None:
@@ -101,21 +104,24 @@ def is_still_picture(path: str) -> bool:
     return False
 
 
-def decode(file: IO[bytes], name: str) -> Array:
+def decode(file: IO[bytes], name: str, grey: bool = False) -> Array:
     """The picture in a binary file, from its start. `name` is for the error message."""
     if isinstance(file, io.TextIOBase):
         raise TypeError(f'{printable(name)} is open as text: open it with mode "rb"')
     with _naming_damage(name):
         seekable = hasattr(file, "seekable") and file.seekable()
-        return from_pillow(_open(file if seekable else read_stream(file)))
+        image = _open(file if seekable else read_stream(file))
+        if grey:
+            image.draft("L", None)
+        return from_pillow(_loaded(image))
 
 
 def picture_size(path: str | os.PathLike[str]) -> Pair:
     """The (height, width) of `read_picture(path)`, from the header. A PNG is decoded: its EXIF may come last."""
     with open(path, "rb") as file, _naming_damage(os.fspath(path)):
         image = _open(file)
-        sideways = image.format != "TIFF" and _orientation(image) >= 5  # Pillow gives a TIFF's size upright.
-        return (image.width, image.height) if sideways else (image.height, image.width)
+        width, height = _stored_size(image)
+        return (width, height) if _orientation(image) >= 5 else (height, width)
 
 
 @contextmanager
@@ -145,30 +151,56 @@ def _open(file: IO[bytes]) -> Any:
     kind = picture_format(head)
     if kind is None:
         raise ValueError("it is not a picture in a format that npyolo knows" if head else "it is empty")
-    if kind == "Heif":
-        try:
-            from pillow_heif import HeifImageFile
-        except ImportError:
-            raise ValueError('HEIC pictures need an extra: pip install "npyolo[heic]"') from None
-        image = HeifImageFile(file)
-    else:
-        image = getattr(import_module(f"PIL.{kind}ImagePlugin"), f"{kind}ImageFile")(file)
+    try:
+        plug_in = import_module("pillow_heif" if kind == "Heif" else f"PIL.{kind}ImagePlugin")
+    except ImportError as error:
+        raise ValueError(_MISSING.get(kind, error)) from None
+    image = getattr(plug_in, f"{kind}ImageFile")(file)
     check_size(image.height, image.width)
     if kind == "Tiff":  # This plug-in warns of a large picture when it allocates the pixels itself.
-        from PIL import ExifTags, Image
+        from PIL import Image
 
-        stored_size = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
-        image.im = Image.new(image.mode, stored_size, None).im
+        image.im = Image.new(image.mode, _stored_size(image), None).im
+    return image
+
+
+def _stored_size(image: Any) -> Pair:
+    """The width and height before any turn. Of a TIFF, some versions of Pillow tell those after it."""
+    from PIL.ExifTags import Base
+
+    width, height = image.size
+    if image.format == "TIFF":
+        width, height = image.tag_v2[Base.ImageWidth], image.tag_v2[Base.ImageLength]
+    return width, height
+
+
+def _loaded(image: Any) -> Any:
+    """The image with its pixels read. Many cameras write a JPEG without its end marker, which is no damage.
+
+    The decoder then only lacks the few bytes that it looks ahead. If any bytes will do there, no pixel is missing.
+    """
+    try:
+        image.load()
+    except OSError:
+        if image.format not in ("JPEG", "MPO"):
+            raise
+        image.fp.seek(0)
+        data = read_stream(image.fp).getvalue().removesuffix(b"\xff")
+        one, other = (_open(io.BytesIO(data + byte * 8)) for byte in (b"\x00", b"\xaa"))
+        for padded in (one, other):
+            padded.draft(image.mode, None)
+        with suppress(OSError):
+            if one.tobytes() == other.tobytes():
+                return one
+        raise
     return image
 
 
 def from_pillow(image: Image) -> Array:
-    """The image as an upright BGR array. It goes strip by strip, so that no whole copy lies between the two."""
+    """A loaded image as an upright BGR array. It goes strip by strip, so that no whole copy lies between the two."""
     from PIL.Image import Transpose
 
-    check_size(image.height, image.width)
-    image.load()  # Sets a TIFF upright, and finds the EXIF block at the end of a PNG.
-    orientation = _orientation(image)
+    orientation = 1 if image.format == "TIFF" else _orientation(image)  # Loading has set a TIFF upright.
     if image.mode[0] in "IF":
         image = _grey_bytes(image)
     sideways = orientation >= 5
@@ -213,48 +245,3 @@ def _grey_bytes(image: Image) -> Image:
             raise ValueError("the picture holds values outside 0..65535: scale it to 8 or 16 bits")
         values = values.astype(np.uint16 if image.format in ("PNG", "PPM") or values.max() > 255 else np.uint8)
     return fromarray(from_array(values))
-
-
-def to_pillow(picture: Array) -> Image:
-    """A new RGB image of a BGR picture."""
-    from PIL import Image
-
-    return Image.frombytes(
-        "RGB", (picture.shape[1], picture.shape[0]), np.ascontiguousarray(picture).data, "raw", "BGR"
-    )
-
-
-def photo_suffix(picture: Array) -> str:
-    """The suffix to save a picture with when the user names none: JPEG's, unless it is too long for that."""
-    return ".jpg" if max(picture.shape) <= _JPEG_SIDE else ".png"
-
-
-def write_picture(image: Image, path: Path) -> None:
-    """Write the whole file or none of it, in the format that its suffix names."""
-    from PIL import Image
-
-    suffix = path.suffix.lower()
-    kind = "JPEG" if suffix == ".jpg" else Image.registered_extensions().get(suffix)  # The latter loads all plug-ins.
-    if kind is None or (kind != "JPEG" and kind not in Image.SAVE):
-        raise ValueError(f"cannot write a picture as {printable(path.name)}: end the name with .jpg or .png")
-    encoded = io.BytesIO()  # Given a real file, Pillow overlooks a write that a full disk cuts short.
-    image.save(encoded, kind, **({"quality": 95} if kind == "JPEG" else {}))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
-        file.write(encoded.getbuffer())
-
-
-def write_new_picture(image: Image, wanted: Path, numbers: Iterator[int]) -> Path:
-    """Write under the first free name of `wanted`, wanted-2 and so on, which no other process can then take."""
-    wanted.parent.mkdir(parents=True, exist_ok=True)
-    while True:
-        path = wanted.with_stem(numbered(wanted.stem, next(numbers)))
-        with suppress(FileExistsError):
-            path.touch(exist_ok=False)
-            break
-    try:
-        write_picture(image, path)
-    except BaseException:
-        path.unlink()
-        raise
-    return path

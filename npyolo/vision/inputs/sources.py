@@ -65,13 +65,14 @@ class Frames(Iterator[Frame]):
         source: Any,
         *,
         channels: str = "bgr",
+        grey: bool = False,
         vid_stride: int = 1,
         stream_buffer: bool = False,
         on_error: OnError | None = None,
     ) -> None:
         check_channels(channels)
         self._channels, self._vid_stride, self._stream_buffer = channels, vid_stride, stream_buffer
-        self._on_error = on_error
+        self._grey, self._on_error = grey, on_error
         self.files: list[str] = []  # The input files, which no output may replace.
         self.total: int | None = None  # The number of frames, where the source is a known number of pictures.
         inputs: Iterable[Any]
@@ -149,10 +150,10 @@ class Frames(Iterator[Frame]):
         elif isinstance(one, str) and listing.is_url(one):
             from npyolo.vision.inputs.fetch import fetch_picture
 
-            picture = fetch_picture(one)
+            picture = fetch_picture(one, self._grey)
             yield from self._read(_Video(one), path) if picture is None else [Frame(picture, path)]
         else:
-            yield Frame(read_picture(one, self._channels), path)
+            yield Frame(read_picture(one, self._channels, self._grey), path)
 
     @contextmanager
     def _reporting(self, path: str) -> Iterator[None]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from npyolo.net.graph import Array
-from npyolo.vision.inputs.pictures import photo_suffix, to_pillow, write_new_picture
+from npyolo.vision.outputs.files import photo_suffix, to_pillow, write_new_picture
 from npyolo.vision.results.results import Results
 from npyolo.vision.text import file_name
 

@@ -9,9 +9,10 @@ import numpy as np
 from PIL.Image import Image
 
 from npyolo.net.graph import Array
-from npyolo.vision.inputs.pictures import read_picture, to_pillow
+from npyolo.vision.inputs.pictures import read_picture
 from npyolo.vision.outputs.canvas import Canvas, Colour, Rectangle
-from npyolo.vision.outputs.fonts import font_for, named_font
+from npyolo.vision.outputs.files import to_pillow
+from npyolo.vision.outputs.fonts import OWN, font_for, named_font
 from npyolo.vision.results.containers import OBB, Masks, Objects
 from npyolo.vision.results.records import top_classes
 from npyolo.vision.results.results import Results, StrPath
@@ -199,5 +200,6 @@ class _Drawing:
                 "no font here can write a class name, so its number is drawn: name one with font= or NPYOLO_FONT",
                 stacklevel=1,
             )
-            return f"class {int(cls)}", ""
+            name = f"class {int(cls)}"
+            font = font_for(name, None) or OWN
         return name, font

@@ -25,6 +25,10 @@ _SYSTEM_FONTS = (
     "malgun.ttf",
 )
 _PROBE_SIZE = 16
+OWN = ""  # Pillow's own font, which has no file.
+# Before Pillow 10.1 that font is a small bitmap. It is then the last resort, and its pixels are enlarged.
+_BITMAP = None if isinstance(_default := ImageFont.load_default(), ImageFont.FreeTypeFont) else _default
+_BITMAP_LETTER = (6, 11)  # width, height
 
 
 def named_font(font: str | os.PathLike[str] | None) -> str | None:
@@ -40,15 +44,17 @@ def named_font(font: str | os.PathLike[str] | None) -> str | None:
 
 @lru_cache(maxsize=4096)
 def font_for(text: str, preferred: str | None) -> str | None:
-    """The file of the first font that can write `text`: "" for Pillow's own, and None if there is none."""
-    for name in (preferred, "", *_SYSTEM_FONTS):
+    """The file of the first font that can write `text`: OWN for Pillow's, and None if there is none."""
+    for name in (preferred, None if _BITMAP else OWN, *_SYSTEM_FONTS):
         path = _find(name) if name else name
         if path is not None and _can_write(_load(path, _PROBE_SIZE), text):
             return path
-    return None
+    return OWN if _BITMAP and text.isascii() else None
 
 
 def text_width(text: str, font: str, size: int) -> int:
+    if _BITMAP and font == OWN:
+        return round(len(text) * _BITMAP_LETTER[0] * 1.2 * size / _BITMAP_LETTER[1])
     return round(_load(font, size).getlength(text))
 
 
@@ -56,6 +62,10 @@ def text_width(text: str, font: str, size: int) -> int:
 def text_mask(text: str, font: str, size: int) -> Image.Image:
     """`text` in white on black, 1.3 times `size` high whatever the font, so that all tags are alike."""
     mask = Image.new("L", (text_width(text, font, size) + 1, round(1.3 * size)))
+    if _BITMAP and font == OWN:
+        small = Image.new("L", (len(text) * _BITMAP_LETTER[0] + 1, _BITMAP_LETTER[1] + 1))
+        ImageDraw.Draw(small).text((0, 0), text, 255, _BITMAP)
+        return small.resize(mask.size, Image.Resampling.BICUBIC)
     ImageDraw.Draw(mask).text((0, size), text, 255, _load(font, size), anchor="ls")
     return mask
 

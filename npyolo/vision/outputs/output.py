@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from npyolo.vision.inputs.pictures import from_pillow, photo_suffix, write_picture
+from npyolo.vision.inputs.pictures import from_pillow
 from npyolo.vision.results.results import Results, StrPath, stem_of
 from npyolo.vision.text import numbered
 from npyolo.vision.tracking.mot import MotWriter
@@ -118,6 +118,7 @@ class Output:
 
     def _present(self, results: Results) -> None:
         from npyolo.vision.outputs.draw import draw
+        from npyolo.vision.outputs.files import photo_suffix, write_picture
 
         image = draw(results, self._style)
         if self._save and self.folder and results.video:

@@ -69,7 +69,9 @@ class _Window:
     def draw(self, bgr: Array, title: str) -> None:
         from PIL import Image, ImageTk
 
-        picture = Image.frombytes("RGB", (bgr.shape[1], bgr.shape[0]), bgr.tobytes(), "raw", "BGR")
+        from npyolo.vision.outputs.files import to_pillow
+
+        picture = to_pillow(bgr)
         room = (self.root.winfo_screenwidth() * SCREEN_SHARE, self.root.winfo_screenheight() * SCREEN_SHARE)
         picture.thumbnail(room, Image.Resampling.BILINEAR)
         if self._photo is None or (self._photo.width(), self._photo.height()) != picture.size:

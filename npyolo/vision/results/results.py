@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
-from npyolo.vision.inputs.pictures import from_pillow, photo_suffix, write_new_picture, write_picture
+from npyolo.vision.inputs.pictures import from_pillow
 from npyolo.vision.results import records
 from npyolo.vision.results.containers import OBB, Boxes, Keypoints, Masks, Objects, Probs
 from npyolo.vision.results.tensor import OnHost
@@ -207,6 +207,8 @@ class Results(OnHost):
         return self._write(self.plot(*args, **{**options, "pil": True}), filename)
 
     def _write(self, image: Image, filename: StrPath | None) -> str:
+        from npyolo.vision.outputs.files import photo_suffix, write_new_picture, write_picture
+
         if filename:
             write_picture(image, self._not_the_input(filename))
             return str(filename)

@@ -1,0 +1,56 @@
+"""Picture files, written whole or not at all."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from npyolo.net.graph import Array
+from npyolo.vision.text import numbered, printable
+from npyolo_convert.atomic import atomic_write
+
+_JPEG_SIDE = 65500
+
+
+def to_pillow(picture: Array) -> Image.Image:
+    """A new RGB image of a BGR picture."""
+    pixels: Any = np.ascontiguousarray(picture)  # Every Pillow reads an array in place. Old ones refuse a memoryview.
+    return Image.frombytes("RGB", (picture.shape[1], picture.shape[0]), pixels, "raw", "BGR")
+
+
+def photo_suffix(picture: Array) -> str:
+    """The suffix to save a picture with when the user names none: JPEG's, unless it is too long for that."""
+    return ".jpg" if max(picture.shape) <= _JPEG_SIDE else ".png"
+
+
+def write_picture(image: Image.Image, path: Path) -> None:
+    """Write the whole file or none of it, in the format that its suffix names."""
+    suffix = path.suffix.lower()
+    kind = "JPEG" if suffix == ".jpg" else Image.registered_extensions().get(suffix)  # The latter loads all plug-ins.
+    if kind is None or (kind != "JPEG" and kind not in Image.SAVE):
+        raise ValueError(f"cannot write a picture as {printable(path.name)}: end the name with .jpg or .png")
+    encoded = io.BytesIO()  # Given a real file, Pillow overlooks a write that a full disk cuts short.
+    image.save(encoded, kind, **({"quality": 95} if kind == "JPEG" else {}))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(path) as file:
+        file.write(encoded.getbuffer())
+
+
+def write_new_picture(image: Image.Image, wanted: Path, numbers: Iterator[int]) -> Path:
+    """Write under the first free name of `wanted`, wanted-2 and so on, which no other process can then take."""
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        path = wanted.with_stem(numbered(wanted.stem, next(numbers)))
+        with suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            break
+    try:
+        write_picture(image, path)
+    except BaseException:
+        path.unlink()
+        raise
+    return path
