@@ -20,8 +20,7 @@ def run(args: argparse.Namespace) -> int:
     from npyolo.model import YOLO
 
     model = YOLO(args.model)
-    if not model.trained:
-        raise ValueError(f"{args.model} has no trained weights: export a .pt or .npz file")
+    model.check_trained()
     print("npyolo: compiling the kernels for the bundle", file=sys.stderr)
     target = export(model.checkpoint, args.out, args.target, args.cc)
     code = f"from npyolo import YOLO; print(YOLO({args.out!r})('photo.jpg')[0].to_json())"

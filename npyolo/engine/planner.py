@@ -36,6 +36,9 @@ def _place(where: View | Planes | Picture) -> str:
 def plan(feeds: Mapping[Op, Planes | Picture], outputs: Sequence[Output], filters: Filters) -> Plan:
     """Fuse, place and list the steps that make `outputs` from the caller's arrays."""
     sizes = map_sizes(outputs, {op: (array.height, array.width) for op, array in feeds.items()})
+    for output in outputs:
+        if sizes[output] != (output.dst.height, output.dst.width):
+            raise ValueError(f"{output.name} is not the size of its level's other maps, for this input size")
     new, sizes = fuse(sizes, feeds, filters)
     ops = in_order(new[output] for output in outputs)
     arrays = {new[op]: array for op, array in feeds.items() if op in new}
