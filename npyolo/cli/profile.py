@@ -1,25 +1,69 @@
-"""Time each step of the network on the CPU: its kernel, its GFLOP/s, and its share of the measured peak."""
+"""Time each step of the network on the CPU: its kernel, its GFLOP/s, and its share of the measured peak.
+
+--html also writes a page with the network's diagram, the times and a roofline. Given a picture, the page
+shows each layer's feature maps and the DFL distributions of one detection.
+"""
 
 import argparse
 import json
+import sys
 from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from npyolo.cli.common import add_imgsz_argument
+from npyolo.vision.text import printable
+
+if TYPE_CHECKING:
+    from npyolo.vision.inputs.sources import Frame
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a .pt, .npz or .yaml file, or a name such as yolov8n.pt")
+    parser.add_argument("source", metavar="PICTURE", nargs="?", help="time the input that predict makes of it")
     add_imgsz_argument(parser)
     parser.add_argument("--threads", type=int, default=1, metavar="N", help="CPU threads (default: 1)")
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a self-contained page")
 
 
 def run(args: argparse.Namespace) -> int:
+    from npyolo.measure.page import page
     from npyolo.measure.profile import profile
     from npyolo.model import YOLO
     from npyolo.vision.letterbox import image_size
+    from npyolo_convert.atomic import atomic_write
 
     model = YOLO(args.model, threads=args.threads)
-    timings = profile(model, image_size(args.imgsz or model.checkpoint.imgsz, model.network.stride))
-    print(json.dumps(asdict(timings)) if args.json else timings)
+    frame = None if args.source is None else _one_picture(args.source)
+    if args.html:
+        _check_destination(args.html, [model.path, *([Path(frame.path)] if frame else [])])
+    x = model.preprocess(frame.image, args.imgsz) if frame else None
+    imgsz = model.checkpoint.imgsz if args.imgsz is None else args.imgsz
+    timings = profile(model, image_size(imgsz, model.network.stride) if x is None else x.shape[2:])
+    if args.html:
+        text = page(model, timings, x)
+        args.html.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(args.html) as file:
+            file.write(text.encode())
+    print(json.dumps(asdict(timings)) if args.json else timings, flush=True)
+    if args.html:
+        print(printable(f"Wrote {args.html}"), file=sys.stderr)
     return 0
+
+
+def _one_picture(source: str) -> "Frame":
+    from npyolo.vision.inputs.sources import Frames
+
+    frames = Frames(source)
+    if frames.total != 1:
+        raise ValueError("profile looks at one picture, not at a video or several pictures")
+    return next(frames)
+
+
+def _check_destination(path: Path, inputs: list[Path]) -> None:
+    """Going by the name also saves the picture in `--html photo.jpg`, where --html was taken for a switch."""
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise FileExistsError(f"{path} is an input: give the page another name")
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"--html takes the name of the page to write, such as report.html, not {path}")

@@ -1,5 +1,6 @@
 """Where a forward pass spends its time on the CPU, step by step."""
 
+import re
 from dataclasses import dataclass
 from math import prod
 from typing import cast
@@ -26,6 +27,12 @@ class Timed:
     flops: int  # What the kernel really does: with Winograd, its matrix products.
     bytes: int  # The least that it can move: its maps and its weights, once each.
 
+    @property
+    def layer(self) -> int:
+        """The index of the layer that the step belongs to; -1 is the input."""
+        found = re.match(r"model\.([0-9]+)", self.name)
+        return int(found[1]) if found else -1
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -37,18 +44,33 @@ class Profile:
     arena: int  # Bytes.
     steps: tuple[Timed, ...]
 
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    @property
+    def flops(self) -> int:
+        return sum(step.flops for step in self.steps)
+
+    def layer_seconds(self) -> dict[int, float]:
+        sums: dict[int, float] = {}
+        for step in self.steps:
+            sums[step.layer] = sums.get(step.layer, 0) + step.seconds
+        return sums
+
     def __str__(self) -> str:
         def line(name: str, kernel: str, shape: str, seconds: float, flops: int) -> str:
             speed = f"{flops / seconds / 1e9:8.1f} {flops / seconds / self.peak:7.0%}" if flops else ""
             return f"{kernel:20} {shape:>13} {seconds * 1e3:8.3f} {speed:16}  {printable(name)}"
 
         lines = [line(s.name, s.kernel, "x".join(map(str, s.shape)), s.seconds, s.flops) for s in self.steps]
-        seconds, flops = sum(s.seconds for s in self.steps), sum(s.flops for s in self.steps)
         return "\n".join(
             [
                 f"{'kernel':20} {'output':>13} {'ms':>8} {'GFLOP/s':>8} {'of peak':>7}  step",
                 *lines,
-                line(f"{len(self.steps)} steps, {flops / 1e9:.2f} GFLOP done", "total", "", seconds, flops),
+                line(
+                    f"{len(self.steps)} steps, {self.flops / 1e9:.2f} GFLOP done", "total", "", self.seconds, self.flops
+                ),
                 f"{self.size[0]}x{self.size[1]} input, {self.arena / 1e6:.1f} MB arena, {self.target}, "
                 f"{self.threads} thread{'s' * (self.threads > 1)}, measured peak {self.peak / 1e9:.0f} GFLOP/s",
             ]
