@@ -91,7 +91,7 @@ def decode(head: Head, values: Array, anchors_xy: Array, strides: Array) -> Arra
         if head.task == "obb":
             if not head.direct:
                 extra[...] = (reference.sigmoid(extra) - 0.25) * np.pi
-            boxes[...] = _rotated_boxes(boxes, extra, anchors_xy) * strides
+            boxes[...] = rotated_boxes(boxes, extra, anchors_xy) * strides
         else:
             boxes[...] = dist2bbox(boxes, anchors_xy, dim=-2) * strides
         if head.kpt_shape is not None:
@@ -99,7 +99,7 @@ def decode(head: Head, values: Array, anchors_xy: Array, strides: Array) -> Arra
     return values
 
 
-def _rotated_boxes(distances: Array, angle: Array, anchors_xy: Array) -> Array:
+def rotated_boxes(distances: Array, angle: Array, anchors_xy: Array) -> Array:
     """The distances run along the box's own sides, so its centre's offset from the anchor turns with it."""
     before, after = np.split(distances, 2, axis=-2)
     along, across = np.split((after - before) / 2, 2, axis=-2)

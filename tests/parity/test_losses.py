@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import ultralytics
 from hypothesis import given
 from hypothesis import strategies as st
-from ultralytics.utils.loss import DFLoss, v8DetectionLoss
+from ultralytics.utils.loss import DFLoss, v8DetectionLoss, v8OBBLoss
 from ultralytics.utils.metrics import bbox_iou
 
 from npyolo import YOLO
@@ -19,13 +19,13 @@ from tests.parity.test_val import jittered_labels, make_pictures, seeded_detecto
 
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 magnitudes = st.sampled_from([1e-3, 1, 30, 1e4])
-GAINS = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5)
+GAINS = SimpleNamespace(box=7.5, cls=0.5, dfl=1.5, angle=1.0)
 
 
 def criterion(model, **settings):
     """Ultralytics' loss, with its BCE in float64: in float32 that alone is off by up to 1e-3."""
     model.args = GAINS
-    loss = v8DetectionLoss(model, **settings)
+    loss = (v8OBBLoss if hasattr(model.model[-1], "ne") else v8DetectionLoss)(model, **settings)
     loss.bce = lambda x, y: F.binary_cross_entropy_with_logits(x.double(), y.double(), reduction="none")
     return loss
 
@@ -69,7 +69,7 @@ def test_distribution_focal_loss(rng, magnitude):
     np.testing.assert_allclose(losses.distribution_focal_loss(logits, distances).mean(-1), expected, rtol=1e-9)
 
 
-@pytest.fixture(scope="module", params=["yolov8n", "yolov8n-p2", "yolo26n"])
+@pytest.fixture(scope="module", params=["yolov8n", "yolov8n-p2", "yolo26n", "yolov8n-obb", "yolo26n-obb"])
 def network(request):
     return seeded_model(request.param, nc=3, width=0.125)
 
@@ -85,24 +85,32 @@ def test_the_detection_loss(network, counts, one2one):
         bins = level[:, :sides]
         bins[:] = bins - np.tile(np.arange(16), 4)[:, None, None] if sides > 4 else np.abs(bins) + 0.1
     classes, xywh = rng.integers(0, 3, sum(counts)), rng.uniform([0.1, 0.1, 0.03, 0.03], 0.7, (sum(counts), 4))
-    corners = np.hstack([xywh[:, :2] - xywh[:, 2:] / 2, xywh[:, :2] + xywh[:, 2:] / 2]) * [160, 96, 160, 96]
+    boxes = np.hstack([xywh[:, :2] - xywh[:, 2:] / 2, xywh[:, :2] + xywh[:, 2:] / 2]) * [160, 96, 160, 96]
 
     feats = [torch.tensor(level) for level in maps]
     flat = torch.cat([level.flatten(2) for level in feats], 2)
+    outputs, angles = {"boxes": flat[:, :sides], "scores": flat[:, sides:], "feats": feats}, None
+    if hasattr(head, "ne"):
+        angles = rng.uniform(-0.7, 2.3, (2, flat.shape[2])).astype(np.float32)
+        outputs["angle"] = torch.tensor(angles[:, None])
+        xywh[5::9, 3] = 0.01  # Too thin to train on.
+        xywh = np.column_stack([xywh, rng.uniform(-0.7, 2.3, len(xywh))])
+        boxes = xywh * [160, 96, 160, 96, 1]
     batch = {"batch_idx": np.repeat([0, 1], counts), "cls": classes, "bboxes": xywh}
     total, terms = criterion(network, **({"tal_topk": 7, "tal_topk2": 1} if one2one else {}))(
-        {"boxes": flat[:, :sides], "scores": flat[:, sides:], "feats": feats},
+        outputs,
         {key: torch.tensor(value).float() for key, value in batch.items()},
     )
-    labels = np.split(np.column_stack([classes, corners]), counts[:1])
-    ours = losses.detection_loss(maps, labels, strides, 3, one2one=one2one)
+    labels = np.split(np.column_stack([classes, boxes]), counts[:1])
+    ours = losses.detection_loss(maps, labels, strides, 3, one2one=one2one, angles=angles)
     assert list(ours.terms.values()) == pytest.approx([term.item() for term in terms.values()], rel=1e-5)
     assert ours.total == pytest.approx(total.sum().item(), rel=1e-5)
 
 
-def test_val_reports_the_mean_loss_of_the_batches(tmp_path):
+@pytest.mark.parametrize("config", ["yolov8n", "yolov8n-obb"])
+def test_val_reports_the_mean_loss_of_the_batches(tmp_path, config):
     rng = np.random.default_rng(0)
-    model = seeded_detector("yolov8n", tmp_path)
+    model = seeded_detector(config, tmp_path)
     make_pictures(tmp_path / "images", 7, rng)
     data = jittered_labels(model, tmp_path, rng, {"batch": 4})
     peer, validators = ultralytics.YOLO(model), []

@@ -51,8 +51,6 @@ def measure(
             raise TypeError(f"{name} must be True or False, not {switch!r}")
     if not model.trained:
         raise ModelError(f"{model.path} has no trained weights to validate: give it some with .load(path)")
-    if loss and model.task == "obb":
-        raise ValueError("the loss is that of upright boxes, and this model's are rotated: leave it out")
     if model.task == "classify" and (save_json or single_cls or arguments.get("classes") is not None):
         raise ValueError("save_json, single_cls and classes are for models that find objects, not for a classifier")
     if plots:

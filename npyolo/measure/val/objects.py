@@ -12,12 +12,12 @@ from npyolo.measure.metrics import COCO_SIGMAS, Tally
 from npyolo.measure.val.coco import Write, predictions_file
 from npyolo.measure.val.dataset import MAX_CLASSES, Dataset
 from npyolo.measure.val.labels import Labels, label_path, read_labels
-from npyolo.measure.val.overlaps import boxes_on_canvas, overlaps
+from npyolo.measure.val.overlaps import boxes_on_canvas, overlaps, rectangles_on_canvas
 from npyolo.measure.val.padding import letterboxes
 from npyolo.measure.val.report import DetectionReport
 from npyolo.measure.val.walk import Walk
 from npyolo.net.graph import Array, Pair
-from npyolo.predict.forward import raw_maps
+from npyolo.predict.forward import forward, raw_maps
 from npyolo.predict.predictor import Predictor
 from npyolo.vision.inputs.pictures import picture_size, read_picture
 from npyolo.vision.letterbox import Letterbox, for_channels, network_input
@@ -147,12 +147,18 @@ class ObjectWalk(Walk):
         return found
 
     def _loss(self, canvas: Array, labels: Labels, letterbox: Letterbox) -> Loss:
-        head = self.predictor.head
+        runner, network, head = self.predictor.runner, self.predictor.network, self.predictor.head
         with self.timed("loss"):
-            maps = raw_maps(self.predictor.runner, self.predictor.network, network_input(canvas), head)
-            rows = np.column_stack([labels.classes, boxes_on_canvas(labels, letterbox)])
-            strides = [level.stride for level in head.levels]
-            return detection_loss(maps, [rows], strides, head.nc, one2one=self.rule.one2one)
+            x, rotated = network_input(canvas), head.task == "obb"
+            boxes = (rectangles_on_canvas if rotated else boxes_on_canvas)(labels, letterbox)
+            return detection_loss(
+                raw_maps(runner, network, x, head),
+                [np.column_stack([labels.classes, boxes])],
+                [level.stride for level in head.levels],
+                head.nc,
+                one2one=self.rule.one2one,
+                angles=forward(runner, network, x, head)[:, -1] if rotated else None,
+            )
 
 
 def _warn_of_other_classes(names: dict[int, str], dataset: Dataset) -> None:

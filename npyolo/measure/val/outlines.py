@@ -91,13 +91,17 @@ def _count_up(counts: Array) -> tuple[Array, Array]:
 
 
 def smallest_rectangle(points: Array) -> Array:
-    """The rotated box of least area around float32 points (P, 2): cx, cy, w, h and the angle in radians."""
+    """The rotated box of least area around float32 points (P, 2): cx, cy, w, h and the angle in radians.
+
+    As in Ultralytics' labels, w is the longer side, and the angle lies from -45 up to 135 degrees.
+    """
     hull = _convex_hull(points)
     along = _best_direction(hull.astype(np.complex64)) if len(hull) > 2 else np.exp(1j * np.angle(hull[-1] - hull[0]))
     turned = hull / along
     low, high = complex(turned.real.min(), turned.imag.min()), complex(turned.real.max(), turned.imag.max())
     centre, size = (low + high) / 2 * along, high - low
-    return np.array([centre.real, centre.imag, size.real, size.imag, np.angle(along)], np.float32)
+    angle = (np.angle(along if size.real >= size.imag else along * 1j) + np.pi / 4) % np.pi - np.pi / 4
+    return np.array([centre.real, centre.imag, max(size.real, size.imag), min(size.real, size.imag), angle], np.float32)
 
 
 def _best_direction(hull: Array) -> complex:

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from npyolo.measure.metrics import box_iou, keypoint_similarity
+from npyolo.measure.metrics import keypoint_similarity
 from npyolo.measure.val.labels import Labels
 from npyolo.measure.val.outlines import MASK_SAMPLES, RECTANGLE_SAMPLES, owner_map, resample, smallest_rectangle
 from npyolo.net.graph import Array, Pair
 from npyolo.net.network import Task
 from npyolo.vision.letterbox import Letterbox
 from npyolo.vision.masks import canvas_masks
+from npyolo.vision.overlap import box_iou
 from npyolo.vision.postprocess import Found
 from npyolo.vision.rotated import probiou
 
@@ -17,11 +18,9 @@ def overlaps(task: Task, labels: Labels, found: Found, letterbox: Letterbox, sig
     """A matrix (labels, predictions) for "box", and one for "seg" or "pose" where the task has those."""
     rows = found.rows
     if task == "obb":
-        outlines = resample(labels.points, RECTANGLE_SAMPLES)
-        rectangles = [smallest_rectangle(on_canvas(outline, letterbox)) for outline in outlines]
-        return {"box": probiou(np.array(rectangles, np.float32).reshape(-1, 1, 5), rows[:, [0, 1, 2, 3, 6]])}
+        return {"box": probiou(rectangles_on_canvas(labels, letterbox)[:, None], rows[:, [0, 1, 2, 3, 6]])}
     boxes = boxes_on_canvas(labels, letterbox)
-    result = {"box": box_iou(boxes, rows[:, :4])}
+    result = {"box": box_iou(boxes[:, None], rows[:, :4])}
     if found.protos is not None:
         outlines = [on_canvas(outline, letterbox) for outline in resample(labels.points, MASK_SAMPLES)]
         result["seg"] = _mask_iou(outlines, rows, found.protos, letterbox.canvas)
@@ -35,6 +34,12 @@ def overlaps(task: Task, labels: Labels, found: Found, letterbox: Letterbox, sig
 
 def boxes_on_canvas(labels: Labels, letterbox: Letterbox) -> Array:
     return on_canvas(labels.boxes.reshape(-1, 2), letterbox).reshape(-1, 4)
+
+
+def rectangles_on_canvas(labels: Labels, letterbox: Letterbox) -> Array:
+    outlines = resample(labels.points, RECTANGLE_SAMPLES)
+    rectangles = [smallest_rectangle(on_canvas(outline, letterbox)) for outline in outlines]
+    return np.array(rectangles, np.float32).reshape(-1, 5)
 
 
 def on_canvas(fractions: Array, letterbox: Letterbox) -> Array:
