@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 _HINTS = {"'\\t'": "; use spaces, not tabs", "escape": "; put a path with backslashes in single quotes"}
+MAX_MERGED = 1_000_000  # Entries that `<<` copies, in all.
 
 
 def read_yaml(file: Path, max_bytes: int) -> dict[str, Any]:
@@ -18,10 +19,12 @@ def read_yaml(file: Path, max_bytes: int) -> dict[str, Any]:
     if len(data) > max_bytes:
         raise ValueError(f"{file} is over the limit of {max_bytes >> 10:,} KB for such a YAML")
     try:
-        entries = yaml.load(data, Loader=yaml.BaseLoader)
+        entries = yaml.load(data, Loader=_loader())
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "".join(advice for sign, advice in _HINTS.items() if sign in str(error.problem))
+        if not hint and "\xa0".encode() in data:
+            hint = "; the file has non-breaking spaces, as text from a web page does: make them plain spaces"
         raise ValueError(f"{file}{line}: not valid YAML: {error.problem}{hint}") from None
     except RecursionError:
         raise ValueError(f"{file} nests its entries too deep") from None
@@ -30,3 +33,24 @@ def read_yaml(file: Path, max_bytes: int) -> dict[str, Any]:
     if not isinstance(entries, dict):
         raise ValueError(f"{file} has no entries of the form `name: value`")
     return entries
+
+
+def _loader() -> Any:
+    """PyYAML's loader of plain text, with the merge key `<<`, which only its typed loaders have."""
+    import yaml
+
+    class Loader(yaml.BaseLoader):
+        merged = 0
+
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            entries = super().construct_mapping(node, deep)
+            bases = entries.pop("<<", [])
+            for base in bases if isinstance(bases, list) else [bases]:
+                self.merged += len(entries) + len(base)
+                if not isinstance(base, dict) or self.merged > MAX_MERGED:
+                    problem = f"<< takes mappings, of {MAX_MERGED:,} entries at most"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+                entries = base | entries
+            return entries
+
+    return Loader

@@ -18,6 +18,7 @@ from npyolo.net.graph import Input, Op, map_sizes
 from npyolo.net.limits import MAX_LAYERS, MAX_LEVELS, PROBE
 from npyolo.net.scope import Scope
 from npyolo.net.weights import initialise, walk
+from npyolo_convert.foreign import WHAT_WE_RUN
 from npyolo_convert.tree import Checkpoint, ModelError, Module
 
 Makers = dict[str, Callable[..., Module]]
@@ -132,6 +133,8 @@ class _Assembly:
         """An argument may name a setting of the file."""
         if not isinstance(arg, str) or kind == "nn.Upsample":
             return arg
+        if arg == "anchors":
+            raise ValueError(f"this is a network of the older, anchor-based YOLOv5 project; {WHAT_WE_RUN}")
         if arg not in ("nc", "kpt_shape", "reg_max") or arg not in self.config:
             raise ValueError(f"the argument {arg!r} is neither a number nor a setting of this file, such as nc")
         return self.config[arg]

@@ -69,6 +69,7 @@ def test_a_file_of_another_kind(tmp_path, content, cause):
     "members, cause",
     [
         ({"a/data.pkl": b"", "a/constants.pkl": b""}, "a TorchScript export.*YOLOv8"),
+        ({"a/archive_format": b"pt2", "a/models/model.json": b""}, "torch.export program"),
         ({"input.npy": b""}, "NumPy archive"),
         ({"weights/best.pt": b""}, "no checkpoint in it"),
         (pt_members([1, 2]), "no network"),

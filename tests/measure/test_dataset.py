@@ -26,6 +26,7 @@ def open_text(folder, text, encoding="utf-8", task="detect"):
         "path:\nval: [valid/images, valid/images/deep]",
         "path: C:\\Users\\me\\data\nval: valid/images",
         "val: list.txt",
+        "base: &base {path: valid, val: nowhere}\n<<: *base\nval: images",
     ],
 )
 def test_every_way_to_name_a_split_finds_the_same_pictures(tmp_path, entries):

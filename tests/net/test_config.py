@@ -85,6 +85,7 @@ def test_weights_that_do_not_fit_are_named_and_change_nothing(tmp_path, old, new
         ),
         TINY.replace("[-1, 2], 1", "[6, -5], 1") + "scale: ''\ndepth_multiple: 1.0\nwidth_multiple: 1e0\n",
         yaml.safe_dump(yaml.safe_load(TINY)),
+        TINY.replace("nc: 3", "a: &a {nc: 3, ch: 1}\nb: &b {<<: *a, nc: 9}\nch: 3\n<<: [*a, *b]"),
     ],
 )
 def test_a_file_as_people_save_it_gives_the_same_network(tmp_path, text):
@@ -144,6 +145,7 @@ def test_a_mistake_names_its_row(tmp_path, old, new, row, cause):
 
 
 BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 50}]\n" for i in range(1, 7))
+MERGES = f"a: &a {dict.fromkeys(range(800), 0)}\n<<: [{'*a, ' * 800}]"
 
 
 @pytest.mark.parametrize(
@@ -152,6 +154,10 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 50}]\n" for
         ("", "no entries"),
         ("train: images\nnames: [a]", "needs the lists"),
         (TINY.replace("  - [-1, 2, C2f", "\t- [-1, 2, C2f"), "line 5.*not tabs"),
+        (TINY.replace("nc: 3", "nc:\xa03"), "non-breaking spaces"),
+        (TINY + "<<: 3", "<< takes mappings"),
+        (MERGES, "1,000,000 entries"),
+        (TINY.replace("Segment, [nc, 4, 8]", "Detect, [nc, anchors]"), "anchor-based YOLOv5"),
         (b"\x80\x81", "not a YAML file"),
         (BOMB + "backbone: *a6", "50,000 values"),
         ("backbone: &a [*a]", "not valid YAML|too deep"),
@@ -160,7 +166,7 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 50}]\n" for
         ("row: &r [-1, 1, Conv, [8]]\nhead: []\nbackbone: [" + "*r, " * 1001 + "]", "1,001 rows"),
         ("row: &r [-1, 100, C3k2, [8, true]]\nhead: []\nbackbone: [" + "*r, " * 900 + "]", "modules and ops"),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_what_is_no_network_or_too_large_is_refused(tmp_path, text, cause):
     with pytest.raises(ModelError, match=cause):

@@ -42,6 +42,8 @@ def refuse_foreign_archive(members: Collection[str]) -> None:
     """Let only a zip that torch.save wrote pass."""
     if any(name.endswith("/constants.pkl") for name in members):
         what = "a TorchScript export"
+    elif any(name.endswith("/archive_format") for name in members):
+        what = "a torch.export program (.pt2)"
     elif any(name.endswith("/data.pkl") or name == "data.pkl" for name in members):
         return
     elif members and all(name.endswith(".npy") for name in members):
