@@ -155,10 +155,14 @@ class SPP(Block):
 
 
 class SPPF(Block):
-    """One max pool, three times in a row. With n it is YOLO26's, whose first Conv has no activation."""
+    """One max pool, three times in a row: YOLOv8's, which equals SPP with windows of 5, 9 and 13.
+
+    Given n or `shortcut`, it is YOLO26's, whose first Conv has no activation. That is Ultralytics' rule for a YAML's
+    rows. Its bare class has been YOLO26's since 8.4, and SPPF(c1, c2, k, 3) matches that.
+    """
 
     def __init__(
-        self, c1: int, c2: int, k: int = 5, n: int | None = None, shortcut: bool = False, **options: Any
+        self, c1: int, c2: int, k: int = 5, n: int | None = None, shortcut: bool | None = None, **options: Any
     ) -> None:
         super().__init__(make(makers.sppf, c1, c2, k, n, shortcut), [c1], **options)
 

@@ -156,10 +156,10 @@ def spp(c1: int, c2: int, k: Sequence[int] = (5, 9, 13)) -> Module:
     return module("SPP", cv1=conv(c1, hidden), cv2=conv(hidden * (len(k) + 1), c2), m=pools)
 
 
-def sppf(c1: int, c2: int, k: int = 5, n: int | None = None, shortcut: bool = False) -> Module:
-    """YOLOv8's, or with n, the number of pools, YOLO26's, whose first convolution has no activation."""
+def sppf(c1: int, c2: int, k: int = 5, n: int | None = None, shortcut: bool | None = None) -> Module:
+    """YOLOv8's. Given n, the number of pools, or `shortcut`, it is YOLO26's: its first Conv has no activation."""
     hidden, pools = c1 // 2, n or 3
-    first, last = conv(c1, hidden, act=n is None), conv(hidden * (pools + 1), c2)
+    first, last = conv(c1, hidden, act=n is None and shortcut is None), conv(hidden * (pools + 1), c2)
     attrs = {"n": pools, "add": bool(shortcut) and c1 == c2}
     return module("SPPF", attrs, cv1=first, cv2=last, m=max_pool(k, 1, autopad(k)))
 

@@ -46,6 +46,7 @@ CALLABLE = [
     ("C3", (12, 14, 2)),
     ("SPP", (12, 9, (3, 7))),
     ("SPPF", (12, 12, 5, 3, True)),
+    ("SPPF", (12, 10, 5, 3)),
 ]
 
 
@@ -87,6 +88,15 @@ def test_a_callable_block_matches_torch(name, args, device):
     theirs, x = seeded(name, *args), noise(2, 12, 9, 11)
     ours = getattr(net, name)(*args, device=device).load_state_dict(theirs.state_dict())
     assert_close(ours(x), theirs(torch.from_numpy(x)), device)
+
+
+@pytest.mark.parametrize("settings", [{}, {"n": 2}, {"shortcut": True}])
+def test_sppf_is_yolov8s_unless_it_gets_an_argument_of_yolo26s(settings):
+    theirs, x = seeded("SPPF", 12, 12, **settings), noise(2, 12, 9, 11)
+    if not settings:
+        theirs.cv1.act = torch.nn.SiLU()  # As in a network that Ultralytics builds from yolov8.yaml.
+    ours = net.SPPF(12, 12, **settings, device="numpy").load_state_dict(theirs.state_dict())
+    assert_close(ours(x), theirs(torch.from_numpy(x)), "numpy")
 
 
 @pytest.mark.parametrize("device", TOLERANCES)

@@ -9,6 +9,7 @@ import torch
 
 from npyolo import YOLO
 from npyolo.measure.compare import compare
+from npyolo.measure.parity import FLOAT64, Scale, decoded_parts
 from tests.parity.seeded import seeded_checkpoint
 
 DEVICES = ("numpy", "cpu")
@@ -69,11 +70,16 @@ def test_the_branches_that_need_no_nms_match_torch(tmp_path, config, fused):
     with torch.no_grad():
         expected = theirs(torch.from_numpy(x))[0]
 
-    model = YOLO(path, device="numpy")
-    assert (model.network.head is model.network.one2one) == fused
-    found = model.forward(x, nms=False)
-    if model.task == "segment":
-        found, expected = found[0], expected[0]
-    if model.task != "obb":  # There, Ultralytics gives corners.
-        found[:, :4] = np.concatenate([found[:, :2] - found[:, 2:4] / 2, found[:, :2] + found[:, 2:4] / 2], axis=1)
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-10)
+    expected = (expected[0] if "seg" in config else expected).numpy()
+    if "obb" not in config:  # Ultralytics gives corners here.
+        first, last = expected[:, :2], expected[:, 2:4]
+        expected[:, :4] = np.concatenate([(first + last) / 2, last - first], axis=1)
+
+    for device in DEVICES:
+        model = YOLO(path, device=device)
+        assert (model.network.head is model.network.one2one) == fused
+        found = model.forward(x, nms=False)
+        ours = decoded_parts(model.network.one2one, found[0] if model.task == "segment" else found)
+        for (name, kind), part in decoded_parts(model.network.one2one, expected).items():
+            scale = Scale.of(kind, None)
+            assert scale.error(ours[name, kind], part) <= (FLOAT64 if device == "numpy" else scale.floor), name
