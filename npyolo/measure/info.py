@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from npyolo.measure.table import aligned
 from npyolo.net.build import head_maps
 from npyolo.net.cost import flops
 from npyolo.net.graph import Pair, in_order, map_sizes
@@ -38,14 +39,12 @@ class Description:
             inputs = ", ".join("picture" if source < 0 else str(source) for source in layer.inputs)
             shape = "x".join(map(str, layer.shape))
             rows.append((str(layer.index), inputs, layer.module, shape, f"{layer.parameters:,}", f"{layer.gflops:.2f}"))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        line = "  ".join(f"{{:{side}{width}}}" for side, width in zip("><<<>>", widths, strict=True))
         totals = (
             f"{self.task}, {self.nc} {'class' if self.nc == 1 else 'classes'}: {len(self.layers)} layers, "
             f"{self.parameters:,} parameters ({self.folded_parameters:,} with BatchNorm folded), "
             f"{self.gflops:.2f} GFLOPs at {self.imgsz[0]}x{self.imgsz[1]}"
         )
-        return "\n".join([*(line.format(*row) for row in rows), totals])
+        return "\n".join([*aligned(rows, "><<<>"), totals])
 
 
 def describe(network: Network, imgsz: int | Pair = 640) -> Description:

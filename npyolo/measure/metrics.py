@@ -2,7 +2,7 @@
 
 tally = Tally(nc)
 for each picture:
-    tally.add(scores, classes, label_classes, box_iou(label_boxes, boxes))
+    tally.add(scores, classes, label_classes, box_iou(label_boxes[:, None], boxes))
 tally.metric().map50
 """
 

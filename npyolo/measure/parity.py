@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from npyolo.measure.table import aligned
 from npyolo.net.graph import Array
 from npyolo.net.network import Head
 from npyolo.vision.text import printable
@@ -166,8 +167,7 @@ class Report:
             "": [check.note for check in self.checks],
         }
         shown = [[title, *cells] for title, cells in columns.items() if any(cells)]
-        padded = [[cell.ljust(max(map(len, cells))) for cell in cells] for cells in shown]
-        return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+        return aligned(list(zip(*shown, strict=True)), "<")
 
     def _verdict(self) -> str:
         failure = self.first_failure

@@ -7,7 +7,7 @@ from PIL import Image
 from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL, NAMES, make_scene
-from npyolo.measure.metrics import box_iou
+from npyolo.vision.overlap import box_iou
 
 
 def test_the_demo_draws_reports_and_points_onwards(tmp_path, monkeypatch, capsys):
@@ -38,6 +38,6 @@ def test_the_detector_finds_each_shape_of_a_new_scene_and_nothing_else(seed):
     scene = make_scene(seed)
     (result,) = YOLO(MODEL, verbose=False)(scene.image)
     boxes = result.boxes.numpy()
-    overlaps = box_iou(scene.boxes, boxes.xyxy)
+    overlaps = box_iou(scene.boxes[:, None], boxes.xyxy)
     assert len(boxes) == len(scene.boxes) and overlaps.max(axis=1).min() > 0.8
     assert [result.names[int(boxes.cls[best])] for best in overlaps.argmax(axis=1)] == [NAMES[i] for i in scene.classes]

@@ -3,20 +3,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npyolo.measure.metrics import Tally, box_iou, keypoint_similarity, match
+from npyolo.measure.metrics import Tally, keypoint_similarity, match
+from npyolo.vision.overlap import box_iou
 
 BOXES = np.array([[0, 0, 10, 10], [20, 20, 40, 40]], np.float32)
 
 
 def metric(scores, classes, boxes, label_classes, label_boxes, nc=3):
     tally = Tally(nc)
-    tally.add(np.array(scores), np.array(classes), np.array(label_classes), box_iou(label_boxes, boxes))
+    tally.add(np.array(scores), np.array(classes), np.array(label_classes), box_iou(label_boxes[:, None], boxes))
     return tally.metric()
 
 
 def test_iou_of_known_boxes():
     other = np.array([[5, 0, 15, 10], [10, 10, 20, 20], [3, 3, 3, 3]], np.float32)
-    np.testing.assert_allclose(box_iou(BOXES, other), [[1 / 3, 0, 0], [0, 0, 0]], atol=1e-6)
+    np.testing.assert_allclose(box_iou(BOXES[:, None], other), [[1 / 3, 0, 0], [0, 0, 0]], atol=1e-6)
 
 
 def test_perfect_predictions_score_0_995():

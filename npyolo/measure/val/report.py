@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from npyolo.measure.metrics import Metric
+from npyolo.measure.table import aligned
 from npyolo.net.graph import Array
 from npyolo.net.network import Task
 from npyolo.vision.text import printable
@@ -78,9 +79,7 @@ class Report(ABC):
     def __repr__(self) -> str:
         rows = [self._cells(row) for row in [{"name": "all", **self._overall()}, *self.summary()]]
         table = [[heading for heading, _ in rows[0]], *([text for _, text in row] for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
-        lines += ["", f"Left out: {self.left_out}"]
+        lines = [*aligned(table, "<>"), "", f"Left out: {self.left_out}"]
         if self.backgrounds:
             lines.append(f"Taken as background: {_count(self.backgrounds, 'picture')} without labels")
         if self.loss:
