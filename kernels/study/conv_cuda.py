@@ -7,34 +7,38 @@ stores that matrix: `patch` works out where its elements are.
 Without a GPU, the rungs are checked in Numba's simulator on a tiny shape, and nothing is timed.
 """
 
-import argparse
 import os
-import time
-from functools import cache, partial
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
-from npyolo_kernels import conv2d, steps
+from ladder import Array, Limit, Run, Rung, blank, climb, seconds, wants_small
+from npyolo_kernels import reference, steps
+from npyolo_kernels.cpu.table import pieces
 from npyolo_kernels.cuda import backend
 
 
-def has_gpu():
+def has_gpu() -> bool:
     from cuda.bindings import driver
 
     try:
-        return driver.cuInit(0) == (driver.CUresult.CUDA_SUCCESS,)
+        return bool(driver.cuInit(0) == (driver.CUresult.CUDA_SUCCESS,))
     except RuntimeError:  # There is no driver.
         return False
 
 
 if not find_spec("numba_cuda"):
-    raise SystemExit('this ladder needs the cuda extra: pip install "npyolo[cuda]"')
+    raise SystemExit('this ladder needs the extra npyolo[cuda]: pip install "numba-cuda[cu13]" "numpy<2.5"')
 if __name__ == "__main__" and not has_gpu():
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # Numba reads this when it is imported.
 
 from numba import cuda  # noqa: E402
 
+SIMULATED = cuda.config.ENABLE_CUDASIM
+REPEATS = 1 if SIMULATED else 20  # Launches in a row, which hide the wait for the first.
 SIDE = 16  # A block is SIDE x SIDE threads.
 EACH = 4  # In rung 3, a thread has EACH x EACH outputs,
 TILE = SIDE * EACH  # and a block has TILE x TILE.
@@ -42,7 +46,7 @@ ZERO = np.float32(0)  # A plain 0.0 is a float64, in which most GPUs are 32 or 6
 
 
 @cuda.jit(device=True, inline="always")
-def patch(x, pixel, depth):
+def patch(x: Array, pixel: int, depth: int) -> np.float32:
     """patches[pixel, depth], which is zero in the padding and beyond the matrix."""
     height, width, channels = x.shape
     tap = depth // channels
@@ -52,12 +56,12 @@ def patch(x, pixel, depth):
 
 
 @cuda.jit(device=True, inline="always")
-def weight(w, depth, k):
+def weight(w: Array, depth: int, k: int) -> np.float32:
     return w[depth, k] if depth < w.shape[0] and k < w.shape[1] else ZERO
 
 
 @cuda.jit
-def thread_per_output(x, w, y):
+def thread_per_output(x: Array, w: Array, y: Array) -> None:
     """Rung 1. Each multiply-add waits for two reads of global memory.
 
     Neighbouring threads (x) take neighbouring channels, so that their reads of w merge into one.
@@ -71,7 +75,7 @@ def thread_per_output(x, w, y):
 
 
 @cuda.jit
-def shared_memory(x, w, y):
+def shared_memory(x: Array, w: Array, y: Array) -> None:
     """Rung 2. A block's threads fetch one value each of both matrices, and each value is then used 16 times."""
     patches = cuda.shared.array((SIDE, SIDE), np.float32)
     weights = cuda.shared.array((SIDE, SIDE), np.float32)
@@ -90,7 +94,7 @@ def shared_memory(x, w, y):
 
 
 @cuda.jit
-def register_tile(x, w, y):
+def register_tile(x: Array, w: Array, y: Array) -> None:
     """Rung 3. Rung 2 reads shared memory twice for a multiply-add. With 4 x 4 sums a thread, 8 reads feed 16."""
     patches = cuda.shared.array((TILE, SIDE), np.float32)
     weights = cuda.shared.array((SIDE, TILE), np.float32)
@@ -116,22 +120,26 @@ def register_tile(x, w, y):
                 y[pixel + i * SIDE, k + j * SIDE] = sums[i, j]
 
 
-def own_rung(kernel, tile, x, w):
-    """The kernel's result, and a function that runs it some times with the arrays already on the GPU."""
-    pixels, channels = x.shape[0] * x.shape[1], w.shape[1]
-    arrays = cuda.to_device(x), cuda.to_device(w), cuda.to_device(np.full((pixels, channels), np.nan, np.float32))
-    launch = kernel[(-(-channels // tile), -(-pixels // tile)), (SIDE, SIDE)]
-    launch(*arrays)
-    return arrays[2].copy_to_host(), partial(repeat, launch, arrays)
+def repeated(launch: Callable[..., None], *arrays: Array) -> Run:
+    """Launch REPEATS times on arrays that are already on the GPU, and leave the last of them there as the result."""
+    on_gpu = [cuda.to_device(array) for array in arrays]
+
+    def run() -> Any:
+        for _ in range(REPEATS):
+            launch(*on_gpu)
+        cuda.synchronize()
+        return on_gpu[-1]
+
+    return run
 
 
-def repeat(launch, arrays, times):
-    for _ in range(times):
-        launch(*arrays)
-    cuda.synchronize()
+def launched(kernel: Any, tile: int, x: Array, w: Array) -> Run:
+    """A block of threads for each tile x tile outputs."""
+    y = blank(x.shape[0] * x.shape[1], w.shape[1])
+    return repeated(kernel[(pieces(y.shape[1], tile), pieces(len(y), tile)), (SIDE, SIDE)], x, w, y)
 
 
-def shipped_rung(x, w):
+def shipped_kernel(x: Array, w: Array) -> Run:
     """Rung 4, npyolo_kernels/cuda/convolve.py: 16-byte reads, no division in the loop, and fetching ahead."""
     (height, width, channels), outputs = x.shape, w.shape[1]
     weights = to_torch_order(w)
@@ -140,14 +148,19 @@ def shipped_rung(x, w):
     load = steps.Load(steps.Planes(0, height, width, channels, height * width), src)
     convolve = steps.Convolve(src, dst, filters, padding=(1, 1))
     store = steps.Store(dst, steps.Planes(1, height, width, outputs, height * width))
-    y = np.empty((1, outputs, height * width), np.float32)
+    y = blank(outputs, height * width)
     gpu, arena = backend(), x.size + y.size
-    gpu.prepare([load, convolve, store], arena).run([x.transpose(2, 0, 1)[None].copy()], [y])
-    alone = cache(lambda times: gpu.prepare([convolve] * times, arena))  # Any values take the same time.
-    return y[0].T, lambda times: alone(times).run([], [np.empty((1, 0), np.float32)])
+    gpu.prepare([load, convolve, store], arena).run([x.transpose(2, 0, 1)[None].copy()], [y[None]])
+    alone = gpu.prepare([convolve] * REPEATS, arena)  # Timed without the transfers. Any values take the same time.
+
+    def run() -> Array:
+        alone.run([], [np.empty((1, 0), np.float32)])
+        return y.T
+
+    return run
 
 
-def to_torch_order(w):
+def to_torch_order(w: Array) -> Array:
     return w.reshape(3, 3, -1, w.shape[1]).transpose(3, 2, 0, 1)
 
 
@@ -155,7 +168,7 @@ CHAIN = 4096
 
 
 @cuda.jit
-def arithmetic_alone(values):
+def arithmetic_alone(values: Array) -> None:
     """The limit: CHAIN times four multiply-adds that wait for no memory."""
     a = values[cuda.grid(1)]
     b, c, d, factor = a + a, a * a, -a, values[0]
@@ -165,48 +178,36 @@ def arithmetic_alone(values):
     values[cuda.grid(1)] = a + b + c + d
 
 
-def seconds(run):
-    run(20)
-    start = time.perf_counter()
-    run(20)
-    return (time.perf_counter() - start) / 20
+def arithmetic_limit(flops: int) -> Limit:
+    values = np.zeros(8192 * 256, np.float32)
+    peak = REPEATS * 8 * CHAIN * values.size / seconds(repeated(arithmetic_alone[8192, 256], values))
+    return Limit(f"{peak / 1e12:.1f} TFLOP/s", flops / peak)
 
 
-def peak_flops():
-    values = cuda.to_device(np.zeros(8192 * 256, np.float32))
-    return 8 * CHAIN * values.size / seconds(partial(repeat, arithmetic_alone[8192, 256], [values]))
+RUNGS = [
+    Rung("a thread per output", partial(launched, thread_per_output, SIDE)),
+    Rung("shared memory", partial(launched, shared_memory, SIDE)),
+    Rung("the register tile", partial(launched, register_tile, TILE)),
+    Rung("the shipped kernel", shipped_kernel),
+]
 
 
-RUNGS = {
-    "a thread per output": partial(own_rung, thread_per_output, SIDE),
-    "shared memory": partial(own_rung, shared_memory, SIDE),
-    "the register tile": partial(own_rung, register_tile, TILE),
-    "the shipped kernel": shipped_rung,
-}
+def exact(x: Array, w: Array) -> Array:
+    return reference.conv2d(x.transpose(2, 0, 1)[None], to_torch_order(w), padding=(1, 1)).reshape(w.shape[1], -1).T
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--small", action="store_true", help="check a tiny shape, and time nothing")
-    small = parser.parse_args().small or cuda.config.ENABLE_CUDASIM
-    height, width, channels, outputs = (3, 6, 2, 3) if small else (320, 320, 64, 64)
+def case(height: int, width: int, channels: int, filters: int) -> list[Array]:
     rng = np.random.default_rng(0)
-    x, w = (rng.standard_normal(shape, np.float32) for shape in ((height, width, channels), (9 * channels, outputs)))
-    exact = conv2d(x.transpose(2, 0, 1)[None].astype(np.float64), to_torch_order(w), padding=1, device="numpy")
-    exact = exact.reshape(outputs, -1).T
-    flops, peak = 2 * w.size * height * width, None if small else peak_flops()
-    place = "Numba's simulator, with no GPU" if cuda.config.ENABLE_CUDASIM else "the GPU"
-    print(f"3x3 convolution of {height}x{width}x{channels} to {outputs} channels, on {place}")
-    for number, (name, rung) in enumerate(RUNGS.items(), 1):
-        y, run = rung(x, w)
-        error = np.abs(y - exact).max() / np.abs(exact).max()
-        if not error < 2e-5:
-            raise SystemExit(f"{name} is wrong: its error is {error:.1e}")
-        line = f"{number}. {name:20} error {error:.0e}"
-        if peak:
-            taken = seconds(run)
-            line += f" {1000 * taken:8.3f} ms {flops / taken / peak:5.0%} of the measured {peak / 1e12:.1f} TFLOP/s"
-        print(line)
+    return [rng.standard_normal(shape, np.float32) for shape in ((height, width, channels), (9 * channels, filters))]
+
+
+def main() -> None:
+    cases = [case(3, 6, 2, 3)] + ([] if wants_small(__doc__) or SIMULATED else [case(320, 320, 64, 64)])
+    x, w = cases[-1]
+    place = "in Numba's simulator, with no GPU" if SIMULATED else "on the GPU"
+    title = "3x3 convolution from {}x{}x{} to {} channels, {}".format(*x.shape, w.shape[1], place)
+    limit = None if SIMULATED else arithmetic_limit(2 * w.size * x.shape[0] * x.shape[1])
+    climb(title, RUNGS, exact, cases, limit, jobs=REPEATS)
 
 
 if __name__ == "__main__":
