@@ -176,15 +176,19 @@ def bordered(x: Array, down: int, across: int) -> Array:
     return np.pad(x, [(1, 1 + -len(x) % down), (1, 1 + -x.shape[1] % across), (0, 0)])
 
 
+def in_whole_tiles(x: Array, w: Array) -> tuple[Array, Array, Array]:
+    """x, w and room for the output, as `convolve_row` wants them."""
+    x, w = turned(x, w)
+    return x, grown(w, 1, WIDTH), blank(len(x), round_up(x.shape[1], ROWS), round_up(w.shape[1], WIDTH))
+
+
 def in_place(x: Array, w: Array, bias: Array) -> Run:
     """Rung 6. Every value of the im2col matrix is a value of x. Read it there, and never build the matrix."""
-    x, w = turned(x, w)
-    w, (height, width, _) = grown(w, 1, WIDTH), x.shape
-    out = blank(height, round_up(width, ROWS), w.shape[1])
+    (x, w, out), width = in_whole_tiles(x, w), x.shape[2]
 
     def run() -> Array:
         padded = bordered(x, 1, ROWS)
-        for row in range(height):
+        for row in range(len(x)):
             convolve_row(padded, w, row, out[row])
         return finish(out[:, :width, : len(bias)].transpose(2, 0, 1), bias)
 
@@ -200,13 +204,11 @@ def activate(sums: Array, bias: Array) -> None:
 
 def fused(x: Array, w: Array, bias: Array) -> Run:
     """Rung 7. `finish` is five passes over memory. Do it to each row while that is still in the nearest cache."""
-    x, w = turned(x, w)
-    w, (height, width, _) = grown(w, 1, WIDTH), x.shape
-    out = blank(height, round_up(width, ROWS), w.shape[1])
+    (x, w, out), width = in_whole_tiles(x, w), x.shape[2]
 
     def run() -> Array:
         padded = bordered(x, 1, ROWS)
-        for row in range(height):
+        for row in range(len(x)):
             convolve_row(padded, w, row, out[row])
             activate(out[row], bias)
         return out[:, :width, : len(bias)].transpose(2, 0, 1)
