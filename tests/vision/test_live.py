@@ -166,3 +166,9 @@ def test_a_camera_is_opened_with_the_systems_driver(monkeypatch, platform, expec
 def test_a_missing_camera_is_named():
     with pytest.raises(OSError, match=r"camera 99 \(/dev/video99\): No such file"):
         next(read_video(99))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_cameras_lasting_name_is_opened_as_a_camera():
+    with pytest.raises(OSError, match="cannot open camera /dev/v4l/by-id/none: No such file"):
+        next(read_video("/dev/v4l/by-id/none"))

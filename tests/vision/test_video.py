@@ -1,3 +1,4 @@
+import base64
 import sys
 from fractions import Fraction
 
@@ -7,8 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npyolo.vision.inputs.sources import VideoInfo
+from npyolo.vision.outputs.output import Output
+from npyolo.vision.results.results import Results
 from npyolo.vision.video.reader import read_video
 from npyolo.vision.video.writer import VideoWriter
+from tests.browser import chromium
 from tests.vision.clips import av, counting_clip, number_of, numbered, write_clip
 
 KINDS = [
@@ -64,6 +68,14 @@ def test_a_rotation_tag_is_applied(tmp_path, degrees, mirrored):
     upright = np.rot90(stored, degrees // 90)[:, :: -1 if mirrored else 1]
     for frame in read_video(write_clip(tmp_path / "a.mp4", [stored] * 3, turn=(degrees, mirrored))):
         np.testing.assert_array_equal(frame.image > 127, upright > 127)
+
+
+@settings(max_examples=15)
+@given(st.lists(st.sampled_from([17, 33, 34, 500, 3000]), min_size=2, max_size=20), st.sampled_from(KINDS[:3:2]))
+def test_an_uneven_rate_is_no_damage_and_keeps_its_times(tmp_path_factory, gaps, kind):
+    times = np.cumsum(gaps)
+    path = counting_clip(tmp_path_factory.mktemp("phone") / kind[0], len(gaps), times=times.tolist(), turn=(90, False))
+    np.testing.assert_allclose([frame.video.time for frame in read_video(path)], (times - times[0]) / 1000, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
@@ -177,6 +189,29 @@ def test_the_written_file_is_what_browsers_play(tmp_path, height, width):
     assert [path.name for path in tmp_path.iterdir()] == ["a.mp4"]
 
 
+PLAY = """async video => {
+    await new Promise(done => { video.onended = video.onerror = done; video.play().catch(done) });
+    const canvas = new OffscreenCanvas(1, 1).getContext("2d");
+    canvas.drawImage(video, 0, 0);
+    return [video.ended, video.duration, video.videoHeight, video.videoWidth, ...canvas.getImageData(0, 0, 1, 1).data];
+}"""
+
+
+def test_a_browser_plays_an_odd_sized_video_that_ctrl_c_cut_short(tmp_path):
+    colour = np.full((47, 65, 3), (30, 160, 220), np.uint8)
+    with pytest.raises(KeyboardInterrupt), Output("detect", save=True, project=tmp_path) as output:
+        for index in range(5):
+            output.write(Results(colour, "a.avi", {}, video=VideoInfo(index, index / 25, 25, total=100)))
+        raise KeyboardInterrupt
+    video = base64.b64encode((output.folder / "a.mp4").read_bytes()).decode()
+    with chromium() as browser:
+        tab = browser.new_page(offline=True)
+        tab.set_content(f'<video muted src="data:video/mp4;base64,{video}"></video>')
+        *facts, red, green, _, _ = tab.eval_on_selector("video", PLAY)
+    assert facts == [True, 0.2, 48, 66]
+    assert abs(red - 220) <= 4 and abs(green - 160) <= 4  # These show a wrong matrix. Chromium's blue is less exact.
+
+
 @settings(max_examples=15)
 @given(st.lists(st.integers(1, 3000), min_size=2, max_size=40))
 def test_uneven_times_are_kept(tmp_path_factory, gaps):
@@ -190,10 +225,19 @@ def test_uneven_times_are_kept(tmp_path_factory, gaps):
 def test_a_copy_lasts_as_long_as_its_source(tmp_path, stride):
     rate = Fraction(30000, 1001)
     source = list(read_video(counting_clip(tmp_path / "a.mp4", 30, fps=rate), vid_stride=stride))
-    write(tmp_path / "b.mp4", [frame.image for frame in source], [frame.video.time for frame in source], float(rate))
+    writer = VideoWriter(tmp_path / "b.mp4", source[0].video)
+    for frame in source:
+        writer.write(frame.image, frame.video)
+    writer.close()
     with av.open(tmp_path / "b.mp4") as container:
         stream = container.streams.video[0]
         assert (stream.duration * stream.time_base, stream.average_rate) == (30 / rate, rate / stride)
+
+
+def test_a_pause_before_the_last_frame_is_not_repeated_after_it(tmp_path):
+    write(tmp_path / "a.mp4", map(numbered, range(3)), [0, 0.04, 10])
+    with av.open(tmp_path / "a.mp4") as container:
+        assert container.duration == 10_040_000
 
 
 def test_a_stream_may_change_its_size_or_repeat_a_time(tmp_path):

@@ -11,6 +11,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from npyolo.vision.inputs.listing import is_url
 from npyolo.vision.inputs.sources import Frame
 from npyolo.vision.text import without_password
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from av.container import InputContainer
 
 DEFAULT_TIMEOUT = 10.0
+CAMERA_PATHS = ("/dev/video", "/dev/v4l/")
 
 
 def read_video(
@@ -34,9 +36,9 @@ def read_video(
     location = str(source) if isinstance(source, int) else os.fspath(source)
     name = without_password(location)
     timeout = _timeout()
-    if isinstance(source, int) or location.startswith("/dev/video"):
+    if isinstance(source, int) or location.startswith(CAMERA_PATHS):
         connect = partial(_open_camera, source if isinstance(source, int) else location, timeout)
-    elif re.match(r"[a-zA-Z]{2,}://", location):
+    elif is_url(location):
         connect = partial(_open_url, location, timeout)
     else:
         yield from read_recording(_open_file(location), location, vid_stride)
@@ -50,7 +52,7 @@ def read_video(
 
 def require_pyav() -> None:
     if find_spec("av") is None:
-        raise ModuleNotFoundError("video needs PyAV: pip install av", name="av")
+        raise ModuleNotFoundError("video needs the extra npyolo[video]: pip install av", name="av")
 
 
 def _timeout() -> float:
@@ -94,17 +96,18 @@ def _open_url(url: str, timeout: float) -> InputContainer:
 
 def _open_camera(camera: int | str, timeout: float) -> InputContainer:
     name = f"camera {camera}"
+    if isinstance(camera, str):
+        return _open(camera, name, "v4l2", {}, timeout)
     if sys.platform == "darwin":
         return _open(f"{camera}:none", name, "avfoundation", {"framerate": "30"}, timeout)
     if sys.platform == "win32":
         from av.device import enumerate_input_devices
 
         cameras = [device.name for device in enumerate_input_devices("dshow") if "video" in device.media_types]
-        if not 0 <= int(camera) < len(cameras):
+        if not 0 <= camera < len(cameras):
             raise OSError(f"cannot open {name}: this computer has {len(cameras)}")
-        return _open(f"video={cameras[int(camera)]}", name, "dshow", {}, timeout)
-    device = f"/dev/video{camera}" if isinstance(camera, int) else camera
-    return _open(device, f"{name} ({device})", "v4l2", {}, timeout)
+        return _open(f"video={cameras[camera]}", name, "dshow", {}, timeout)
+    return _open(f"/dev/video{camera}", f"{name} (/dev/video{camera})", "v4l2", {}, timeout)
 
 
 def _open(

@@ -33,8 +33,8 @@ class VideoWriter:
 
         self._path = os.fspath(path)
         self._start = info.time
-        self._tick = -1
-        self._gap = round(TICKS / info.fps)  # Between the last two frames. The last one is shown for as long.
+        self._tick, self._index = -1, info.index  # Of the latest frame.
+        self._last_lasts = round(TICKS / info.fps)  # Every other frame is shown until the next.
         self._reformatter = VideoReformatter()
         with ExitStack() as files:
             draft = files.enter_context(atomic_write(path))
@@ -54,8 +54,9 @@ class VideoWriter:
         tick = max(round((info.time - self._start) * TICKS), self._tick + 1)
         if self._tick < 0:
             self._configure(*bgr.shape[:2])
-        else:
-            self._gap = tick - self._tick
+        else:  # As long as the frame before, unless that stood still, as in a recording of a screen.
+            self._last_lasts = min(tick - self._tick, round(TICKS * max(info.index - self._index, 1) / info.fps))
+        self._tick, self._index = tick, info.index
         frame = self._reformatter.reformat(
             av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(bgr), "bgr24"),
             self._stream.width,
@@ -65,7 +66,7 @@ class VideoWriter:
             dst_color_range="MPEG",
             threads=1,
         )
-        frame.pts, frame.time_base, self._tick = tick, Fraction(1, TICKS), tick
+        frame.pts, frame.time_base = tick, Fraction(1, TICKS)
         with self._naming_the_file():
             self._encode(frame)
 
@@ -83,7 +84,7 @@ class VideoWriter:
 
     def _encode(self, frame: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(frame):
-            packet.duration = self._gap
+            packet.duration = self._last_lasts
             self._container.mux(packet)
 
     @contextmanager
