@@ -20,6 +20,7 @@ from npyolo.vision.results.results import Results
 from npyolo.vision.tracking.bytetrack import Settings
 from npyolo.vision.tracking.track import Follower, read_settings
 from npyolo.vision.video.reader import read_video
+from npyolo_convert import save
 from tests.vision.clips import write_clip
 from tests.vision.servers import DROP, PASSWORD, Camera, MotionJpeg, serving
 
@@ -86,8 +87,17 @@ def test_persist_goes_on_from_call_to_call_also_through_a_pickle(model):
     assert model(first[0])[0].boxes.id is None
 
 
-def test_an_empty_frame_has_no_ids_rather_than_none(model):
-    assert ids(model.track(np.full((64, 64, 3), 90, np.uint8))) == [[]]
+@pytest.mark.parametrize("task", ["detect", "segment", "pose", "obb"])
+def test_a_frame_with_no_tracks_can_be_used_like_any_other(task):
+    """Ultralytics' scripts ask `if boxes.id is not None`, and then take the masks for granted."""
+    config = {"detect": "yolov8n.yaml", "segment": "yolov8n-seg.yaml"}.get(task, f"yolov8n-{task}.yaml")
+    save(YOLO(config).checkpoint, "model.npz")
+    frame = np.full((32, 32, 3), 90, np.uint8)
+    [result] = YOLO("model.npz").track(frame, imgsz=32, conf=1, save=True, save_txt=True, save_mot=True)
+    assert result.objects.id.int().cpu().tolist() == result.summary() == []
+    assert task != "segment" or result.masks.xy == result.masks.data.tolist() == []
+    assert task != "pose" or result.keypoints.xy.tolist() == []
+    np.testing.assert_array_equal(result.plot(), frame)
 
 
 @pytest.mark.parametrize("kind", ["boxes", "obb"])

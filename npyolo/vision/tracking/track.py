@@ -50,6 +50,7 @@ class Follower:
         else:
             self._tracker = ByteTrack(read_settings(choice, self._say_once))
         self._defaults = {"conf": self._tracker.settings.track_low_thresh, "name": "track"} | model.overrides
+        self._has_masks = model.task == "segment"
         self._previous: tuple[str, VideoInfo | None] | None = None
         model.tracking = self
 
@@ -71,8 +72,8 @@ class Follower:
         tracked = results[seen.detections]
         tracked.update(**{"boxes" if rotated is None else "obb": np.column_stack([places, seen.ids, rows[:, -2:]])})
         tracked.trails = seen.trails
-        if not len(tracked):
-            tracked.masks = None  # As when nothing is detected.
+        if self._has_masks and tracked.masks is None:  # `id` is never None, so it must not guard a None.
+            tracked.update(masks=np.zeros((0, *tracked.orig_shape), np.uint8))
         return tracked
 
     def _starts_anew(self, results: Results) -> bool:
