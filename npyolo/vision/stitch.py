@@ -74,10 +74,13 @@ class _Seams:
         self.is_cut = self.cut.any(axis=1)
         self.free = np.ones(len(boxes), bool)
         # Views and cut sides reach a little further, so that pieces meet even where tiles only abut.
-        self._reach = views[seen_in] + OUTWARD * margin
+        self._views = views + OUTWARD * margin
+        self._reach = self._views[seen_in]
         self._boxes = np.where(self.cut, self._reach, boxes)
         self._rotated = None if rotated is None else rotated + self.is_cut[:, None] * [0, 0, 2 * margin, 2 * margin, 0]
         self._cores = np.where(is_inner, views - OUTWARD * margin, OUTWARD * np.inf)[1:]
+        starts = np.bincount(seen_in, minlength=len(views)).cumsum()[:-1]
+        self._by_view = np.split(np.argsort(seen_in, kind="stable"), starts)
 
     def a_tile_holds(self, box: Array) -> bool:
         """Whether some tile sees all of the box, clear of its edges."""
@@ -99,12 +102,14 @@ class _Seams:
 
     def _alike(self, index: int) -> Array:
         """The free boxes that coincide with this one wherever both views see, best first."""
-        others = np.flatnonzero(self.free & (self._groups == self._groups[index]))
-        others = others[shared_area(self._boxes[index], self._boxes[others]) > 0]
-        mine, theirs = (
-            _within(self._boxes[index], self._reach[others]),
-            _within(self._boxes[others], self._reach[index]),
-        )
+        box = self._boxes[index]
+        near = np.flatnonzero(shared_area(box, self._views))  # So that the work follows the box's surroundings.
+        others = np.concatenate([self._by_view[view] for view in (0, *near[near > 0])])
+        others = others[self.free[others] & (self._groups[others] == self._groups[index])]
+        others = np.sort(others[shared_area(box, self._boxes[others]) > 0])
+        if not len(others):
+            return others
+        mine, theirs = _within(box, self._reach[others]), _within(self._boxes[others], self._reach[index])
         if self._rotated is None:
             overlap = box_iou(mine, theirs)
         else:
