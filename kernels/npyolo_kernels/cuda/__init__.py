@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def backend(index: int = 0) -> "CudaBackend":
     """A `steps.Backend` on GPU number `index`. The error says whether the extra, a driver or a GPU is missing."""
     if not find_spec("numba_cuda"):
-        raise ImportError('device "cuda" needs the cuda extra: pip install "npyolo[cuda]"')
+        raise ImportError('device "cuda" needs the extra npyolo[cuda]: pip install "numba-cuda[cu13]<0.31" "numpy<2.5"')
     from npyolo_kernels.cuda.program import CudaBackend
 
     return CudaBackend(_device(index))

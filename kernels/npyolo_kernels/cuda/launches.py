@@ -56,7 +56,6 @@ class Batch:
     processors: int
 
     def launches(self, step: Step) -> Iterator[Launch]:
-        assert hasattr(step, "src") and hasattr(step, "dst")
         src, dst, arena = self._map(step.src), self._map(step.dst), self.arena
         values = dst.height * dst.width * dst.channels
         match step:
