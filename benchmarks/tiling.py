@@ -7,11 +7,12 @@ import numpy as np
 
 from benchmarks.harness import options, publish
 from npyolo import YOLO
-from npyolo.measure.metrics import Metric, Tally, box_iou
+from npyolo.measure.metrics import Metric, Tally
 from npyolo.measure.val.labels import LabelFormat, label_path, read_labels
 from npyolo.net.graph import Array
 from npyolo.vision.inputs.pictures import read_picture
 from npyolo.vision.letterbox import GREY, Letterbox
+from npyolo.vision.overlap import box_iou
 
 CELL, SIDE, MOSAICS = 640, 6, 3
 Labelled = tuple[Array, Array, Array]  # A picture, its objects' corners, and their classes.
@@ -42,7 +43,7 @@ def accuracy(model: YOLO, pictures: list[Labelled], tile: int | None = None) -> 
     tally = Tally(len(model.names))
     for picture, corners, classes in pictures:
         rows = model(picture, conf=0.001, max_det=3000, tile=tile)[0].boxes.data.numpy()
-        tally.add(rows[:, 4], rows[:, 5].astype(int), classes, box_iou(corners, rows[:, :4]))
+        tally.add(rows[:, 4], rows[:, 5].astype(int), classes, box_iou(corners[:, None], rows[:, :4]))
     return tally.metric()
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_kernels import steps
-from npyolo_kernels.steps import Activation, Backend, Filter, Floats, Pair, Planes, Step, View
+from npyolo_kernels.steps import LINE, Activation, Backend, Filter, Floats, Pair, Planes, Step, View, round_up
 
 Array = NDArray[Any]
 
@@ -23,7 +23,7 @@ class _Maps:
 
     def new(self, size: Sequence[int], channels: int) -> View:
         view = View.dense(self.size, size[0], size[1], channels)
-        self.size += -(-view.height * view.row // 16) * 16
+        self.size += round_up(view.height * view.row, LINE)
         return view
 
     def run(self, listed: Sequence[Step], shape: Sequence[int]) -> Floats:
@@ -103,7 +103,7 @@ def pick(backend: Backend, x: Array, rows: Array, columns: Array) -> Floats:
 
 def activate(backend: Backend, x: Array, function: Activation) -> Floats:
     """Any shape: the values are dealt into 16 channels."""
-    flat = np.zeros(-(-x.size // 16) * 16, np.float32)
+    flat = np.zeros(round_up(x.size, 16), np.float32)
     flat[: x.size] = x.reshape(-1)
     maps = _Maps(backend, flat.reshape(1, 16, 1, len(flat) // 16))
     return maps.result([], maps.src, function).reshape(-1)[: x.size].reshape(x.shape)

@@ -16,6 +16,16 @@ from npyolo_kernels.record import record
 
 Floats = NDArray[np.float32]
 Pair = tuple[int, int]  # Always (vertical, horizontal).
+LINE = 16  # Floats in a cache line.
+
+
+def pieces(number: int, size: int) -> int:
+    """How many pieces of `size` cover `number`."""
+    return -(-number // size)
+
+
+def round_up(number: int, unit: int) -> int:
+    return pieces(number, unit) * unit
 
 
 def output_size(size: int, kernel: int, stride: int, padding: int, dilation: int = 1) -> int:

@@ -17,8 +17,7 @@ from ladder import Array, Limit, Run, Rung, blank, climb, shipped, wants_small
 from npyolo_kernels import reference
 from npyolo_kernels.cpu.limits import peak_flops
 from npyolo_kernels.cpu.schemes import toom_cook
-from npyolo_kernels.cpu.table import round_up
-from npyolo_kernels.steps import Activation, Convolve, Filter, View
+from npyolo_kernels.steps import Activation, Convolve, Filter, View, round_up
 from npyolo_kernels.system import default_threads
 from silu import silu
 from vector import WIDTH, fma, load, store, zeros

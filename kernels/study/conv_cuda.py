@@ -17,8 +17,8 @@ import numpy as np
 
 from ladder import Array, Limit, Run, Rung, blank, climb, seconds, wants_small
 from npyolo_kernels import reference, steps
-from npyolo_kernels.cpu.table import pieces
 from npyolo_kernels.cuda import backend
+from npyolo_kernels.steps import pieces
 
 
 def has_gpu() -> bool:

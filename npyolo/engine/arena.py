@@ -2,9 +2,7 @@
 
 from npyolo.net.graph import Concat, Op, Pair, Slice
 from npyolo_kernels.record import record
-from npyolo_kernels.steps import View
-
-LINE = 16  # Floats in a cache line. Every buffer starts on one.
+from npyolo_kernels.steps import LINE, View, round_up
 
 
 @record
@@ -22,7 +20,7 @@ def lay_out(ops: list[Op], sizes: dict[Op, Pair]) -> Layout:
         for used in (op, *op.inputs):
             owner = homes[used][0]
             lifetimes[owner] = lifetimes.get(owner, (time, time))[0], time
-    floats = {op: -(-sizes[op][0] * sizes[op][1] * op.channels // LINE) * LINE for op in lifetimes}
+    floats = {op: round_up(sizes[op][0] * sizes[op][1] * op.channels, LINE) for op in lifetimes}
     offsets = _first_fit(floats, lifetimes)
     views = {
         op: View.dense(offsets[owner], *sizes[owner], owner.channels).part(start, op.channels)

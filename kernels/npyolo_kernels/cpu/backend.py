@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npyolo_kernels.cpu import rows
+from npyolo_kernels.cpu import arguments
 from npyolo_kernels.cpu.library import Library, load_library
 from npyolo_kernels.cpu.lowering import Lowering, Scratch
 from npyolo_kernels.cpu.packing import Packer
-from npyolo_kernels.cpu.table import Call, Table, Workspaces, pieces
+from npyolo_kernels.cpu.table import Call, Table, Workspaces
 from npyolo_kernels.cpu.target import Target
 from npyolo_kernels.reference.pictures import taps
-from npyolo_kernels.steps import Floats, Step
+from npyolo_kernels.steps import Floats, Step, pieces
 from npyolo_kernels.system import SETUP
 
 RESIZE_BLOCK = 32  # Rows in a chunk.
-FIRST, SECOND, THIRD, FOURTH, FIFTH = (rows.address(rows.SLOTS + slot, 0) for slot in range(5))
+FIRST, SECOND, THIRD, FOURTH, FIFTH = (arguments.address(arguments.SLOTS + slot, 0) for slot in range(5))
 
 
 class CpuBackend:
@@ -60,7 +60,7 @@ class CpuBackend:
         src, dst = _in_rows(picture), _in_rows(out)
         down, columns, weights, whole = _resize_tables(src.shape, out.shape)
         scratch = Scratch()
-        row = rows.Resize(
+        row = arguments.Resize(
             *(FIRST, src.strides[0], SECOND, dst.strides[0], height, width, channels),
             *(THIRD, FOURTH, FIFTH, whole, RESIZE_BLOCK),
             staged=scratch.take(2 * (width * channels + 4)),
@@ -75,7 +75,7 @@ class CpuBackend:
             raise ValueError(f"expected boxes of shape ({len(groups)}, 4), not {boxes.shape}")
         limit = max(0, min(limit, len(boxes)))
         kept = np.zeros(1 + limit, np.int64)
-        call = Call("suppress", rows.Suppress(FIRST, SECOND, len(boxes), float(iou), limit, THIRD), 1)
+        call = Call("suppress", arguments.Suppress(FIRST, SECOND, len(boxes), float(iou), limit, THIRD), 1)
         self.call(call, np.ascontiguousarray(boxes, np.float32), np.ascontiguousarray(groups, np.int64), kept)
         return kept[1 : 1 + kept[0]]
 

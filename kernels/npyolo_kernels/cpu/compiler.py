@@ -14,10 +14,10 @@ from numba import types
 from numba.core import registry
 from numba.core.compiler_lock import global_compiler_lock
 
+from npyolo_kernels.cpu.arguments import REGION_BITS
 from npyolo_kernels.cpu.code import catalogue, driver
 from npyolo_kernels.cpu.code.language import FLOATS, INTS, Constant, Modules, Pointer, translate
 from npyolo_kernels.cpu.library import PREFIX
-from npyolo_kernels.cpu.rows import REGION_BITS
 from npyolo_kernels.cpu.target import Target
 
 I64 = ir.IntType(64)
@@ -88,7 +88,7 @@ def _driver_entry(entries: Modules, target: Target) -> None:
 
 
 def _read_field(b: ir.IRBuilder, annotation: Any, integers: Iterator[ir.Value], regions: ir.Value) -> tuple[Any, Any]:
-    """The Numba type and the value of a row, or of one of its fields: the inverse of `rows.flatten`."""
+    """The Numba type and the value of a row, or of one of its fields: the inverse of `arguments.flatten`."""
     context = registry.cpu_target.target_context
     if annotation is int:
         return types.int64, next(integers)

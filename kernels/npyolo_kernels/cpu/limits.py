@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from npyolo_kernels.cpu import rows
+from npyolo_kernels.cpu import arguments
 from npyolo_kernels.cpu.backend import FIRST, CpuBackend
 from npyolo_kernels.cpu.table import Call, aligned
 
@@ -26,7 +26,7 @@ def peak_flops() -> float:
     tile = backend.library.target.tiles()[0]
     zeros = aligned(64 * max(tile.rows, tile.width))
     zeros[:] = 0
-    seconds = best_seconds(lambda: backend.call(Call("peak", rows.Peak(repeats, FIRST), 1), zeros))
+    seconds = best_seconds(lambda: backend.call(Call("peak", arguments.Peak(repeats, FIRST), 1), zeros))
     return 2 * repeats * 64 * tile.rows * tile.width / seconds
 
 

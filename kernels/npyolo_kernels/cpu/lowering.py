@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu import rows, tuning
+from npyolo_kernels.cpu import arguments, tuning
 from npyolo_kernels.cpu.packing import Packer
-from npyolo_kernels.cpu.rows import LINE
 from npyolo_kernels.cpu.schemes import SCHEMES, Scheme
-from npyolo_kernels.cpu.table import Call, pieces, round_up
-from npyolo_kernels.steps import Activation, Picture, Planes, View
+from npyolo_kernels.cpu.table import Call
+from npyolo_kernels.steps import LINE, Activation, Picture, Planes, View, pieces, round_up
 
 TURN_BLOCK = 256  # Pixels in a chunk of a transposition.
 WIDEST_PATCH = max(scheme.side for scheme in SCHEMES)
@@ -28,31 +27,31 @@ class Scratch:
 
     def take(self, floats: int) -> int:
         start, self.size = self.size, self.size + round_up(floats, LINE)
-        return rows.address(rows.SCRATCH, 4 * start)
+        return arguments.address(arguments.SCRATCH, 4 * start)
 
 
-def map_of(view: View | None) -> rows.Map:
+def map_of(view: View | None) -> arguments.Map:
     if view is None:
-        return rows.Map()
-    start = rows.address(rows.ARENA, 4 * view.offset)
-    return rows.Map(start, view.height, view.width, view.channels, view.pixel, view.row)
+        return arguments.Map()
+    start = arguments.address(arguments.ARENA, 4 * view.offset)
+    return arguments.Map(start, view.height, view.width, view.channels, view.pixel, view.row)
 
 
 def outside(array: Planes | Picture) -> int:
-    return rows.address(rows.SLOTS + array.slot, 4 * array.offset if isinstance(array, Planes) else 0)
+    return arguments.address(arguments.SLOTS + array.slot, 4 * array.offset if isinstance(array, Planes) else 0)
 
 
-def function(activation: Activation) -> rows.Function:
-    return rows.Function(rows.ACTIVATIONS.index(activation.kind), float(activation.slope))
+def function(activation: Activation) -> arguments.Function:
+    return arguments.Function(arguments.ACTIVATIONS.index(activation.kind), float(activation.slope))
 
 
-def ending(step: steps.Convolve | steps.Depthwise | steps.Copy) -> rows.Ending:
-    return rows.Ending(map_of(step.dst), function(step.activation), map_of(step.after))
+def ending(step: steps.Convolve | steps.Depthwise | steps.Copy) -> arguments.Ending:
+    return arguments.Ending(map_of(step.dst), function(step.activation), map_of(step.after))
 
 
-def axes(step: steps.Convolve | steps.Depthwise | steps.Pool) -> tuple[rows.Axis, rows.Axis]:
+def axes(step: steps.Convolve | steps.Depthwise | steps.Pool) -> tuple[arguments.Axis, arguments.Axis]:
     size = step.size if isinstance(step, steps.Pool) else step.filter.shape[2:]
-    down, across = map(rows.Axis, size, step.stride, step.padding, step.dilation)
+    down, across = map(arguments.Axis, size, step.stride, step.padding, step.dilation)
     return down, across
 
 
@@ -70,7 +69,7 @@ class Lowering:
 
     def constant(self, array: NDArray[Any]) -> int:
         self.owned.append(array)
-        return rows.address(rows.ABSOLUTE, array.ctypes.data)
+        return arguments.address(arguments.ABSOLUTE, array.ctypes.data)
 
     def weights(self, weights: steps.Filter, width: int, scheme: Scheme | None = None) -> tuple[int, int]:
         packed = self.packer.reserve(weights, width, scheme)
@@ -91,28 +90,32 @@ class Lowering:
             case steps.Convolve(src=Planes() | Picture() as src):
                 return self.stem(step, src)
             case steps.Depthwise(src, dst):
-                row = rows.Depthwise(map_of(src), ending(step), *axes(step), *self.weights(step.filter, lanes))
+                row = arguments.Depthwise(map_of(src), ending(step), *axes(step), *self.weights(step.filter, lanes))
                 return Call("depthwise", row, dst.height, flops=direct_flops(step))
             case steps.Pool(src, dst):
                 (down, across), extra = axes(step), self.target.pool_tile.rows
                 reach = (dst.width + extra) * across.stride + across.size * across.dilation
                 staged = scratch.take(max(reach, across.padding + src.width + extra) * lanes)
                 return Call(
-                    "max_pool", rows.Pool(map_of(src), map_of(dst), down, across, staged), dst.height, scratch.size
+                    "max_pool", arguments.Pool(map_of(src), map_of(dst), down, across, staged), dst.height, scratch.size
                 )
             case steps.Mean(src, dst):
-                return Call("mean", rows.Mean(map_of(src), map_of(dst)), pieces(src.channels, lanes))
+                return Call("mean", arguments.Mean(map_of(src), map_of(dst)), pieces(src.channels, lanes))
             case steps.Copy(src, dst):
-                return Call("copy", rows.Copy(map_of(src), ending(step)), dst.height)
+                return Call("copy", arguments.Copy(map_of(src), ending(step)), dst.height)
             case steps.Softmax(src, dst):
-                softmax = rows.Softmax(map_of(src), map_of(dst), scratch.take(src.width * lanes))
+                softmax = arguments.Softmax(map_of(src), map_of(dst), scratch.take(src.width * lanes))
                 return Call("softmax", softmax, src.height * pieces(src.channels, lanes), scratch.size)
             case steps.Attend():
                 return self.attend(step)
             case steps.Mark(src, dst, slot):
-                return Call("mark", rows.Mark(map_of(src), map_of(dst), rows.address(rows.SLOTS + slot, 0)), src.height)
+                return Call(
+                    "mark",
+                    arguments.Mark(map_of(src), map_of(dst), arguments.address(arguments.SLOTS + slot, 0)),
+                    src.height,
+                )
             case steps.Load(Picture() as picture, dst):
-                return Call("load_picture", rows.LoadPicture(outside(picture), map_of(dst)), dst.height)
+                return Call("load_picture", arguments.LoadPicture(outside(picture), map_of(dst)), dst.height)
             case steps.Load(Planes() as planes, dst):
                 return self.turn("load_planes", steps.Store(dst, planes))
             case steps.Store():
@@ -123,7 +126,7 @@ class Lowering:
         scratch, view, marks = Scratch(), step.src, map_of(step.only.marks if step.only else None)
         staged = scratch.take(round_up(view.channels, self.target.lanes) * self.target.lanes)
         planes = outside(step.dst), step.dst.plane
-        row = rows.Turn(map_of(view), *planes, TURN_BLOCK, function(step.activation), step.bins, marks, staged)
+        row = arguments.Turn(map_of(view), *planes, TURN_BLOCK, function(step.activation), step.bins, marks, staged)
         return Call(kernel, row, pieces(view.height * view.width, TURN_BLOCK), scratch.size)
 
     def attend(self, step: steps.Attend) -> Call:
@@ -131,7 +134,7 @@ class Lowering:
         count, value_dim = step.src.height * step.src.width, step.dst.channels // step.heads
         staged = scratch.take(max(step.key_dim, round_up(value_dim, tile.rows)) * tile.width)
         weights = scratch.take(round_up(count, tile.rows) * tile.width)
-        row = rows.Attend(
+        row = arguments.Attend(
             map_of(step.src), map_of(step.dst), step.heads, step.key_dim, float(step.scale), staged, weights
         )
         flops = 2 * step.heads * count**2 * (step.key_dim + value_dim)
@@ -140,17 +143,19 @@ class Lowering:
     def choose(self, near: steps.Near, side: int) -> Call:
         """Each later 3x3 convolution may compute whole patches, and so reach a patch further than its window."""
         self.arena = max(self.arena, self.chosen + 2 * (1 + tuning.patches(near.marks, side)))
-        chosen = rows.address(rows.ARENA, 4 * self.chosen)
-        return Call("choose", rows.Choose(map_of(near.marks), side, near.depth * WIDEST_PATCH, chosen), 1)
+        chosen = arguments.address(arguments.ARENA, 4 * self.chosen)
+        return Call("choose", arguments.Choose(map_of(near.marks), side, near.depth * WIDEST_PATCH, chosen), 1)
 
-    def work(self, step: steps.Convolve, cut: tuning.Cut) -> rows.Work:
-        return rows.Work(cut.block, cut.shares, cut.panels, bool(step.only), rows.address(rows.ARENA, 4 * self.chosen))
+    def work(self, step: steps.Convolve, cut: tuning.Cut) -> arguments.Work:
+        return arguments.Work(
+            cut.block, cut.shares, cut.panels, bool(step.only), arguments.address(arguments.ARENA, 4 * self.chosen)
+        )
 
     def direct(self, step: steps.Convolve, src: View) -> Call:
         scratch, tile = Scratch(), tuning.tile_for(step.dst.channels, self.target.tiles())
         cut, taps = tuning.direct_cut(step, tile, self.threads), prod(step.filter.shape[2:])
         one_pass = tuning.passes(taps, src.channels, tile)
-        row = rows.Convolve(
+        row = arguments.Convolve(
             map_of(src),
             map_of(step.before),
             ending(step),
@@ -171,7 +176,7 @@ class Lowering:
         depth = round_up(src.channels, tile.lanes)
         # An odd number of cache lines from one point to the next keeps them off the same cache sets.
         spread_step, sums_step = (round_up(cut.block * size, 2 * LINE) + LINE for size in (depth, tile.width))
-        row = rows.Winograd(
+        row = arguments.Winograd(
             map_of(src),
             ending(step),
             *self.weights(step.filter, tile.width, scheme),
@@ -197,7 +202,7 @@ class Lowering:
             for i, x, c in product(range(down.size), across.dilation * np.arange(across.size), range(channels))
         ]
         height = (block - 1) * down.stride + (down.size - 1) * down.dilation + 1
-        row = rows.Stem(
+        row = arguments.Stem(
             outside(src),
             outside(src),
             src.plane if isinstance(src, Planes) else 0,

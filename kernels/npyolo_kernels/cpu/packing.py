@@ -3,13 +3,12 @@
 from math import prod
 from typing import NamedTuple
 
-from npyolo_kernels.cpu import rows
+from npyolo_kernels.cpu import arguments
 from npyolo_kernels.cpu.library import Library
-from npyolo_kernels.cpu.rows import LINE
 from npyolo_kernels.cpu.schemes import Scheme
-from npyolo_kernels.cpu.table import Call, Table, Workspaces, aligned, round_up
+from npyolo_kernels.cpu.table import Call, Table, Workspaces, aligned
 from npyolo_kernels.cpu.threads import for_each
-from npyolo_kernels.steps import Filter, Floats
+from npyolo_kernels.steps import LINE, Filter, Floats, round_up
 
 Layout = tuple[Filter, int, Scheme | None]  # A filter, the width of its panels, and its algorithm.
 
@@ -60,7 +59,7 @@ class Packer:
         direct = aligned(len(packed.bias) * weight[0].size) if scheme else packed.weights
         panels(weight, width, direct)
         if scheme:
-            slots = rows.address(rows.SLOTS, 0), rows.address(rows.SLOTS + 1, 0)
-            row = rows.WinogradWeights(*slots, weights.shape[1] * width, rows.address(rows.SCRATCH, 0))
+            slots = arguments.address(arguments.SLOTS, 0), arguments.address(arguments.SLOTS + 1, 0)
+            row = arguments.WinogradWeights(*slots, weights.shape[1] * width, arguments.address(arguments.SCRATCH, 0))
             call = Call(f"winograd_weights_{scheme.name}", row, len(packed.bias) // width, 3 * scheme.patch * LINE)
             Table(self.library, [call], 0, 1, Workspaces()).run([direct[None]], [packed.weights[None]])

@@ -54,7 +54,10 @@ def strided(points: tuple[float, ...]) -> tuple[Dense, Dense, Dense]:
 
 
 def _butterflies(matrix: Dense, monic: bool) -> tuple[Dense, Dense]:
-    """matrix = signs @ halves. The rows of points p and -p are even + odd and even - odd: sum each half once."""
+    """matrix = signs @ halves. The rows of points p and -p are even + odd and even - odd: sum each half once.
+
+    With `monic`, a common factor of the odd half moves to `signs`, where a multiply-add applies it for nothing.
+    """
     halves, signs = matrix.copy(), np.eye(len(matrix))
     for i in range(len(matrix) - 1):
         even, odd = (matrix[i] + matrix[i + 1]) / 2, (matrix[i] - matrix[i + 1]) / 2

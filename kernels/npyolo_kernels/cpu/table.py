@@ -9,22 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from npyolo_kernels.cpu import rows
+from npyolo_kernels.cpu import arguments
 from npyolo_kernels.cpu.library import Library
-from npyolo_kernels.cpu.rows import LINE
 from npyolo_kernels.cpu.threads import offer
-from npyolo_kernels.steps import Floats
+from npyolo_kernels.steps import LINE, Floats, round_up
 
 NAP = 5e-5  # Seconds that a thread sleeps when it has spun in vain.
-
-
-def pieces(number: int, size: int) -> int:
-    """How many pieces of `size` cover `number`."""
-    return -(-number // size)
-
-
-def round_up(number: int, unit: int) -> int:
-    return pieces(number, unit) * unit
 
 
 def aligned(floats: int) -> Floats:
@@ -77,8 +67,13 @@ class Table:
         fields: list[int] = []
         chunks = 0
         for call in calls:
-            headers += library.kernel(call.kernel), rows.HEADER * len(calls) + len(fields), chunks, chunks + call.chunks
-            rows.flatten(call.row, fields)
+            headers += (
+                library.kernel(call.kernel),
+                arguments.HEADER * len(calls) + len(fields),
+                chunks,
+                chunks + call.chunks,
+            )
+            arguments.flatten(call.row, fields)
             chunks += call.chunks
         self.integers = np.array(headers + fields, np.int64)
 
@@ -93,18 +88,18 @@ class Table:
         start, slots = space.ctypes.data, [array.ctypes.data for array in arrays]
         scratch = (start + 4 * (self.arena + thread * self.scratch) for thread in range(self.threads))
         regions = np.array([[0, start, own, *slots] for own in scratch], np.int64)
-        counters = np.full(rows.COUNTERS, sum(call.chunks for call in self.calls[: steps.start]), np.int64)
+        counters = np.full(arguments.COUNTERS, sum(call.chunks for call in self.calls[: steps.start]), np.int64)
         work = partial(self._work, steps.stop, counters, (space, arrays))
         offer([partial(work, own) for own in regions[1:]])
         work(regions[0])
 
     def _work(self, stop: int, counters: NDArray[np.int64], alive: object, regions: NDArray[np.int64]) -> None:
         """A worker that comes late finds its counters at the end, and touches nothing else."""
-        arguments = self.integers.ctypes.data, stop, regions.ctypes.data, counters.ctypes.data
-        patience = rows.PATIENCE
-        while not self.library.drive(*arguments, patience):
+        plan = self.integers.ctypes.data, stop, regions.ctypes.data, counters.ctypes.data
+        patience = arguments.PATIENCE
+        while not self.library.drive(*plan, patience):
             time.sleep(NAP)
-            patience = rows.PATIENCE // 100
+            patience = arguments.PATIENCE // 100
 
     def seconds(self, arrays: Sequence[NDArray[Any]]) -> list[float]:
         """Run one picture a call at a time, in order so that the caches are as they would be, and time each."""

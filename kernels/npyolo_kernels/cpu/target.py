@@ -35,7 +35,7 @@ class Shape(NamedTuple):
 
     @property
     def run(self) -> int:
-        """How many input channels one turn of the inner loop takes."""
+        """How many input channels one turn of the inner loop takes: a whole vector of NEON's, for `by_lane`."""
         return 4
 
     def __str__(self) -> str:

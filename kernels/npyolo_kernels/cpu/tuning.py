@@ -7,9 +7,8 @@ output channels, which change when two convolutions are joined. Tiles and blocks
 from typing import NamedTuple
 
 from npyolo_kernels.cpu.schemes import F4, F4_STRIDE2, F6, Scheme
-from npyolo_kernels.cpu.table import pieces, round_up
 from npyolo_kernels.cpu.target import Shape
-from npyolo_kernels.steps import Convolve, View
+from npyolo_kernels.steps import Convolve, View, pieces, round_up
 
 PASS_WEIGHTS = 6144  # Floats: 24 kB leaves room for the inputs in a 32 kB first-level cache.
 DIRECT_BLOCK = 120  # Pixels that share each pass.
@@ -34,12 +33,13 @@ def scheme_for(step: Convolve) -> Scheme | None:
 
     A scheme's weights are 4 (F4), 7.1 (F6) or 9 (stride 2) times as large as the filter, and are read from
     memory for every picture. That pays only if enough patches share them, and the transforms pay only
-    on enough channels. The widest layers keep their small weights, which saves the most memory.
+    on enough channels. The widest layers keep their small weights, which saves the most memory. F6 rounds
+    five times as much as F4, and the more so the more channels it sums: up to 96 it stays under 1e-5.
     """
     if step.direct or step.before or (step.filter.shape[2:], step.padding, step.dilation) != ((3, 3), (1, 1), (1, 1)):
         return None
     channels, pixels = step.src.channels, step.dst.height * step.dst.width
-    if step.stride == (1, 1) and 8 <= channels <= 256 and pixels >= 3600:
+    if step.stride == (1, 1) and 8 <= channels <= 96 and pixels >= 3600:
         return F6
     if step.stride == (1, 1) and 8 <= channels <= 512 and pixels >= 80:
         return F4

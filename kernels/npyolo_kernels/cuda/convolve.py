@@ -21,7 +21,7 @@ from numba import cuda
 
 from npyolo_kernels.cuda.arguments import Curve, Map, Window, activate, inside, place
 from npyolo_kernels.cuda.primitives import QUAD_BYTES, ZERO, Pointer, Quad, divide, fma, i32, inlined, load4, store4
-from npyolo_kernels.steps import Floats, Pair
+from npyolo_kernels.steps import Floats, Pair, round_up
 
 CHUNK = 16
 PARTS = 4
@@ -54,10 +54,6 @@ class Product(NamedTuple):
     part: int  # chunks in a part
     pitch: int  # floats in a row of the packed weights
     aligned: int  # 1 if dst, before and after can be used four channels at a time
-
-
-def round_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
 
 
 def product_of(shape: tuple[int, ...], pixels: int = 0, aligned: bool = False) -> Product:

@@ -9,9 +9,8 @@ import numpy as np
 from npyolo_kernels import steps
 from npyolo_kernels.cuda import attend, convolve, layers
 from npyolo_kernels.cuda.arguments import KINDS, NO_MAP, Curve, Map, Window
-from npyolo_kernels.cuda.convolve import round_up
 from npyolo_kernels.cuda.device import Launch, Memory
-from npyolo_kernels.steps import Filter, Floats, Pair, Picture, Planes, Step, View
+from npyolo_kernels.steps import Filter, Floats, Pair, Picture, Planes, Step, View, round_up
 
 THREADS = 128  # In a block of the kernels in layers.py.
 

@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_kernels.cuda import layers
-from npyolo_kernels.cuda.convolve import round_up
 from npyolo_kernels.cuda.device import Device, Memory
 from npyolo_kernels.cuda.launches import Batch, pack, scratch_floats
-from npyolo_kernels.steps import Convolve, Depthwise, Filter, Floats, Step
+from npyolo_kernels.steps import Convolve, Depthwise, Filter, Floats, Step, round_up
 
 ELEMENTS = 2**31 - 2**24  # In one array: kernels index with 32 bits, and their last threads count past the end.
 PICTURES = 1024  # In one launch.

@@ -1,14 +1,11 @@
-"""The exponential, the activations built on it, and the way every convolution ends."""
+"""The exponential, and the activations."""
 
+from npyolo_kernels.cpu.arguments import HARDSWISH, LEAKY_RELU, RELU, SIGMOID, SILU, Function
 from npyolo_kernels.cpu.code.language import inline
-from npyolo_kernels.cpu.code.memory import gather, prefetch, scatter, spaced
-from npyolo_kernels.cpu.code.simd import Rows, Tile, as_exponent, fma, where_less
-from npyolo_kernels.cpu.rows import HARDSWISH, LEAKY_RELU, LINE, RELU, SIGMOID, SILU, Ending, Floats, Function, Map
-from npyolo_kernels.cpu.target import Shape
+from npyolo_kernels.cpu.code.simd import Tile, as_exponent, fma, where_less
 
 LOG2_E = 1.4426950408889634
 ROUND = 1.5 * 2**23 + 127  # Adding this leaves no bits for a fraction, and a float's biased exponent in the low ones.
-LEAD = 40  # Kernels that go pixel by pixel prefetch the maps this many pixels ahead.
 
 
 @inline
@@ -46,30 +43,3 @@ def activate(x: Tile, function: Function) -> Tile:
     if function.kind == HARDSWISH:
         return x * clamp(x + 3.0, 0.0, 6.0) / 6.0
     return x
-
-
-@inline
-def at(map: Map, y: int, x: int) -> Floats:
-    return map.data + (y * map.row + x * map.pixel)
-
-
-@inline
-def pixels(column: Shape, map: Map, y: int, x: int) -> Rows:
-    """The pixels from (y, x) to the right, as far as the map goes."""
-    return spaced(column, at(map, y, x), map.pixel, map.width - x)
-
-
-@inline
-def finish(column: Shape, sums: Tile, end: Ending, dst: Rows, after: Rows, channel: int, lead: int) -> None:
-    """Activate one vector of channels for a few pixels, add the residual, and write them.
-
-    The same channels of the pixels `lead` further on are prefetched.
-    """
-    count = end.dst.channels - channel
-    if channel % LINE == 0:
-        prefetch(dst + (channel + lead * end.dst.pixel))
-    out = activate(sums, end.activation)
-    if end.after.channels:
-        prefetch(after + (channel + lead * end.after.pixel))
-        out += gather(column, after + channel, count)
-    scatter(dst + channel, count, out)

@@ -10,13 +10,14 @@ are packed in panels as wide as the tile, in the order in which they are read:
     panel 1: | tap 0, c 0: n width..2 width | ...
 """
 
-from npyolo_kernels.cpu import rows
-from npyolo_kernels.cpu.code.activations import LEAD, at, finish
+from npyolo_kernels.cpu import arguments
+from npyolo_kernels.cpu.arguments import Floats
 from npyolo_kernels.cpu.code.language import divide, inline, least, outline, pieces
+from npyolo_kernels.cpu.code.maps import PIXELS_AHEAD, at, finish
 from npyolo_kernels.cpu.code.memory import gather, listed, load, prefetch, prefetch_channels, spaced, store
 from npyolo_kernels.cpu.code.simd import Rows, Tile, full, outer, outer_run
-from npyolo_kernels.cpu.rows import Floats
 from npyolo_kernels.cpu.target import Shape
+from npyolo_kernels.steps import LINE
 
 DST, AFTER, BEFORE, TAPS = range(4)  # The lines of a chunk's table of pointers.
 
@@ -30,13 +31,13 @@ def multiply(tile: Shape, sums: Tile, x: Rows, weights: Floats, depth: int, ahea
     c = 0
     while c + tile.run <= depth:
         sums = outer_run(sums, x + c, weights + c * tile.width)
-        if tile.vecs > 1:  # A wider tile uses up more cache lines of weights in a turn. These tests cost nothing.
+        if tile.vecs > 1:  # A prefetch for each cache line in a row of weights. The tests are on constants.
             prefetch(ahead + c * pace)
-        if tile.width > 16:
-            prefetch(ahead + (c * pace + 16))
-        if tile.width > 32:
-            prefetch(ahead + (c * pace + 32))
-            prefetch(ahead + (c * pace + 48))
+        if tile.width > LINE:
+            prefetch(ahead + (c * pace + LINE))
+        if tile.width > 2 * LINE:
+            prefetch(ahead + (c * pace + 2 * LINE))
+            prefetch(ahead + (c * pace + 3 * LINE))
         c += tile.run
     while c < depth:
         sums = outer(sums, x + c, weights + c * tile.width)
@@ -45,7 +46,7 @@ def multiply(tile: Shape, sums: Tile, x: Rows, weights: Floats, depth: int, ahea
 
 
 @inline
-def share(work: rows.Work, total: int, chunk: int) -> tuple[int, int, int]:
+def share(work: arguments.Work, total: int, chunk: int) -> tuple[int, int, int]:
     """A chunk's first pixel or patch, how many it has (maybe none), and its first panel."""
     block, part = divide(chunk, work.shares)
     first = block * work.block
@@ -53,7 +54,7 @@ def share(work: rows.Work, total: int, chunk: int) -> tuple[int, int, int]:
 
 
 @outline
-def locate(a: rows.Convolve, first: int, count: int, tile_rows: int) -> None:
+def locate(a: arguments.Convolve, first: int, count: int, tile_rows: int) -> None:
     """Fill the table for `count` output pixels, and repeat the last one to complete the last tile."""
     src, dst, block = a.src, a.end.dst, a.work.block
     done = 0
@@ -84,7 +85,7 @@ def locate(a: rows.Convolve, first: int, count: int, tile_rows: int) -> None:
 
 
 @inline
-def finish_tile(tile: Shape, a: rows.Convolve, sums: Floats, pixel: int, channel: int) -> None:
+def finish_tile(tile: Shape, a: arguments.Convolve, sums: Floats, pixel: int, channel: int) -> None:
     """A column at a time, because the activation needs the registers that the whole tile would fill."""
     table, block = a.table + pixel, a.work.block
     dst, after = listed(tile, table + DST * block), listed(tile, table + AFTER * block)
@@ -93,10 +94,10 @@ def finish_tile(tile: Shape, a: rows.Convolve, sums: Floats, pixel: int, channel
         column = load(tile.column, sums + v * tile.lanes, tile.width)
         if a.before.channels:
             column += gather(tile.column, listed(tile, table + BEFORE * block) + n, a.before.channels - n)
-        finish(tile.column, column, a.end, dst, after, n, LEAD)
+        finish(tile.column, column, a.end, dst, after, n, PIXELS_AHEAD)
 
 
-def convolve(tile: Shape, a: rows.Convolve, chunk: int) -> None:
+def convolve(tile: Shape, a: arguments.Convolve, chunk: int) -> None:
     """One block of pixels times one share of the panels.
 
     Each panel is taken in passes small enough for the first-level cache, and every tile of the block
@@ -125,7 +126,7 @@ def convolve(tile: Shape, a: rows.Convolve, chunk: int) -> None:
                 for k in range(pass_taps):
                     x = listed(tile, a.table + ((TAPS + tap + k) * a.work.block + t * tile.rows))
                     if panel == first_panel:
-                        prefetch_channels(x + (c + LEAD * a.across.stride * a.src.pixel), depth)
+                        prefetch_channels(x + (c + PIXELS_AHEAD * a.across.stride * a.src.pixel), depth)
                     sums = multiply(tile, sums, x + c, weights + k * depth * tile.width, depth, ahead, pace)
                     ahead += depth * pace
                 store(place, tile.width, sums)
@@ -135,7 +136,7 @@ def convolve(tile: Shape, a: rows.Convolve, chunk: int) -> None:
             tap, c = (tap, c + depth) if c + depth < channels else (tap + pass_taps, 0)
 
 
-def peak(tile: Shape, a: rows.Peak, chunk: int) -> None:
+def peak(tile: Shape, a: arguments.Peak, chunk: int) -> None:
     """The inner loop alone, on 64 channels that stay in the cache: as fast as this core multiplies and adds."""
     sums = full(tile, 0.0)
     for _ in range(a.repeats):

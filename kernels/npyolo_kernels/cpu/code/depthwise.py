@@ -1,15 +1,15 @@
 """Depthwise convolution. Each channel has its own filter, so the work is elementwise, with no matrix product."""
 
-from npyolo_kernels.cpu import rows
-from npyolo_kernels.cpu.code.activations import LEAD, at, finish, pixels
+from npyolo_kernels.cpu import arguments
 from npyolo_kernels.cpu.code.language import inline, pieces
+from npyolo_kernels.cpu.code.maps import PIXELS_AHEAD, at, finish, pixels
 from npyolo_kernels.cpu.code.memory import gather, load, spaced
 from npyolo_kernels.cpu.code.simd import Tile, fma, full
 from npyolo_kernels.cpu.target import Shape
 
 
 @inline
-def window_sums(column: Shape, a: rows.Depthwise, y: int, x: int, c: int) -> Tile:
+def window_sums(column: Shape, a: arguments.Depthwise, y: int, x: int, c: int) -> Tile:
     """One vector of channels for the pixels from (y, x) on. A tap must be inside for all of them or for none."""
     src, down, across = a.src, a.down, a.across
     weights = a.weights + c * down.size * across.size
@@ -26,13 +26,15 @@ def window_sums(column: Shape, a: rows.Depthwise, y: int, x: int, c: int) -> Til
 
 
 @inline
-def convolve_pixels(column: Shape, a: rows.Depthwise, y: int, x: int) -> None:
+def convolve_pixels(column: Shape, a: arguments.Depthwise, y: int, x: int) -> None:
     dst, after = pixels(column, a.end.dst, y, x), pixels(column, a.end.after, y, x)
     for v in range(pieces(a.src.channels, column.lanes)):
-        finish(column, window_sums(column, a, y, x, v * column.lanes), a.end, dst, after, v * column.lanes, LEAD)
+        finish(
+            column, window_sums(column, a, y, x, v * column.lanes), a.end, dst, after, v * column.lanes, PIXELS_AHEAD
+        )
 
 
-def depthwise(column: Shape, a: rows.Depthwise, y: int) -> None:
+def depthwise(column: Shape, a: arguments.Depthwise, y: int) -> None:
     """Row y of the output: several pixels at a time where their windows are inside, and singly at the sides."""
     across, x = a.across, 0
     while x < a.end.dst.width:

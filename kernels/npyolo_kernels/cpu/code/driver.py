@@ -10,9 +10,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
+from npyolo_kernels.cpu.arguments import CLAIMED, END_CHUNK, FINISHED, FIRST_CHUNK, HEADER, KERNEL, PATIENCE, ROW, Ints
 from npyolo_kernels.cpu.code.language import INTS, intrinsic
 from npyolo_kernels.cpu.code.simd import llvm
-from npyolo_kernels.cpu.rows import CLAIMED, END_CHUNK, FINISHED, FIRST_CHUNK, HEADER, KERNEL, PATIENCE, ROW, Ints
 
 INT = types.int64
 

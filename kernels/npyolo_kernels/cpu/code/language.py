@@ -17,7 +17,7 @@ from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, inf
 from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import lower_builtin, lower_getattr_generic, models, register_model
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Helper = TypeVar("Helper", bound=Callable[..., Any])
 I32 = ir.IntType(32)
 
 
@@ -84,7 +84,7 @@ def call(context: Any, builder: ir.IRBuilder, callee: Any, values: Any) -> ir.Va
     return context.call_internal_no_propagate(builder, callee.fndesc, callee.signature, values)[1]
 
 
-def _helper(function: Function, inlined: bool) -> Function:
+def _helper(function: Helper, inlined: bool) -> Helper:
     def define(_: Any, *arguments: Any) -> Any:
         callee = translate(function, tuple(map(types.unliteral, arguments)), inlined)
 
@@ -94,15 +94,15 @@ def _helper(function: Function, inlined: bool) -> Function:
         return callee.signature.return_type(types.StarArgTuple.from_types(callee.signature.args)), emit
 
     define.__name__ = function.__name__
-    return cast(Function, intrinsic(define))
+    return cast(Helper, intrinsic(define))
 
 
-def inline(function: Function) -> Function:
+def inline(function: Helper) -> Helper:
     """A helper for kernels, compiled into each caller, so that tiles stay in their registers."""
     return _helper(function, inlined=True)
 
 
-def outline(function: Function) -> Function:
+def outline(function: Helper) -> Helper:
     """A helper for kernels that does enough work to be worth a call, and so is compiled only once."""
     return _helper(function, inlined=False)
 

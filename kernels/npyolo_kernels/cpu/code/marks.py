@@ -1,14 +1,14 @@
 """Finding the anchors that pass the threshold, and the work that they need."""
 
-from npyolo_kernels.cpu import rows
-from npyolo_kernels.cpu.code.activations import at
+from npyolo_kernels.cpu import arguments
 from npyolo_kernels.cpu.code.language import divide, least, most, pieces
+from npyolo_kernels.cpu.code.maps import at
 from npyolo_kernels.cpu.code.memory import load
 from npyolo_kernels.cpu.code.simd import all_below
 from npyolo_kernels.cpu.target import Shape
 
 
-def mark(vector: Shape, a: rows.Mark, y: int) -> None:
+def mark(vector: Shape, a: arguments.Mark, y: int) -> None:
     """Row y of dst = 0 where every channel of src is below the threshold, else 1."""
     threshold, vectors = a.threshold[0], divide(a.src.channels, vector.lanes)[0]
     for x in range(a.src.width):
@@ -20,7 +20,7 @@ def mark(vector: Shape, a: rows.Mark, y: int) -> None:
         at(a.dst, y, x)[0] = 0 if below else 1
 
 
-def choose(a: rows.Choose, chunk: int) -> None:
+def choose(a: arguments.Choose, chunk: int) -> None:
     """List the patches that have a marked pixel within reach: flag them first, then close the gaps."""
     marks, side, flags = a.marks, a.side, a.chosen + 1
     down, across = pieces(marks.height, side), pieces(marks.width, side)

@@ -13,7 +13,7 @@ from numba.core import cgutils
 
 from npyolo_kernels.cpu.code.language import FLOATS, I32, inline, intrinsic, pieces
 from npyolo_kernels.cpu.code.simd import Rows, RowsType, TileType, llvm, parts, splat
-from npyolo_kernels.cpu.rows import LINE
+from npyolo_kernels.steps import LINE
 
 INT = types.int64
 

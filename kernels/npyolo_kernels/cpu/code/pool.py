@@ -2,15 +2,15 @@
 
 import math
 
-from npyolo_kernels.cpu import rows
-from npyolo_kernels.cpu.code.activations import at, pixels
+from npyolo_kernels.cpu import arguments
 from npyolo_kernels.cpu.code.language import pieces
+from npyolo_kernels.cpu.code.maps import at, pixels
 from npyolo_kernels.cpu.code.memory import gather, load, scatter, store
 from npyolo_kernels.cpu.code.simd import full, maximum
 from npyolo_kernels.cpu.target import Shape
 
 
-def max_pool(column: Shape, a: rows.Pool, y: int) -> None:
+def max_pool(column: Shape, a: arguments.Pool, y: int) -> None:
     """Row y of dst = the largest value of each window of src.
 
     A maximum separates: first down each column into scratch, then across, which takes 2k steps instead of k * k.
@@ -27,9 +27,8 @@ def max_pool(column: Shape, a: rows.Pool, y: int) -> None:
             for i in range(down.size):
                 src_y = y * down.stride + i * down.dilation - down.padding
                 if 0 <= src_y < src.height:
-                    best = maximum(
-                        best, gather(column, pixels(column, src, src_y, t * column.rows) + c, src.channels - c)
-                    )
+                    seen = pixels(column, src, src_y, t * column.rows) + c
+                    best = maximum(best, gather(column, seen, src.channels - c))
             store(a.staged + (across.padding + t * column.rows) * lanes, lanes, best)
         for x in range(across.padding + src.width, reach):
             store(a.staged + x * lanes, 0, full(column.vector, -math.inf))
@@ -41,7 +40,7 @@ def max_pool(column: Shape, a: rows.Pool, y: int) -> None:
             scatter(pixels(column, a.dst, y, t * column.rows) + c, src.channels - c, best)
 
 
-def mean(vector: Shape, a: rows.Mean, chunk: int) -> None:
+def mean(vector: Shape, a: arguments.Mean, chunk: int) -> None:
     """One vector of channels. Each row is summed by itself, which keeps rounding small on a large map."""
     src, c = a.src, chunk * vector.lanes
     total = full(vector, 0.0)

@@ -5,13 +5,14 @@ Each lane holds a softmax of its own, and the loop runs along it. So no lane eve
 
 import math
 
-from npyolo_kernels.cpu import rows
-from npyolo_kernels.cpu.code.activations import at, exp
+from npyolo_kernels.cpu import arguments
+from npyolo_kernels.cpu.arguments import Floats
+from npyolo_kernels.cpu.code.activations import exp
 from npyolo_kernels.cpu.code.conv import multiply
 from npyolo_kernels.cpu.code.language import divide, inline, least, pieces
+from npyolo_kernels.cpu.code.maps import at
 from npyolo_kernels.cpu.code.memory import gather, load, scatter, spaced, store
 from npyolo_kernels.cpu.code.simd import Tile, full, outer, where_less
-from npyolo_kernels.cpu.rows import Floats
 from npyolo_kernels.cpu.target import Shape
 
 
@@ -34,7 +35,7 @@ def exponentials(row: Shape, values: Floats, count: int) -> Tile:
     return total
 
 
-def softmax(vector: Shape, a: rows.Softmax, chunk: int) -> None:
+def softmax(vector: Shape, a: arguments.Softmax, chunk: int) -> None:
     """Along the width, for one row and one vector of channels. A NaN or +inf makes all of its softmax NaN."""
     y, v = divide(chunk, pieces(a.src.channels, vector.lanes))
     c, lanes = v * vector.lanes, vector.lanes
@@ -46,7 +47,7 @@ def softmax(vector: Shape, a: rows.Softmax, chunk: int) -> None:
         scatter(out, a.src.channels - c, load(vector, a.staged + x * lanes, 0) / total)
 
 
-def attend(tile: Shape, a: rows.Attend, chunk: int) -> None:
+def attend(tile: Shape, a: arguments.Attend, chunk: int) -> None:
     """One head, for as many pixels as the tile is wide. Their queries lie across the lanes, like output channels."""
     src, count, width = a.src, a.src.height * a.src.width, tile.width
     block, head = divide(chunk, a.heads)

@@ -5,13 +5,14 @@ into scratch, with the padding, and one loop runs over all the weights of a filt
 of its input. The picture as a whole is never converted, transposed or padded.
 """
 
-from npyolo_kernels.cpu import rows
-from npyolo_kernels.cpu.code.activations import LEAD, finish, pixels
+from npyolo_kernels.cpu import arguments
+from npyolo_kernels.cpu.arguments import Floats
 from npyolo_kernels.cpu.code.language import inline, least, outline, pieces
+from npyolo_kernels.cpu.code.maps import PIXELS_AHEAD, finish, pixels
 from npyolo_kernels.cpu.code.memory import gather, load, load_bytes, prefetch, spaced, store
 from npyolo_kernels.cpu.code.simd import full, outer
-from npyolo_kernels.cpu.rows import LINE, Floats
 from npyolo_kernels.cpu.target import Shape
+from npyolo_kernels.steps import LINE
 
 
 @outline
@@ -21,7 +22,7 @@ def clear(vector: Shape, out: Floats, count: int) -> None:
 
 
 @outline
-def stage_row(vector: Shape, a: rows.Stem, y: int, out: Floats) -> None:
+def stage_row(vector: Shape, a: arguments.Stem, y: int, out: Floats) -> None:
     """Planes stay planes, and bytes stay interleaved. Stores may run a vector over, into what is written next."""
     lanes, left = vector.lanes, a.across.padding
     if not 0 <= y < a.height:
@@ -31,11 +32,7 @@ def stage_row(vector: Shape, a: rows.Stem, y: int, out: Floats) -> None:
             src, dst = a.planes + (c * a.plane + y * a.width), out + c * a.line
             clear(vector, dst, left)
             for v in range(pieces(a.width, lanes)):
-                store(
-                    dst + (left + v * lanes),
-                    0,
-                    gather(vector, src + v * lanes, a.width - v * lanes),
-                )
+                store(dst + (left + v * lanes), 0, gather(vector, src + v * lanes, a.width - v * lanes))
             clear(vector, dst + (left + a.width), a.line - left - a.width)
     else:
         count = a.width * a.channels
@@ -50,7 +47,7 @@ def stage_row(vector: Shape, a: rows.Stem, y: int, out: Floats) -> None:
 
 
 @inline
-def prefetch_input(a: rows.Stem, y: int, x: int, count: int) -> None:
+def prefetch_input(a: arguments.Stem, y: int, x: int, count: int) -> None:
     """As much of the planes as `count` output pixels use up, from where output pixel (y, x) is in that order."""
     area = a.down.stride * a.across.stride
     for c in range(a.channels if a.plane else 0):
@@ -59,7 +56,7 @@ def prefetch_input(a: rows.Stem, y: int, x: int, count: int) -> None:
             prefetch(later + line * LINE)
 
 
-def stem(tile: Shape, a: rows.Stem, chunk: int) -> None:
+def stem(tile: Shape, a: arguments.Stem, chunk: int) -> None:
     """`a.block` rows of the output."""
     dst, row = a.end.dst, a.line * a.channels
     top = chunk * a.block
@@ -81,4 +78,4 @@ def stem(tile: Shape, a: rows.Stem, chunk: int) -> None:
                 store(a.sums, tile.width, sums)
                 for v in range(pieces(least(tile.width, dst.channels - panel * tile.width), tile.lanes)):
                     column, out = load(tile.column, a.sums + v * tile.lanes, tile.width), pixels(tile, dst, y, x)
-                    finish(tile.column, column, a.end, out, out, panel * tile.width + v * tile.lanes, LEAD)
+                    finish(tile.column, column, a.end, out, out, panel * tile.width + v * tile.lanes, PIXELS_AHEAD)

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from npyolo_kernels.cpu import rows
+from npyolo_kernels.cpu import arguments
+from npyolo_kernels.cpu.arguments import Bytes, Floats
 from npyolo_kernels.cpu.code.language import inline, least, most
 from npyolo_kernels.cpu.code.memory import load_bytes, store
 from npyolo_kernels.cpu.code.simd import fma
-from npyolo_kernels.cpu.rows import Bytes, Floats
 from npyolo_kernels.cpu.target import Shape
 
 
 @inline
-def resize_across(quad: Shape, a: rows.Resize, src: Bytes, out: Floats) -> None:
+def resize_across(quad: Shape, a: arguments.Resize, src: Bytes, out: Floats) -> None:
     """One source row. The sums are whole numbers below 2 ** 24, so floats hold them exactly.
 
     A pixel is one vector of four lanes, whose spare lanes the next pixel overwrites. Near the row's
@@ -26,7 +26,7 @@ def resize_across(quad: Shape, a: rows.Resize, src: Bytes, out: Floats) -> None:
             out[x * a.channels + c] = first * a.weights[2 * x] + second * a.weights[2 * x + 1]
 
 
-def resize(quad: Shape, a: rows.Resize, chunk: int) -> None:
+def resize(quad: Shape, a: arguments.Resize, chunk: int) -> None:
     """A block of rows of OpenCV's bilinear resize, in its fixed-point arithmetic and so with its very bytes."""
     size, done = a.width * a.channels, -1
     for y in range(chunk * a.block, least((chunk + 1) * a.block, a.height)):
@@ -47,7 +47,7 @@ def overlap(start: float, stop: float, other_start: float, other_stop: float) ->
     return length if length > 0 else length - length
 
 
-def suppress(a: rows.Suppress, chunk: int) -> None:
+def suppress(a: arguments.Suppress, chunk: int) -> None:
     """Keep each box, best first, unless a kept box of its group overlaps it by more than the IoU limit."""
     kept, count = a.kept + 1, 0
     for i in range(a.total):

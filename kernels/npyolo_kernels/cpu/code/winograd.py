@@ -11,21 +11,22 @@ The weights, G g GT, are packed as (panel, point, c, tile width). Every value of
 all of its outputs, so a NaN spreads over the patch.
 """
 
-from npyolo_kernels.cpu import rows
-from npyolo_kernels.cpu.code.activations import at, finish, pixels
+from npyolo_kernels.cpu import arguments
+from npyolo_kernels.cpu.arguments import Floats
 from npyolo_kernels.cpu.code.conv import multiply, share
 from npyolo_kernels.cpu.code.language import divide, inline, least, most, outline, pieces
+from npyolo_kernels.cpu.code.maps import at, finish, pixels
 from npyolo_kernels.cpu.code.memory import gather, load, prefetch, spaced, store
 from npyolo_kernels.cpu.code.simd import full, mix
-from npyolo_kernels.cpu.rows import LINE, Floats
 from npyolo_kernels.cpu.schemes import Product, Scheme
 from npyolo_kernels.cpu.target import Shape
+from npyolo_kernels.steps import LINE
 
-LEAD = 2  # The maps are prefetched this many patches ahead.
+PATCHES_AHEAD = 2  # How far ahead the maps are prefetched.
 
 
 @inline
-def corner(scheme: Scheme, a: rows.Winograd, index: int) -> tuple[int, int]:
+def corner(scheme: Scheme, a: arguments.Winograd, index: int) -> tuple[int, int]:
     """The first output pixel of the index-th patch to do."""
     i, j = divide(a.work.chosen[1 + index] if a.work.sparse else index, pieces(a.end.dst.width, scheme.side))
     return i * scheme.side, j * scheme.side
@@ -39,7 +40,7 @@ def mix_rows(line: Shape, matrix: Product, src: Floats, row: int, step: int, out
 
 
 @inline
-def stage_patch(line: Shape, src: rows.Map, y: int, x: int, c: int, out: Floats) -> None:
+def stage_patch(line: Shape, src: arguments.Map, y: int, x: int, c: int, out: Floats) -> None:
     """Copy what exists of a patch at the edge, or of its last channels, onto zeros."""
     size, lanes = line.rows, line.lanes
     for i in range(size):
@@ -51,7 +52,7 @@ def stage_patch(line: Shape, src: rows.Map, y: int, x: int, c: int, out: Floats)
 
 
 @outline
-def spread_inputs(line: Shape, scheme: Scheme, a: rows.Winograd, first: int, count: int) -> None:
+def spread_inputs(line: Shape, scheme: Scheme, a: arguments.Winograd, first: int, count: int) -> None:
     src, size, lanes, step = a.src, line.rows, line.lanes, scheme.side * scheme.stride
     half, edge = a.staged, a.staged + size * size * lanes
     for patch in range(count):
@@ -61,7 +62,7 @@ def spread_inputs(line: Shape, scheme: Scheme, a: rows.Winograd, first: int, cou
         for v in range(pieces(src.channels, lanes)):
             c = v * lanes
             for i in range(size if c % LINE == 0 else 0):
-                prefetch(spaced(line, at(src, y + i, x + LEAD * step) + c, src.pixel, size))
+                prefetch(spaced(line, at(src, y + i, x + PATCHES_AHEAD * step) + c, src.pixel, size))
             square, row, pixel = at(src, y, x) + c, src.row, src.pixel
             if not inside or c + lanes > src.channels:
                 stage_patch(line, src, y, x, c, edge)
@@ -73,7 +74,7 @@ def spread_inputs(line: Shape, scheme: Scheme, a: rows.Winograd, first: int, cou
 
 
 @outline
-def multiply_points(tile: Shape, a: rows.Winograd, points: int, count: int, weights: Floats) -> None:
+def multiply_points(tile: Shape, a: arguments.Winograd, points: int, count: int, weights: Floats) -> None:
     channels, tiles = a.src.channels, pieces(count, tile.rows)
     pace = pieces(tile.width, tiles)
     for point in range(points):
@@ -88,7 +89,7 @@ def multiply_points(tile: Shape, a: rows.Winograd, points: int, count: int, weig
 
 @outline
 def gather_outputs(
-    line: Shape, column: Shape, scheme: Scheme, a: rows.Winograd, first: int, count: int, channel: int, width: int
+    line: Shape, column: Shape, scheme: Scheme, a: arguments.Winograd, first: int, count: int, channel: int, width: int
 ) -> None:
     end, size, lanes = a.end, line.rows, line.lanes
     for patch in range(count):
@@ -100,10 +101,12 @@ def gather_outputs(
             bias = load(line.vector, a.bias + n, 0)
             for i in range(least(scheme.side, end.dst.height - y)):
                 sums = mix(scheme.outputs, load(line, a.staged + i * size * lanes, lanes)) + bias
-                finish(column, sums, end, dst + i * end.dst.row, after + i * end.after.row, n, LEAD * scheme.side)
+                finish(
+                    column, sums, end, dst + i * end.dst.row, after + i * end.after.row, n, PATCHES_AHEAD * scheme.side
+                )
 
 
-def winograd(tile: Shape, line: Shape, column: Shape, scheme: Scheme, a: rows.Winograd, chunk: int) -> None:
+def winograd(tile: Shape, line: Shape, column: Shape, scheme: Scheme, a: arguments.Winograd, chunk: int) -> None:
     """One block of patches times one share of the panels. `line` is a side of an input patch, `column` of an output."""
     dst, points = a.end.dst, scheme.patch * scheme.patch
     first, count, first_panel = share(a.work, pieces(dst.height, scheme.side) * pieces(dst.width, scheme.side), chunk)
@@ -115,7 +118,7 @@ def winograd(tile: Shape, line: Shape, column: Shape, scheme: Scheme, a: rows.Wi
         gather_outputs(line, column, scheme, a, first, count, panel * tile.width, tile.width)
 
 
-def winograd_weights(taps: Shape, scheme: Scheme, a: rows.WinogradWeights, chunk: int) -> None:
+def winograd_weights(taps: Shape, scheme: Scheme, a: arguments.WinogradWeights, chunk: int) -> None:
     """G g GT for one panel of weights that are packed for direct convolution."""
     size, lanes = scheme.patch, taps.lanes
     src, dst = a.src + chunk * 9 * a.size, a.dst + chunk * size * size * a.size

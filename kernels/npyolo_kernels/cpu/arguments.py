@@ -16,7 +16,6 @@ Pointers = Annotated[Any, "pointer"]  # to floats
 # An address is a byte offset into a region. Each call says where its regions are, so a table is never rewritten.
 ABSOLUTE, ARENA, SCRATCH, SLOTS = range(4)  # Each thread has its own scratch; the caller's arrays start at SLOTS.
 REGION_BITS = 15  # The rest of an int64 holds any 48-bit pointer.
-LINE = 16  # Floats in a cache line.
 
 IDENTITY, SILU, SIGMOID, RELU, LEAKY_RELU, HARDSWISH = range(6)
 ACTIVATIONS = ("identity", "silu", "sigmoid", "relu", "leaky_relu", "hardswish")
