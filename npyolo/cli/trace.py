@@ -12,11 +12,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="PICTURE", help="the picture to run")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder, or an earlier trace")
     add_imgsz_argument(parser)
+    rect = "--no-rect pads the picture to the full size, as a port with a fixed input does"
+    parser.add_argument("--rect", action=argparse.BooleanOptionalAction, default=True, help=rect)
 
 
 def run(args: argparse.Namespace) -> int:
     from npyolo.measure.dump import INDEX, write_dump
 
-    count = write_dump(open_model(args), args.out, args.source, args.imgsz)
+    count = write_dump(open_model(args), args.out, args.source, args.imgsz, args.rect)
     print(printable(f"Wrote {count} arrays to {args.out}; {INDEX} lists the ops in order."))
     return 0

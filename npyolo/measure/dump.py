@@ -15,7 +15,7 @@ from npyolo.engine.reference import ReferenceRunner
 from npyolo.measure.parity import Check, Report, Scale, cosine, decoded_parts, relative_error
 from npyolo.measure.references import decoded, input_for, run_ops
 from npyolo.model import YOLO
-from npyolo.net.graph import Activate, Array, BatchNorm, Conv, ConvTranspose, Op, in_order
+from npyolo.net.graph import Activate, Array, BatchNorm, Conv, ConvTranspose, Op, Pair, in_order
 from npyolo.net.network import Network
 from npyolo.predict.forward import checked_input
 from npyolo_convert.atomic import atomic_write
@@ -24,12 +24,12 @@ INDEX = "trace.json"
 PRECISIONS = (np.float64, np.float32)  # The reference, and its yardstick.
 
 
-def write_dump(model: YOLO, folder: Path, picture: Any, imgsz: int | tuple[int, int] | None = None) -> int:
+def write_dump(model: YOLO, folder: Path, picture: Any, imgsz: int | Pair | None = None, rect: bool = True) -> int:
     """Write the input, every op's output, the folded weights and the decoded result. Returns how many arrays."""
     if folder.exists() and any(folder.iterdir()) and not (folder / INDEX).is_file():
         raise FileExistsError(f"{folder} holds files that are not a trace: name a new or an empty folder")
     network = model.network
-    x = input_for(model, picture, imgsz)
+    x = input_for(model, picture, imgsz, rect)
     ops = _ops(network)
     maps = run_ops(model.runner, {network.input: x}, ops)
     arrays = {"input": x, **{op.name: maps[op] for op in ops}, "output": decoded(model.runner, network, x)[0]}
@@ -50,19 +50,21 @@ def file_of(name: str) -> str:
     return quote(name, safe="") + ".npy"
 
 
-def judge_dump(
-    model: YOLO, folder: Path, picture: Any, imgsz: int | tuple[int, int] | None, tolerance: float | None
-) -> Report:
+def judge_dump(model: YOLO, folder: Path, picture: Any, imgsz: int | Pair | None, tolerance: float | None) -> Report:
     """Hold the .npy files of a folder to the NumPy reference in float64, in the order in which they are computed."""
     network = model.network
     files = {
         path.name: path for path in sorted(folder.iterdir()) if path.suffix.lower() == ".npy" and path.name[0] != "."
     }
-    x = (
-        _their_input(network, files.pop("input.npy", None), folder)
-        if picture is None
-        else input_for(model, picture, imgsz)
-    )
+    if picture is None:
+        x = _their_input(network, files.pop("input.npy", None), folder)
+    else:
+        x = input_for(model, picture, imgsz)
+        if (
+            "input.npy" in files
+            and (size := _their_input(network, files["input.npy"], folder).shape[2:]) != x.shape[2:]
+        ):
+            x = _input_of_size(model, picture, size)
     if not files:
         raise ValueError(f"{folder} holds no .npy file to judge: `npyolo trace` shows their names")
 
@@ -156,6 +158,12 @@ def _their_input(network: Network, path: Path | None, folder: Path) -> Array:
     if x.ndim != 4 or network.input.channels not in (x.shape[1], x.shape[3]):
         raise ValueError(f"{path} must be NCHW or NHWC with {network.input.channels} channels, not {array.shape}")
     return np.array(checked_input(network, x if x.shape[1] == network.input.channels else x.transpose(0, 3, 1, 2)))
+
+
+def _input_of_size(model: YOLO, picture: Any, size: tuple[int, ...]) -> Array:
+    """The picture as `predict` gives it at some `imgsz`, or else padded to a fixed size, as an export takes it."""
+    x = input_for(model, picture, max(size))
+    return x if x.shape[2:] == size else input_for(model, picture, (size[0], size[1]), rect=False)
 
 
 def _layouts(array: Array, shape: tuple[int, ...]) -> dict[str, Array]:

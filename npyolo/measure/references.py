@@ -63,14 +63,14 @@ def decoded(runner: Runner, network: Network, x: Array) -> tuple[Array, Array | 
     return (result, None) if network.head.protos is None else result
 
 
-def input_for(model: YOLO, picture: Any, imgsz: int | tuple[int, int] | None) -> Array:
+def input_for(model: YOLO, picture: Any, imgsz: int | tuple[int, int] | None, rect: bool = True) -> Array:
     """The float32 NCHW input for a picture. A float NCHW array is that already, and None is a seeded pattern."""
     if isinstance(picture, np.ndarray) and picture.ndim == 4 and picture.dtype.kind == "f":
         return checked_input(model.network, picture).astype(np.float32)
     if picture is None:
         picture = _pattern(*image_size(model.checkpoint.imgsz if imgsz is None else imgsz, model.network.stride))
         imgsz = picture.shape[:2]
-    return model.preprocess(picture, imgsz=imgsz)
+    return model.preprocess(picture, imgsz=imgsz, rect=rect)
 
 
 def _pattern(height: int, width: int) -> Array:

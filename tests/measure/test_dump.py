@@ -121,6 +121,15 @@ def test_wrong_preprocessing_shows_when_the_picture_is_named(model, picture, por
     assert [(check.name, check.passed) for check in report.checks] == [("input", False), ("model.0.act", True)]
 
 
+@pytest.mark.parametrize(("flag", "size"), [("--rect", (64, 96)), ("--no-rect", (96, 96))])
+def test_a_ports_input_sets_the_size(model, picture, tmp_path, flag, size):
+    wide, folder = tmp_path / "wide.png", tmp_path / "dump"
+    Image.open(picture).crop((0, 0, 64, 35)).save(wide)
+    assert main(["trace", str(MODEL), str(wide), "--out", str(folder), "--imgsz", "96", flag]) == 0
+    report = compare(model, wide, folder)
+    assert report.passed and report.shape[2:] == size
+
+
 @pytest.mark.parametrize("name", ["model.0.act", "output"])
 def test_a_wrong_shape_fails_with_both_shapes(model, trace, port, name):
     shape = np.load(trace / f"{name}.npy").shape
