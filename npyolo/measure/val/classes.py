@@ -53,4 +53,4 @@ class ClassWalk(Walk):
 
     def _read(self, sample: tuple[Path, int]) -> Array:
         with self.timed("preprocess"):
-            return self.predictor.input([Frame(read_picture(sample[0]), str(sample[0]))])
+            return self.predictor.input([Frame(read_picture(sample[0], grey=self.predictor.grey), str(sample[0]))])

@@ -129,7 +129,7 @@ class ObjectWalk(Walk):
     def _read(self, item: tuple[Path, Letterbox, int]) -> tuple[Array, Labels]:
         path, letterbox, _ = item
         with self.timed("preprocess"):
-            picture = for_channels(read_picture(path), self.predictor.network.input.channels)
+            picture = for_channels(read_picture(path, grey=self.predictor.grey), self.predictor.network.input.channels)
             canvas = np.empty((1, *letterbox.canvas, picture.shape[2]), np.uint8)
             letterbox.paint(picture, canvas[0], self.predictor.runner.resize)
             return canvas, self._labels(path)
