@@ -1,12 +1,16 @@
 """Whatever the builder accepts, the kernels must run, however unlike YOLOv8 it is."""
 
 import numpy as np
+import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npyolo import YOLO
-from tests.net.trees import noise, write
+from npyolo.net import makers
+from npyolo.net.config import from_yaml
+from npyolo_convert import save
+from tests.net.trees import noise, part, write
 
 channels = st.sampled_from([8, 16, 24])
 kernels = st.sampled_from([1, 3, 5, [1, 3], [7, 1]])
@@ -54,3 +58,14 @@ def test_the_kernels_agree_with_the_reference_on_any_network(tmp_path, config, r
     expected = YOLO(path, device="numpy").forward(x.astype(np.float64), raw=True)
     for ours, theirs in zip(YOLO(path, threads=1).forward(x, raw=True), expected, strict=True):
         assert np.abs(ours - theirs).max() <= 2e-4 * np.abs(theirs).max()
+
+
+def test_branches_that_agree_in_size_only_where_the_builder_looks_cannot_overrun_the_output(tmp_path):
+    checkpoint = from_yaml(write(tmp_path, "backbone: [[-1, 1, Conv, [8, 3, 8]]]\nhead: [[-1, 1, Detect, [2]]]"))
+    boxes = part(checkpoint.network, "model.1.cv2")
+    # 80 and 240 rows come back as they were, but 560 become 640.
+    detour = [makers.max_pool(10), makers.max_pool(7), makers.upsample(None, 8), makers.upsample(None, 10)]
+    boxes.children["0"] = makers.sequential([*detour, boxes.children["0"]])
+    save(checkpoint, tmp_path / "odd.npz")
+    with pytest.raises(ValueError, match="not the size of its level's other maps"):
+        YOLO(tmp_path / "odd.npz").forward(np.zeros((1, 3, 8 * 560, 640), np.float32))
