@@ -15,15 +15,14 @@ from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL, make_scene
 from npyolo_kernels.cpu.target import TARGETS
-
-if not os.environ.get("NPYOLO_REQUIRE_ALL") and not shutil.which("cc"):
-    pytest.skip("needs a C compiler to link with", allow_module_level=True)
+from tests.needs import need
 
 LIBRARY = "npyolo_kernels/cpu/kernels.so"
 
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
+    need(shutil.which("cc"), "a C compiler to link with")
     folder = tmp_path_factory.mktemp("export") / "my bundle"
     assert main(["export", str(MODEL), "--out", str(folder)]) == 0
     return folder

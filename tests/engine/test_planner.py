@@ -1,11 +1,14 @@
 """Plans compute what the graph says, whatever is fused, viewed or placed on top of what."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from npyolo import YOLO
+from npyolo.demo import MODEL
 from npyolo.engine.cpu import CpuRunner
 from npyolo.engine.planned import PLANS, PlannedRunner
 from npyolo.engine.reference import ReferenceRunner
@@ -90,14 +93,12 @@ def test_plans_are_kept_within_a_bound():
 
 @pytest.fixture(scope="module")
 def detector():
-    from npyolo.demo import MODEL
-
     return YOLO(MODEL).network
 
 
 @pytest.mark.parametrize("target", WIDTHS.values(), ids=WIDTHS)
 def test_threads_and_neighbours_change_no_bit(detector, target):
-    x = np.random.default_rng(0).random((3, 3, 352, 288), np.float32)
+    x = np.random.default_rng(0).random((3, 3, 512, 480), np.float32)
     alone, _ = PlannedRunner(CpuBackend(1, target)).predictions(detector.input, detector.head, x[1:2])
     for threads in (2, 3, 8):
         values, _ = PlannedRunner(CpuBackend(threads, target)).predictions(detector.input, detector.head, x)
@@ -106,7 +107,7 @@ def test_threads_and_neighbours_change_no_bit(detector, target):
 
 @pytest.mark.parametrize("passing", [0, 1, 7, 300, 10**6])
 def test_skipping_anchors_changes_no_bit_of_the_others(detector, passing):
-    picture = np.random.default_rng(passing).integers(0, 256, (1, 352, 416, 3), np.uint8)
+    picture = np.random.default_rng(passing).integers(0, 256, (1, 512, 544, 3), np.uint8)
     x = picture[..., ::-1].transpose(0, 3, 1, 2) / np.float32(255)
     runner = CpuRunner()
     (values,), _ = runner.predictions(detector.input, detector.head, x)
@@ -115,3 +116,13 @@ def test_skipping_anchors_changes_no_bit_of_the_others(detector, passing):
     (found,) = runner.candidates(detector.input, detector.head, picture, float(conf))
     assert set(np.flatnonzero(scores > conf)) <= set(found.anchors) <= set(np.flatnonzero(scores >= conf * 0.999))
     np.testing.assert_array_equal(found.values, values[:, found.anchors])
+
+
+def test_weights_whose_packing_was_interrupted_are_packed_by_the_next_call(detector, monkeypatch):
+    x = np.random.default_rng(0).random((1, 3, 64, 64), np.float32)
+    expected, _ = CpuRunner(1).predictions(detector.input, detector.head, x)
+    runner = CpuRunner(1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("npyolo_kernels.cpu.packing.panels", Mock(side_effect=KeyboardInterrupt))
+        runner.predictions(detector.input, detector.head, x)
+    np.testing.assert_array_equal(runner.predictions(detector.input, detector.head, x)[0], expected)
