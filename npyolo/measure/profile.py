@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 from npyolo.engine.cpu import CpuRunner
+from npyolo.measure.table import aligned
 from npyolo.model import YOLO
 from npyolo.net.graph import Pair
 from npyolo.vision.text import printable
@@ -16,13 +17,14 @@ from npyolo_kernels.cpu.table import Table
 from npyolo_kernels.steps import Step
 
 REPEATS = 15
+COLUMNS = ("kernel", "output", "ms", "GFLOP/s", "of peak")
 
 
 @dataclass(frozen=True)
 class Timed:
     name: str
     kernel: str
-    shape: tuple[int, int, int]  # The output's channels, height and width.
+    shape: tuple[int, ...]  # The output's channels, height and width.
     seconds: float
     flops: int  # What the kernel really does: with Winograd, its matrix products.
     bytes: int  # The least that it can move: its maps and its weights, once each.
@@ -58,19 +60,21 @@ class Profile:
             sums[step.layer] = sums.get(step.layer, 0) + step.seconds
         return sums
 
-    def __str__(self) -> str:
-        def line(name: str, kernel: str, shape: str, seconds: float, flops: int) -> str:
-            speed = f"{flops / seconds / 1e9:8.1f} {flops / seconds / self.peak:7.0%}" if flops else ""
-            return f"{kernel:20} {shape:>13} {seconds * 1e3:8.3f} {speed:16}  {printable(name)}"
+    def cells(self, step: Timed) -> tuple[str, ...]:
+        """The step's entry in each of COLUMNS."""
+        rate = step.flops / step.seconds
+        speed = (f"{rate / 1e9:.1f}", f"{rate / self.peak:.0%}") if rate else ("", "")
+        return step.kernel, "x".join(map(str, step.shape)), f"{step.seconds * 1e3:.3f}", *speed
 
-        lines = [line(s.name, s.kernel, "x".join(map(str, s.shape)), s.seconds, s.flops) for s in self.steps]
+    def __str__(self) -> str:
+        total = Timed("", "total", (), self.seconds, self.flops, 0)
+        heads, *lines, last = aligned([COLUMNS, *map(self.cells, (*self.steps, total))], "<>")
+        width = len(heads)
         return "\n".join(
             [
-                f"{'kernel':20} {'output':>13} {'ms':>8} {'GFLOP/s':>8} {'of peak':>7}  step",
-                *lines,
-                line(
-                    f"{len(self.steps)} steps, {self.flops / 1e9:.2f} GFLOP done", "total", "", self.seconds, self.flops
-                ),
+                f"{heads}  step",
+                *(f"{line:{width}}  {printable(step.name)}" for line, step in zip(lines, self.steps, strict=True)),
+                f"{last}  {len(self.steps)} steps, {self.flops / 1e9:.2f} GFLOP done",
                 f"{self.size[0]}x{self.size[1]} input, {self.arena / 1e6:.1f} MB arena, {self.target}, "
                 f"{self.threads} thread{'s' * (self.threads > 1)}, measured peak {self.peak / 1e9:.0f} GFLOP/s",
             ]

@@ -18,7 +18,7 @@ from npyolo.measure.page.markup import tag
 from npyolo.measure.profile import profile
 from npyolo.net.build import head_maps
 from npyolo.vision.text import printable
-from tests.needs import need
+from tests.browser import chromium
 from tests.net import trees
 
 SCENE = make_scene(0, (128, 192), count=3, scale=1).image
@@ -127,10 +127,8 @@ def test_a_mistake_changes_no_file(tmp_path, monkeypatch, capsys, words, problem
 
 @pytest.fixture(scope="module")
 def browser():
-    need(shutil.which("chromium"), "Chromium")
-    playwright = pytest.importorskip("playwright.sync_api")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+    with chromium() as running:
+        yield running
 
 
 def visit(browser, path):

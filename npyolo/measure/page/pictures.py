@@ -34,5 +34,5 @@ def heat(plane: Array, side: int, limits: tuple[float, float] | None = None) -> 
 def _url(image: Image.Image, side: int, kind: str) -> str:
     image.thumbnail((side, side))
     file = BytesIO()
-    image.save(file, kind, quality=85)
+    image.save(file, kind, quality=85, subsampling=0)
     return f"data:image/{kind};base64,{b64encode(file.getvalue()).decode()}"

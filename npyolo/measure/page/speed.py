@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from math import ceil, floor, log2
 
-from npyolo.measure.page.markup import Content, Markup, chart, percent, section, shape, table, tag
-from npyolo.measure.profile import Profile, Timed
+from npyolo.measure.page.markup import Content, Markup, chart, percent, section, table, tag
+from npyolo.measure.profile import COLUMNS, Profile, Timed
 
 # By the first word of a kernel's name. Any other kernel is "other".
 FAMILIES = {
@@ -20,18 +20,7 @@ FAMILIES = {
 
 def steps_section(timings: Profile) -> Markup:
     steps = timings.steps
-    rows = (
-        (
-            tag("span", step.name, class_="step"),
-            tag("span", step.kernel, class_=f"key {_family(step)}"),
-            shape(step.shape),
-            f"{step.seconds * 1e3:.3f}",
-            f"{step.flops / step.seconds / 1e9:.1f}" if step.flops else "",
-            f"{step.flops / step.seconds / timings.peak:.0%}" if step.flops else "",
-        )
-        for step in steps
-    )
-    heads = "step", "kernel", "output", "ms", "GFLOP/s", "of peak"
+    rows = ((step.name, *timings.cells(step)) for step in steps)
     return section(
         "steps",
         "Time per step",
@@ -39,7 +28,7 @@ def steps_section(timings: Profile) -> Markup:
         "order, with their layers' numbers underneath.",
         tag("figure", chart("Milliseconds of each step", 220, _columns(steps)), class_="plot"),
         tag("ul", _shares(timings), class_="shares"),
-        tag("details", tag("summary", f"All {len(steps)} steps"), table(heads, rows)),
+        tag("details", tag("summary", f"All {len(steps)} steps"), table(("step", *COLUMNS), rows)),
     )
 
 
