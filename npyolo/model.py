@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NoReturn, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, overload
 
 import numpy as np
 
@@ -18,10 +18,14 @@ from npyolo.predict.forward import checked_input, forward, raw_maps, trace
 from npyolo.predict.job import Job
 from npyolo.predict.options import Options
 from npyolo.predict.predictor import Predictor
-from npyolo.vision.inputs import sources
+from npyolo.vision.inputs.sources import Frames
 from npyolo.vision.letterbox import GREY, image_size
 from npyolo.vision.results.results import Results
+from npyolo.vision.results.tensor import as_tensor
 from npyolo_convert import Checkpoint, ModelError, load
+
+if TYPE_CHECKING:
+    from npyolo.vision.outputs.output import Runs
 
 
 class YOLO:
@@ -53,6 +57,7 @@ class YOLO:
         self.overrides: dict[str, Any] = {"verbose": verbose}  # Defaults for each call's arguments.
         self._said_float32 = False
         self.tracking: Any = None  # The latest `track` call's tracks, which `persist=True` goes on with.
+        self.runs: Runs = {}  # The folders that its calls have saved into.
         self.trained = Path(model).suffix.lower() not in (".yaml", ".yml")
         if not self.trained:
             from npyolo.net.config import from_yaml
@@ -131,7 +136,7 @@ class YOLO:
         predictor = Predictor(self, self.options(arguments))
         height, width = (shape, shape) if isinstance(shape, int) else (shape or predictor.size)[:2]
         picture = np.full((height, width, 3), GREY, dtype=np.uint8)
-        predictor.batch(list(sources.frames([picture] * predictor.options.batch)))
+        predictor.batch(list(Frames([picture] * predictor.options.batch)))
         return self
 
     # Arrays in, arrays out.
@@ -143,7 +148,7 @@ class YOLO:
         """
         options = self.options({"imgsz": imgsz, **arguments})
         predictor = Predictor(self, options)
-        frames = sources.frames(picture, channels=options.channels, grey=predictor.grey)
+        frames = Frames(picture, channels=options.channels, grey=predictor.grey)
         inputs = [predictor.input([frame]) for frame in frames]
         if len({x.shape for x in inputs}) != 1:
             raise ValueError("these pictures give inputs of different sizes: pass rect=False to make one batch")
@@ -221,7 +226,7 @@ class YOLO:
 
     def __getstate__(self) -> dict[str, Any]:
         """The weights travel, so the other process needs no file. Graphs, plans and threads are made again there."""
-        return {key: value for key, value in vars(self).items() if key not in ("network", "_runners")}
+        return {key: value for key, value in vars(self).items() if key not in ("network", "_runners")} | {"runs": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._adopt(state["checkpoint"])
@@ -233,6 +238,15 @@ class YOLO:
     def model(self) -> Self:
         """For `model.model.names`."""
         return self
+
+    @property
+    def stride(self) -> Array:
+        """The stride of each of the head's levels."""
+        return as_tensor(np.array([level.stride for level in self.network.head.levels] or [1], np.float32))
+
+    @property
+    def ckpt_path(self) -> str:
+        return str(self.path)
 
     def fuse(self, verbose: bool = True) -> Self:
         """Nothing is left to do: every plan folds BatchNorm."""

@@ -39,6 +39,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status. NPYOLO_DEBUG=1 turns an error's line into a traceback."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # The stream was closed before the start, as some services do.
+            setattr(sys, name, io.TextIOWrapper(io.FileIO(os.devnull, "w")))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot encode is no failure.
     try:
@@ -61,9 +64,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def report(problem: object, kind: str = "error") -> None:
     """Print one line on standard error."""
-    from npyolo.vision.text import printable
+    from npyolo.vision.text import printable, without_password
 
-    print(f"npyolo: {kind}: {printable(' '.join(str(problem).splitlines()))}", file=sys.stderr)
+    line = printable(without_password(" ".join(str(problem).splitlines())))
+    print(f"npyolo: {kind}: {line}", file=sys.stderr)
 
 
 def _dispatch(words: list[str]) -> int:

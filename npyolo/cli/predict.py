@@ -10,6 +10,7 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from npyolo.cli import report
@@ -63,8 +64,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--font", metavar="FILE", help="a TrueType font, for names in other scripts")
     add("--verbose", **either, help="--no-verbose prints no line for each picture")
 
-    for flag in ("--half", "--augment", "--visualize", "--save-frames", "--stream"):  # Only Ultralytics' users ask.
-        parser.add_argument(flag, **on, help=argparse.SUPPRESS)
+    add = partial(parser.add_argument, help=argparse.SUPPRESS)  # Only Ultralytics' users ask for these.
+    for flag in ("--half", "--augment", "--visualize", "--save-frames", "--save-json", "--stream"):
+        add(flag, **on)
+    add("--hide-labels", dest="show_labels", action="store_false", default=None)
+    add("--hide-conf", dest="show_conf", action="store_false", default=None)
+    add("--line-thickness", dest="line_width", type=int)
+    add("--save-dir")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -101,7 +107,7 @@ def run_job(args: argparse.Namespace, model: "YOLO", follow: Callable[["Results"
 def _options(args: argparse.Namespace, model: "YOLO") -> "Options":
     from npyolo.predict.options import DEFAULTS, UNSUPPORTED
 
-    given = {key: value for key, value in vars(args).items() if key in DEFAULTS or key in UNSUPPORTED}
+    given = {key: value for key, value in vars(args).items() if key in (*DEFAULTS, *UNSUPPORTED, "save_dir")}
     if args.classes:
         given["classes"] = class_words(args.classes, model.names)
     return model.options(given | {"verbose": False})

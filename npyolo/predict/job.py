@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from npyolo.predict.options import Options
 from npyolo.predict.predictor import Predictor
-from npyolo.vision.inputs import sources
-from npyolo.vision.inputs.sources import Frame
+from npyolo.vision.inputs.sources import Frame, Frames
 from npyolo.vision.results.results import Results
 from npyolo.vision.text import printable
 
@@ -45,9 +44,9 @@ class Job:
         model.check_trained()
         if options.save_mot and follow is None:
             raise ValueError("save_mot writes tracks: use track, not predict")
-        self.options, self.follow, self.task = options, follow, model.task
+        self.model, self.options, self.follow = model, options, follow
         self.predictor = Predictor(model, options)
-        self.frames = sources.frames(
+        self.frames = Frames(
             source,
             channels=options.channels,
             grey=self.predictor.grey,
@@ -108,7 +107,9 @@ class Job:
         from npyolo.vision.outputs.output import Output
 
         settings = {key: getattr(options, key) for key in OUTPUT_OPTIONS}
-        output = stack.enter_context(Output(self.task, inputs=self.frames.files, **settings))
+        output = stack.enter_context(
+            Output(self.model.task, inputs=self.frames.files, runs=self.model.runs, **settings)
+        )
         self.folder = output.folder
         if options.show or self.frames.total == 1 or (stream and self.frames.total):  # A window needs this thread.
             return output.write

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from npyolo.vision.nms import check_count, check_fraction
+from npyolo_kernels.record import record
 
 # Ultralytics' arguments for what npyolo does not do: an error when they are switched on.
 UNSUPPORTED = {
@@ -16,12 +17,16 @@ UNSUPPORTED = {
     "embed": "for a layer's features, use model.trace(model.preprocess(picture))",
     "int8": "npyolo runs in float32 only: leave it out",
     "save_frames": "to keep each frame as a picture, call result.save(path) in a loop with stream=True",
+    "save_json": "for JSON, use result.to_json() or --json",
 }
 # Those that say how torch should run, or repeat what the call or the model already says. None changes a result.
-IGNORED = frozenset({"compile", "channels_last", "dnn", "workers", "data", "mode", "task"})
+IGNORED = frozenset({"compile", "channels_last", "dnn", "workers", "amp", "seed", "data", "mode", "task"})
+# The names of Ultralytics 8.0, which many tutorials still use.
+RENAMED = {"line_thickness": "line_width", "boxes": "show_boxes"}
+NEGATED = {"hide_labels": "show_labels", "hide_conf": "show_conf", "end2end": "nms"}
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Options:
     """docs/predict.md says what each one does."""
 
@@ -67,12 +72,13 @@ class Options:
         """Check a user's keyword arguments. None stands for an argument's default."""
         given = {}
         for key, value in arguments.items():
+            key = RENAMED.get(key, key)
             if key in DEFAULTS:
                 if value is not None:
                     _check(key, value)
                     given[key] = value
-            elif key == "end2end":
-                given["nms"] = not value
+            elif key in NEGATED:
+                given[NEGATED[key]] = not value
             elif key == "quantize":
                 if value not in (None, 16, 32):
                     raise ValueError(f"quantize={value!r} is not supported; {UNSUPPORTED['int8']}")
@@ -80,8 +86,10 @@ class Options:
             elif key in UNSUPPORTED:
                 if value:
                     raise ValueError(f"{key}={value!r} is not supported; {UNSUPPORTED[key]}")
-            elif key not in IGNORED:
+            elif key not in IGNORED and key != "save_dir":
                 raise TypeError(f"unknown argument {key!r}{_suggestion(key, DEFAULTS)}")
+        if (folder := arguments.get("save_dir")) is not None:
+            given |= {"project": folder, "name": ".", "exist_ok": True}
         return Options(**given)
 
 

@@ -9,11 +9,10 @@ import numpy as np
 from npyolo.engine.runner import Candidates
 from npyolo.net.graph import Array, Pair
 from npyolo.predict.options import Options, class_indices
-from npyolo.vision.crop import Recipe
 from npyolo.vision.inputs.sources import Frame
 from npyolo.vision.letterbox import LEAST_STRIDE, Letterbox, for_channels, image_size, network_input
 from npyolo.vision.nms import Rule
-from npyolo.vision.postprocess import choose, classify, head_for, in_picture
+from npyolo.vision.postprocess import choose, classify, in_picture
 from npyolo.vision.results.results import Results
 
 if TYPE_CHECKING:
@@ -29,11 +28,15 @@ class Predictor:
         self.grey = network.input.channels == 1
         self.stride = max(network.stride, LEAST_STRIDE)
         self.size = image_size(model.checkpoint.imgsz if options.imgsz is None else options.imgsz, self.stride)
-        one2one = network.one2one is not None and (not options.nms or network.one2one is network.head)
+        self.head = network.head if options.nms else network.one2one or network.head
+        one2one = self.head is network.one2one
         classes = class_indices(options.classes, self.names)
         self.rule = Rule(options.conf, options.iou, options.max_det, classes, options.agnostic_nms, one2one=one2one)
-        self.head = head_for(network, self.rule)
-        self.recipe = Recipe.of(model.checkpoint) if self.head.task == "classify" else None
+        self.recipe = None
+        if self.head.task == "classify":
+            from npyolo.vision.crop import Recipe
+
+            self.recipe = Recipe.of(model.checkpoint)
         if options.tile:
             from npyolo.vision.tiling import plan_views
 

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
+from npyolo_kernels.record import record
 
 GREY = 114  # What Ultralytics pads with in training.
 MAX_IMGSZ = 8192
@@ -31,7 +31,7 @@ def image_size(imgsz: Any, stride: int, name: str = "imgsz") -> Pair:
     return height, width
 
 
-@dataclass(frozen=True)
+@record
 class Letterbox:
     """Where a resized picture lies on a grey canvas. All pairs are (vertical, horizontal)."""
 

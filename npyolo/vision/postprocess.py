@@ -9,7 +9,6 @@ from npyolo.net.anchors import anchor_grid, decode
 from npyolo.net.graph import Array, Pair
 from npyolo.net.network import Head, Network
 from npyolo.vision.letterbox import Letterbox
-from npyolo.vision.masks import canvas_masks, picture_masks
 from npyolo.vision.nms import Rule, select
 from npyolo_kernels.record import record
 
@@ -20,17 +19,6 @@ class Found:
 
     rows: Array  # x1, y1, x2, y2 (rotated: cx, cy, w, h), score, class, then coefficients, keypoints or the angle
     protos: Array | None
-
-
-def head_for(network: Network, rule: Rule) -> Head:
-    return network.one2one if rule.one2one and network.one2one else network.head
-
-
-def detect(runner: Runner, network: Network, canvases: Array, rule: Rule) -> list[Found]:
-    """Run the network on letterboxed uint8 BGR pictures (N, H, W, C), and keep what the rule allows."""
-    head = head_for(network, rule)
-    size = canvases.shape[1], canvases.shape[2]
-    return [choose(runner, head, c, size, rule) for c in runner.candidates(network.input, head, canvases, rule.conf)]
 
 
 def choose(runner: Runner, head: Head, candidates: Candidates, size: Pair, rule: Rule) -> Found:
@@ -63,6 +51,8 @@ def in_picture(found: Found, head: Head, letterbox: Letterbox, retina_masks: boo
         return {"boxes": boxes, "keypoints": keypoints}
     if found.protos is None:
         return {"boxes": boxes}
+    from npyolo.vision.masks import canvas_masks, picture_masks
+
     if retina_masks:
         masks = picture_masks(found.protos, rows[:, 6:], boxes[:, :4], letterbox.shape)
     else:

@@ -3,22 +3,23 @@
 import re
 
 # Control characters, line separators, the marks that reorder text, and halves of surrogate pairs.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)
+_UNPRINTABLE = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+_WINDOWS_DEVICE = r"(?i)(con|prn|aux|nul|com\d|lpt\d) *(\.|$)"
 _NAME_BYTES = 180  # File systems allow 255, and a number, a suffix and a temporary name need room.
 
 
 def printable(text: object) -> str:
     """`text` on one line, with what could steer a terminal written as an escape, such as \\x1b."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+    text = str(text)
+    return text if text.isprintable() else re.sub(_UNPRINTABLE, lambda match: ascii(match[0])[1:-1], text)
 
 
 def file_name(text: str) -> str:
     """`text` as one visible file name that Linux, macOS and Windows all accept. It cannot leave its folder."""
-    name = re.sub(r'[<>:"/\\|?*]', "_", _UNPRINTABLE.sub("_", text))
+    name = re.sub(r'[<>:"/\\|?*]', "_", re.sub(_UNPRINTABLE, "_", text))
     name = name.encode()[:_NAME_BYTES].decode(errors="ignore")
     name = re.sub(r"^\.|[. ]$", "_", name)
-    return f"_{name}" if not name or _WINDOWS_DEVICE.match(name) else name
+    return f"_{name}" if not name or re.match(_WINDOWS_DEVICE, name) else name
 
 
 def numbered(name: str, number: int, mark: str = "-") -> str:
@@ -34,6 +35,9 @@ def spreadsheet_cell(text: str) -> str:
 
 def without_password(url: str) -> str:
     """`url` with *** for a password or token, be it before the host or among the parameters."""
-    url = re.sub(r"(://[^/:\[]*:)(?!\d+/).*@", r"\1***@", url)  # Digits and a slash are a port.
+    url = re.sub(r"(?i)(https?:/+[^/:\[]*:)(?!\d+/).*@", r"\1***@", url)  # Digits and a slash are a port there.
+    url = re.sub(r"(?i)(\w\w(?<!http)(?<!https):/+[^/:\[]*:).*@", r"\1***@", url)
+    url = re.sub(r"(?i)((?:^|\s)[a-z]\w+:)[^\s/]+@", r"\1***@", url)  # The scheme was left out.
+    url = re.sub(r"(://)[^/:@?\s]+@(?![^/]*@)", r"\1***@", url)  # A login without a password is a token.
     secret = r"(?:pass|passwd|password|passphrase|pwd|pas|secret|token|key|auth|sig|signature)"
-    return re.sub(rf"([?&;_/][a-z-]*?{secret}=)[^&;\s]*", r"\1***", url, flags=re.IGNORECASE)
+    return re.sub(rf"([?&;_/](?:[a-z-]*?{secret}\d?|pw?)=)[^&;\s]*", r"\1***", url, flags=re.IGNORECASE)

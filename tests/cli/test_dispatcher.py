@@ -27,6 +27,7 @@ def parsed(*words):
         ("predict save=true a.jpg b.jpg model=m.pt", "predict m.pt a.jpg b.jpg --save"),
         ("predict m.pt a.jpg rect=False classes=None", "predict m.pt a.jpg --no-rect"),
         ("predict m.pt a.jpg imgsz=[384, 640]", "predict m.pt --imgsz 384 640 a.jpg"),
+        ("predict m.pt 0 hide_conf=True line_thickness=2", "predict m.pt 0 --no-show-conf --line-width 2"),
         ("predict m.pt 0 imgsz=320", "predict m.pt --imgsz 320 0"),
         ("predict m.pt a.jpg name=x=1", "predict m.pt a.jpg --name x=1"),
         ("predict m.pt source=http://host/a.jpg?w=1", "predict m.pt http://host/a.jpg?w=1"),
@@ -63,6 +64,7 @@ def test_help_lists_the_commands_and_imports_no_numpy():
         ("predict m.pt a.jpg colour=red", 2, "unknown argument 'colour'"),
         ("predict m.pt a.jpg save=maybe", 2, "True or False"),
         ("predict m.pt a.jpg --imgsz big", 2, "such as 640"),
+        ("predict m.pt a.jpg --imgsz rtsp://admin:secret@cam", 2, "admin:***@cam"),
         ("predict missing\x1b[2J.pt a.jpg", 1, "missing"),
     ],
 )
@@ -70,6 +72,12 @@ def test_a_mistake_gets_one_line(capsys, line, status, words):
     assert main(line.split()) == status
     out, err = capsys.readouterr()
     assert not out and words in err and err.endswith("\n") and err[:-1].isprintable()
+
+
+def test_a_lack_of_memory_is_one_line(monkeypatch, capsys):
+    monkeypatch.setattr("npyolo.cli.predict.open_model", lambda args: bytearray(1 << 62))
+    assert main(["predict", "m.pt", "a.jpg"]) == 1
+    assert capsys.readouterr().err.startswith("npyolo: error: out of memory: try a smaller")
 
 
 def test_debugging_shows_the_exception(monkeypatch):

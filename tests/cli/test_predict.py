@@ -132,6 +132,13 @@ def test_a_disk_with_no_room_leaves_no_half_written_file(tmp_path):
     assert saved_pictures(tmp_path) == []
 
 
+def test_streams_that_were_closed_before_the_start(tmp_path):
+    write_scenes(tmp_path / "in", 2)
+    with start("in", "--save", before="sys.stdout = sys.stderr = None") as process:
+        assert (process.communicate(timeout=120), process.returncode) == (("", ""), 0)
+    assert len(saved_pictures(tmp_path)) == 2
+
+
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 def test_a_full_disk_under_standard_output_is_one_line(tmp_path):
     write_scenes(tmp_path / "in", 2)

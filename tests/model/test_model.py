@@ -29,6 +29,19 @@ def test_what_a_script_for_ultralytics_asks(capsys):
     assert len(result) == 1 and result.summary()[0]["name"] in "abcd"
     with pytest.raises(NotImplementedError, match="Ultralytics"):
         model.train(data="data.yaml")
+    assert model.model.stride.tolist() == [8, 16, 32] and model.ckpt_path == str(MODEL)
+
+
+def test_export_writes_a_bundle_and_no_other_format(model, tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr("npyolo.bundle.export", lambda *arguments: calls.append(arguments))
+    assert model.export(tmp_path, target="aarch64") == str(tmp_path)
+    for arguments in ({}, {"format": "onnx"}, {"out": tmp_path, "format": "ncnn"}):
+        with pytest.raises(NotImplementedError, match="--out DIR"):
+            model.export(**arguments)
+    with pytest.raises(ValueError, match="untrained"):
+        YOLO("yolov8n-cls.yaml").export(tmp_path)
+    assert calls == [(model.checkpoint, tmp_path, "aarch64", None)]
 
 
 @pytest.mark.parametrize(

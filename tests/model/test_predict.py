@@ -1,7 +1,11 @@
 """`predict`: its arguments, its errors, and the way that it works through a source."""
 
+import pickle
+import shutil
 import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,6 +99,27 @@ def test_ultralytics_defaults_are_accepted_and_arguments_do_not_persist(model):
     assert rows(model(scene().image, imgsz=SIZE, max_det=1)) == [plain[0][:1]]
     defaults = {"conf": None, "nms": None, "augment": False, "visualize": False, "embed": None, "device": "cpu"}
     assert rows(model.predict(source=scene().image, imgsz=[SIZE], half=False, max_det=10**30, **defaults)) == plain
+
+
+def test_older_spellings_and_save_dir(model, tmp_path):
+    old = {"line_thickness": 5, "hide_conf": True, "hide_labels": False, "boxes": True}
+    (result,) = model(scene().image, imgsz=SIZE, save=True, save_dir=tmp_path / "out", **old)
+    result.save(tmp_path / "expected.jpg", line_width=5, conf=False)
+    assert (tmp_path / "out" / "image0.jpg").read_bytes() == (tmp_path / "expected.jpg").read_bytes()
+
+
+def test_a_models_calls_save_into_one_folder_and_lose_nothing(tmp_path):
+    def save(model, path):
+        return Path(model(path, imgsz=32, save=True, project=tmp_path / "runs")[0].save_dir)
+
+    model, (first, second) = YOLO(MODEL, verbose=False), write_scenes(tmp_path, 2)
+    folder = save(model, first)
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(save, [model] * 8, [second] * 8)) == {folder}
+    assert len(list(folder.iterdir())) == 9
+    assert save(pickle.loads(pickle.dumps(model)), first).name == "predict-2"
+    shutil.rmtree(folder)
+    assert [path.name for path in save(model, first).iterdir()] == ["000.jpg"]
 
 
 def test_half_says_once_that_it_runs_in_float32():

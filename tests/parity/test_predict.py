@@ -118,6 +118,14 @@ def test_seeded_models(tmp_path, scene, config, settings):
     assert assert_same(*predict(models, scene, conf=0.1, max_det=1000), conf=0.1) > 3
 
 
+def test_a_one_channel_model_gets_the_grey_that_a_jpeg_stores(tmp_path, scene):
+    cv2.imwrite(str(tmp_path / "a.jpg"), scene)
+    models = both(seeded_checkpoint("yolov8n", tmp_path, nc=3, width=0.125, imgsz=128, ch=1))
+    ours, theirs = predict(models, tmp_path / "a.jpg", conf=0.1, max_det=1000)
+    np.testing.assert_array_equal(ours.orig_img[..., :1], theirs.orig_img)
+    assert assert_same(ours, theirs, conf=0.1) > 3
+
+
 @pytest.mark.parametrize("config, nms", [("yolov8n-obb", None), ("yolo26n-obb", None), ("yolo26n-obb", False)])
 def test_oriented_boxes(tmp_path, scene, config, nms):
     models = both(seeded_checkpoint(config, tmp_path, nc=3, width=0.125, imgsz=128))

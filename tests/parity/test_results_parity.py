@@ -13,7 +13,7 @@ import torch
 from ultralytics.engine.results import Results as TheirResults
 
 from npyolo.vision.inputs.pictures import read_picture
-from npyolo.vision.inputs.sources import frames
+from npyolo.vision.inputs.sources import Frames
 from npyolo.vision.results.results import Results
 
 NAMES = dict(enumerate(["cat", "dog", "stop sign", "d", "e", "f", "g"]))
@@ -186,10 +186,10 @@ def test_sixteen_bit_colour_keeps_its_high_byte(suffix, channels):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_a_tensor_keeps_its_values_and_gives_a_bgr_picture(dtype):
     tensor = torch.rand(2, 3, 8, 12, generator=torch.Generator().manual_seed(0)).to(dtype).requires_grad_()
-    for frame, planes in zip(frames(tensor), tensor.detach().float(), strict=True):
+    for frame, planes in zip(Frames(tensor), tensor.detach().float(), strict=True):
         np.testing.assert_array_equal(frame.tensor, planes.numpy(), strict=True)
         np.testing.assert_array_equal(frame.image, (planes * 255).round().flip(0).permute(1, 2, 0))
-    assert frames([tensor, tensor[0]]).total == 3
+    assert Frames([tensor, tensor[0]]).total == 3
 
 
 @pytest.mark.parametrize(
@@ -198,4 +198,25 @@ def test_a_tensor_keeps_its_values_and_gives_a_bgr_picture(dtype):
 )
 def test_a_wrong_tensor_says_how_to_mend_it(tensor, advice):
     with pytest.raises(ValueError, match=advice):
-        frames(tensor)
+        Frames(tensor)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        lambda r: r.boxes.xyxy.max(dim=0),
+        lambda r: r.boxes.xyxy.min(dim=1, keepdim=True).indices,
+        lambda r: r.boxes.conf.topk(2),
+        lambda r: r.boxes.xywh[:, 2:].prod(dim=1),
+        lambda r: r.boxes.xyxy.type(torch.int32),
+        lambda r: r.boxes.cls.eq(1).nonzero(as_tuple=True),
+        lambda r: r.boxes.cls.eq(1).nonzero(as_tuple=False).squeeze(dim=1),
+        lambda r: (r.boxes.xyxy.squeeze(0), r.boxes[0].xyxy.squeeze(0), r.boxes.xyxy.is_cuda),
+        lambda r: r.masks.data.amax(0).sum(),
+        lambda r: [cv2.pointPolygonTest(r.masks.xy[0], tuple(box.xywh[0][:2]), True) for box in r.cpu().numpy().boxes],
+        lambda r: [type(score).__name__ for score in r.boxes.numpy()[1:].conf],
+    ],
+)
+def test_tensor_methods_and_numpy_elements(script):
+    ours, theirs = map(script, both("segment"))
+    assert_alike(ours, theirs)

@@ -176,3 +176,13 @@ def test_with_no_font_for_a_name_its_number_is_drawn(no_system_fonts):
     with pytest.warns(UserWarning, match="NPYOLO_FONT"):
         picture = make(names=["三"], boxes=[BOX]).plot()
     np.testing.assert_array_equal(picture, make(names=["class 0"], boxes=[BOX]).plot())
+
+
+def test_the_bitmap_font_of_an_old_pillow_grows_with_the_label(no_system_fonts, monkeypatch, request):
+    monkeypatch.setattr(fonts, "_BITMAP", ImageFont.load_default_imagefont())
+    fonts.text_mask.cache_clear()
+    request.addfinalizer(fonts.text_mask.cache_clear)
+    results = make(boxes=[BOX])
+    assert ink(results, font_size=36) > 5 * ink(results, font_size=12) > 0
+    with pytest.warns(UserWarning, match="NPYOLO_FONT"):
+        assert ink(make(names=["三"], boxes=[BOX])) > 0

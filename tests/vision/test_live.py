@@ -116,7 +116,7 @@ def file_server(folder):
 def test_a_recording_on_a_server_is_read_whole_and_once(tmp_path, name):
     counting_clip(tmp_path / name, 50)
     with serving(file_server(tmp_path)) as server:
-        frames = list(sources.frames(f"http://127.0.0.1:{server.server_port}/{name}"))
+        frames = list(sources.Frames(f"http://127.0.0.1:{server.server_port}/{name}"))
     assert [(number_of(frame.image), frame.video.live) for frame in frames] == [(n, False) for n in range(50)]
 
 

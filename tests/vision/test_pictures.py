@@ -253,7 +253,7 @@ def test_a_jpeg_loads_one_plug_in_and_nothing_slow(tmp_path):
     (tmp_path / "a.jpg").write_bytes(encode(RGB, "JPEG"))
     script = (
         "import sys, npyolo.vision.results.results; from npyolo.vision.inputs import sources;"
-        "assert 'PIL' not in sys.modules; next(sources.frames(sys.argv[1])); print(*sys.modules)"
+        "assert 'PIL' not in sys.modules; next(sources.Frames(sys.argv[1])); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.jpg"], text=True).split()
     assert [name for name in loaded if name.endswith("ImagePlugin")] == ["PIL.JpegImagePlugin"]

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from npyolo.vision.inputs.listing import is_video_file
-from npyolo.vision.inputs.sources import frames
+from npyolo.vision.inputs.sources import Frames
 
 
 def png(shade):
@@ -26,7 +26,7 @@ def put(path, shade):
 
 
 def shades(source, **options):
-    return [int(frame.image[0, 0, 0]) for frame in frames(source, **options)]
+    return [int(frame.image[0, 0, 0]) for frame in Frames(source, **options)]
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +41,7 @@ def test_a_folder_is_sorted_and_skips_what_is_no_picture():
         put(f"p/{name}", 99)
     for name in ("labels.txt", "Thumbs.db", "LICENSE"):
         Path("p", name).write_text("BMW 3 0.5")
-    source = frames("p")
+    source = Frames("p")
     assert source.total == len(source.files) == 4
     assert shades("p") == [0, 1, 2, 3]
 
@@ -76,9 +76,14 @@ def test_contents_beat_the_suffix():
 def test_a_mixed_list_keeps_its_order_and_names():
     array = np.full((5, 6, 3), 3, np.uint8)
     with put("b.png", 2).open("rb") as file, Image.open(put("c.png", 6)) as image:
-        found = list(frames([put("a.png", 1), file, array, png(4), Image.new("L", (2, 2), 5), image]))
+        found = list(Frames([put("a.png", 1), file, array, png(4), Image.new("L", (2, 2), 5), image]))
     assert [frame.image[0, 0, 0] for frame in found] == [1, 2, 3, 4, 5, 6]
     assert [frame.path for frame in found] == ["a.png", "b.png", "image2.jpg", "image3.jpg", "image4.jpg", "c.png"]
+
+
+def test_a_file_url_is_a_path():
+    path = put("照片 1.png", 7).resolve()
+    assert [(frame.path, frame.video) for frame in Frames(path.as_uri())] == [(str(path), None)]
 
 
 def test_a_stack_of_arrays_is_a_batch():
@@ -91,7 +96,7 @@ def test_a_generator_is_read_lazily_and_may_refill_its_buffer():
             buffer[:] = shade
             yield buffer
 
-    source = frames(camera(np.empty((5, 6, 3), np.uint8)))
+    source = Frames(camera(np.empty((5, 6, 3), np.uint8)))
     assert source.total is None
     assert [frame.image[0, 0, 0] for frame in [next(source), next(source)]] == [0, 1]
 
@@ -123,7 +128,7 @@ def test_a_source_without_pictures_is_an_error(source, error, cause):
 
 def test_an_unknown_channel_order_is_an_error():
     with pytest.raises(ValueError, match="channels"):
-        frames(put("a.png", 1), channels="gbr")
+        Frames(put("a.png", 1), channels="gbr")
 
 
 def test_on_error_hears_of_each_unreadable_input_and_the_rest_are_read():
@@ -169,7 +174,7 @@ def host(monkeypatch):
 def test_pictures_from_urls(host):
     assert shades([f"http://{host}/a 猫.png?size=1", f"http://{host}/snapshot", f"http://{host}/moved"]) == [1, 2, 2]
     for password in ("p@ss", "p%40ss"):
-        [frame] = frames(f"http://me:{password}@{host}/private.png")
+        [frame] = Frames(f"http://me:{password}@{host}/private.png")
         assert frame.image[0, 0, 0] == 3 and frame.path == f"http://me:***@{host}/private.png"
     assert not list(Path().iterdir())
 

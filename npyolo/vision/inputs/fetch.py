@@ -15,8 +15,13 @@ TIMEOUT = 30  # Seconds that a server may stay silent.
 def fetch_picture(url: str, grey: bool = False) -> Array | None:
     """The picture at `url`, or None if what the server sends may be a video or a stream."""
     name = without_password(url)
+    malformed = OSError(printable(f"cannot fetch {name}: the address is malformed"))
     try:
-        with urllib.request.urlopen(_request(url), timeout=TIMEOUT) as response:
+        request = _request(url)
+    except ValueError:  # Its text, like InvalidURL's, quotes a part of the address, which may be the password.
+        raise malformed from None
+    try:
+        with urllib.request.urlopen(request, timeout=TIMEOUT) as response:
             head, content_type = response.read(HEAD_BYTES), response.headers.get("Content-Type", "")
             if picture_format(head):
                 file = read_stream(response, head)
@@ -24,10 +29,10 @@ def fetch_picture(url: str, grey: bool = False) -> Array | None:
                 raise ValueError(f"the server sent {content_type}, which is no picture that npyolo can read")
             else:
                 return None
+    except http.client.InvalidURL:
+        raise malformed from None
     except (OSError, ValueError, http.client.HTTPException) as error:
-        # The text of InvalidURL quotes a part of the address, which may be the password.
-        reason = "the address is malformed" if isinstance(error, http.client.InvalidURL) else error
-        raise OSError(printable(f"cannot fetch {name}: {reason}")) from None
+        raise OSError(printable(f"cannot fetch {name}: {error}")) from None
     return decode(file, name, grey)
 
 

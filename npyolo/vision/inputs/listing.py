@@ -1,12 +1,11 @@
 """From what a user types (a file, a folder, a pattern or a .txt list) to the files that it means."""
 
-import glob
 import os
 import re
 from pathlib import Path
 
 from npyolo.vision.inputs.pictures import is_still_picture
-from npyolo.vision.text import printable
+from npyolo.vision.text import printable, without_password
 
 PICTURE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
@@ -16,6 +15,7 @@ VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
     *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mxf", ".y4m", ".mjpeg", ".mjpg", ".h264", ".h265", ".hevc"),
 }
+CAMERA_PATHS = ("/dev/video", "/dev/v4l/")
 
 
 def suffix(path: str) -> str:
@@ -28,7 +28,7 @@ def is_url(text: str) -> bool:
 
 def is_video_file(path: str) -> bool:
     if suffix(path) in PICTURE_SUFFIXES - {".gif"} or not os.path.isfile(path):
-        return path.startswith(("/dev/video", "/dev/v4l/"))
+        return path.startswith(CAMERA_PATHS)
     return suffix(path) in VIDEO_SUFFIXES | {".gif"} and not is_still_picture(path)
 
 
@@ -62,7 +62,7 @@ def list_files(text: str) -> list[str]:
         problem = "no pictures or videos match" if "*" in path else "no such file or folder:"
     files = sorted(filter(_is_media, found))
     if not files:
-        raise FileNotFoundError(f"{problem} {printable(text) or repr(text)}")
+        raise FileNotFoundError(f"{problem} {printable(without_password(text)) or repr(text)}")
     return files
 
 
@@ -70,6 +70,8 @@ def _matches(pattern: str) -> list[str]:
     """What a pattern matches. Its leading folders that exist are no pattern, whatever brackets they hold."""
     if not any(sign in pattern for sign in "*?["):
         return []
+    import glob
+
     folder = next((parent for parent in Path(pattern).parents if os.path.isdir(parent)), None)
     if folder is None:
         return []

@@ -126,6 +126,10 @@ class Frames(Iterator[Frame]):
         return inputs
 
     def _locate(self, text: str) -> list[Any]:
+        if text.lower().startswith("file://"):
+            from urllib.request import url2pathname
+
+            text = url2pathname(text[len("file://") :])
         if listing.is_url(text):
             on_web = text.lower().startswith(("http://", "https://"))
             is_video = listing.suffix(text.partition("?")[0]) in listing.VIDEO_SUFFIXES
@@ -163,9 +167,6 @@ class Frames(Iterator[Frame]):
             if self._on_error is None:
                 raise
             self._on_error(path, error)
-
-
-frames = Frames
 
 
 def _is_collection(source: Any) -> bool:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from npyolo.vision.inputs.pictures import from_pillow
+from npyolo.vision.outputs.stems import Stems
 from npyolo.vision.results.results import Results, StrPath, stem_of
 from npyolo.vision.text import numbered
 from npyolo.vision.tracking.mot import MotWriter
@@ -19,12 +18,15 @@ from npyolo.vision.tracking.mot import MotWriter
 if TYPE_CHECKING:
     from npyolo.vision.video.writer import VideoWriter
 
+Runs = dict[tuple[int, str], tuple[Path, Stems]]  # By process and wanted folder: the one that was made, and its names.
+
 
 class Output:
     """Saves and shows the Results of one run, in order.
 
     The folder is `project/name`, or runs/<task>/predict. If it exists, a number is added, unless `exist_ok`: then
-    the files of earlier runs may be replaced. Those among `inputs` never are.
+    the files of earlier runs may be replaced. Those among `inputs` never are. Outputs that share `runs` go on in one
+    folder, as the calls of one model do.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class Output:
         line_width: float | None = None,
         font: StrPath | None = None,
         inputs: Iterable[StrPath] = (),
+        runs: Runs | None = None,
     ) -> None:
         if save_crop and task == "classify":
             raise ValueError("save_crop needs boxes, and a classifier finds none")
@@ -65,12 +68,17 @@ class Output:
             )
         self.folder: Path | None = None
         self._is_new = False
+        self._stems = Stems()
+        self._runs = {} if runs is None or exist_ok else runs
         if save or save_txt or save_crop or save_mot:
             wanted = Path(project or Path("runs", task), str(name or "predict")).expanduser()
-            self._is_new = not (exist_ok and wanted.is_dir())
-            self.folder = make_folder(wanted, exist_ok)
+            self._run = os.getpid(), os.path.abspath(wanted)
+            if (earlier := self._runs.get(self._run)) and earlier[0].is_dir():
+                self.folder, self._stems = earlier
+            else:
+                self._is_new = not (exist_ok and wanted.is_dir())
+                self.folder = make_folder(wanted, exist_ok)
         self._inputs = set() if self._is_new else {_identity(path) for path in inputs} - {None}
-        self._stems = _Stems()
         self.stem = ""  # What the files of the latest picture or video are called, less their suffix.
         self._last_frame: tuple[str, int] | None = None  # The path and the number.
         self._writer: VideoWriter | None = None
@@ -104,6 +112,7 @@ class Output:
             self.stem = self._new_stem(results, self.folder) if self.folder else ""
         self._last_frame = (results.path, results.video.index) if results.video else None
         if self.folder:
+            self._runs[self._run] = self.folder, self._stems  # Only now: a folder that gets no result is removed.
             results.save_dir = str(self.folder)
             stem = results.frame_stem(self.stem)
             if self._save_txt:
@@ -181,32 +190,3 @@ def _identity(path: StrPath) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
-
-
-class _Stems:
-    """Hands out names that differ on any file system. A video's name also holds name_1, name_2 and so on."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
-        self._taken: set[str] = set()
-        self._videos: set[str] = set()
-        self._frame_like: set[str] = set()  # "clip", once "clip_7" is taken.
-
-    def claim(self, wanted: str, is_video: bool) -> str:
-        while True:
-            stem = numbered(wanted, next(self._numbers[_folded(wanted)]), ".")  # A dash numbers one picture's crops.
-            key = _folded(stem)
-            before, _, number = key.rpartition("_")
-            video = before if number.isdecimal() else ""
-            if key not in self._taken and video not in self._videos and not (is_video and key in self._frame_like):
-                break
-        self._taken.add(key)
-        self._frame_like.add(video)
-        if is_video:
-            self._videos.add(key)
-        return stem
-
-
-def _folded(name: str) -> str:
-    """Windows and macOS ignore case, and macOS also how an accent is encoded."""
-    return unicodedata.normalize("NFD", name).casefold()

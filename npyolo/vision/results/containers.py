@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
 from npyolo.vision.results.patches import Patches
-from npyolo.vision.results.tensor import OnHost, Tensor, as_array, as_tensor, plain_index
+from npyolo.vision.results.tensor import OnHost, Tensor, TensorOfScalars, as_array, as_tensor, plain_index
 
 __all__ = ["OBB", "Boxes", "Keypoints", "Masks", "Objects", "Patches", "Probs"]
 
@@ -16,17 +17,22 @@ __all__ = ["OBB", "Boxes", "Keypoints", "Masks", "Objects", "Patches", "Probs"]
 class _Container(OnHost):
     """An array `data` with a row for each object, and the (height, width) of the picture."""
 
+    _kind = Tensor
+
     def __init__(self, data: Any, orig_shape: Pair) -> None:
         self.data = data
         self.orig_shape = orig_shape
 
     @property
     def data(self) -> Tensor:
-        return self._data
+        return self._view(self._data)
 
     @data.setter
     def data(self, data: Any) -> None:
         self._data = self._checked(as_array(data)).view(Tensor)
+
+    def _view(self, values: Any) -> Tensor:
+        return np.asarray(values).view(self._kind)
 
     def _checked(self, data: Array) -> Array:
         return data
@@ -39,13 +45,18 @@ class _Container(OnHost):
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> Self:
-        return type(self)(self.data.numpy()[plain_index(index)].copy(), self.orig_shape)
+        chosen = copy(self)
+        chosen.data = self.data.numpy()[plain_index(index)].copy()
+        return chosen
 
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(len(self)))
 
     def numpy(self) -> Self:
-        return self
+        """The same arrays, whose elements are now NumPy's numbers."""
+        twin = copy(self)
+        twin._kind = TensorOfScalars
+        return twin
 
     def to(self, *args: Any, **options: Any) -> Self:
         return self
@@ -56,7 +67,7 @@ class _Container(OnHost):
     def _normalised(self, points: Array) -> Tensor:
         """Pairs of x and y, along the last axis, as fractions of the picture's width and height."""
         sides = np.array(self.orig_shape[::-1] * (points.shape[-1] // 2), np.float32)
-        return as_tensor(points / sides)
+        return self._view(points / sides)
 
 
 class Objects(_Container, ABC):
@@ -78,11 +89,11 @@ class Objects(_Container, ABC):
 
     @property
     def conf(self) -> Tensor:
-        return as_tensor(self.data[:, -2])
+        return self._view(self.data[:, -2])
 
     @property
     def cls(self) -> Tensor:
-        return as_tensor(self.data[:, -1])
+        return self._view(self.data[:, -1])
 
     @property
     def is_track(self) -> bool:
@@ -90,7 +101,7 @@ class Objects(_Container, ABC):
 
     @property
     def id(self) -> Tensor | None:
-        return as_tensor(self.data[:, -3]) if self.is_track else None
+        return self._view(self.data[:, -3]) if self.is_track else None
 
 
 class Boxes(Objects):
@@ -100,13 +111,13 @@ class Boxes(Objects):
 
     @property
     def xyxy(self) -> Tensor:
-        return as_tensor(self.data[:, :4])
+        return self._view(self.data[:, :4])
 
     @property
     def xywh(self) -> Tensor:
         """The centre and the size."""
         low, high = self.data[:, :2], self.data[:, 2:4]
-        return as_tensor(np.concatenate([(low + high) / 2, high - low], axis=1))
+        return self._view(np.concatenate([(low + high) / 2, high - low], axis=1))
 
     @property
     def xyxyn(self) -> Tensor:
@@ -124,7 +135,7 @@ class OBB(Objects):
 
     @property
     def xywhr(self) -> Tensor:
-        return as_tensor(self.data[:, :5])
+        return self._view(self.data[:, :5])
 
     @property
     def xyxyxyxy(self) -> Tensor:
@@ -134,7 +145,7 @@ class OBB(Objects):
         along = data[:, 2:3] / 2 * np.stack([cos, sin], axis=1)
         across = data[:, 3:4] / 2 * np.stack([-sin, cos], axis=1)
         front, back = centre + along, centre - along
-        return as_tensor(np.stack([front + across, front - across, back - across, back + across], axis=1))
+        return self._view(np.stack([front + across, front - across, back - across, back + across], axis=1))
 
     @property
     def xyxyxyxyn(self) -> Tensor:
@@ -144,7 +155,7 @@ class OBB(Objects):
     def xyxy(self) -> Tensor:
         """The upright box around each rotated one."""
         corners = self.xyxyxyxy.numpy()
-        return as_tensor(np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1))
+        return self._view(np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1))
 
 
 class Keypoints(_Container):
@@ -161,7 +172,7 @@ class Keypoints(_Container):
 
     @property
     def xy(self) -> Tensor:
-        return as_tensor(self.data[..., :2])
+        return self._view(self.data[..., :2])
 
     @property
     def xyn(self) -> Tensor:
@@ -169,7 +180,7 @@ class Keypoints(_Container):
 
     @property
     def conf(self) -> Tensor | None:
-        return as_tensor(self.data[..., 2]) if self.has_visible else None
+        return self._view(self.data[..., 2]) if self.has_visible else None
 
 
 class Masks(_Container):
@@ -255,8 +266,8 @@ class Probs(_Container):
 
     @property
     def top1conf(self) -> Tensor:
-        return as_tensor(self.data[self.top1])
+        return self._view(self.data[self.top1])
 
     @property
     def top5conf(self) -> Tensor:
-        return as_tensor(self.data[self.top5])
+        return self._view(self.data[self.top5])

@@ -119,7 +119,9 @@ class Results(OnHost):
         return empty
 
     def numpy(self) -> Results:
-        return self
+        twin = copy(self)
+        twin._hold(**{name: part.numpy() for name, part in self._parts().items()})
+        return twin
 
     def to(self, *args: Any, **options: Any) -> Results:
         return self

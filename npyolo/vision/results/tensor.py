@@ -51,6 +51,23 @@ def _taking_dim(method: Callable[..., Any]) -> Any:
     return reduce
 
 
+class _Picked(tuple[Any, Any]):
+    """What torch's max, min and topk give."""
+
+    values = property(operator.itemgetter(0))
+    indices = property(operator.itemgetter(1))
+
+
+def _extreme(value: Callable[..., Any], place: Callable[..., Any]) -> Any:
+    """NumPy's max or min. Called with torch's `dim`, it gives the places too."""
+
+    def reduce(self: Tensor, *args: Any, **options: Any) -> Any:
+        values = _taking_dim(value)(self, *args, **options)
+        return _Picked((values, _taking_dim(place)(self, **options))) if "dim" in options else values
+
+    return reduce
+
+
 class Tensor(OnHost, _NumpyArray):
     """An ndarray with the methods of a torch tensor that scripts use on results. `.numpy()` gives a plain view.
 
@@ -59,6 +76,7 @@ class Tensor(OnHost, _NumpyArray):
     """
 
     device = "cpu"
+    is_cuda = False
 
     def numpy(self) -> Array:
         return np.asarray(self)
@@ -80,6 +98,9 @@ class Tensor(OnHost, _NumpyArray):
             if str(target).startswith("torch."):
                 return self._cast(str(target).removeprefix("torch."))
         return self
+
+    def type(self, dtype: Any) -> Tensor:
+        return self.to(dtype)
 
     def _cast(self, dtype: Any) -> Tensor:
         return self.numpy().astype(dtype, copy=False).view(Tensor)
@@ -135,6 +156,23 @@ class Tensor(OnHost, _NumpyArray):
     def argsort(self, *args: Any, descending: builtins.bool = False, **options: Any) -> Tensor:
         return as_tensor((-self.numpy().astype(np.float64) if descending else self.numpy()).argsort(*args, **options))
 
+    def topk(self, k: builtins.int) -> _Picked:
+        places = self.argsort(descending=True, kind="stable")[..., :k]
+        return _Picked((as_tensor(np.take_along_axis(self.numpy(), places.numpy(), -1)), places))
+
+    def eq(self, other: Any) -> Tensor:
+        return as_tensor(self == other)
+
+    def nonzero(self, as_tuple: builtins.bool = True) -> Any:
+        """NumPy calls this too, so it is a tuple by default, unlike torch's."""
+        return self.numpy().nonzero() if as_tuple else as_tensor(np.argwhere(self.numpy()))
+
+    def squeeze(self, axis: Any = None, dim: Any = None) -> Tensor:
+        """As in torch, an axis that is longer than 1 stays."""
+        axis = dim if axis is None else axis
+        stays = isinstance(axis, builtins.int) and self.shape[axis] != 1
+        return self if stays else as_tensor(self.numpy().squeeze(axis))
+
     def unsqueeze(self, dim: builtins.int) -> Tensor:
         return as_tensor(np.expand_dims(self, dim))
 
@@ -143,6 +181,10 @@ class Tensor(OnHost, _NumpyArray):
 
     sum = _taking_dim(np.ndarray.sum)
     mean = _taking_dim(np.ndarray.mean)
+    prod = _taking_dim(np.ndarray.prod)
+    amax = _taking_dim(np.ndarray.max)
+    max = _extreme(np.ndarray.max, np.ndarray.argmax)
+    min = _extreme(np.ndarray.min, np.ndarray.argmin)
     any = _taking_dim(np.ndarray.any)
     all = _taking_dim(np.ndarray.all)
     argmax = _taking_dim(np.ndarray.argmax)
@@ -184,6 +226,13 @@ class Tensor(OnHost, _NumpyArray):
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Torch calls this when one of its functions, such as torch.where, meets one of our arrays."""
         return function(*_for_torch(args), **{key: _for_torch(value) for key, value in (kwargs or {}).items()})
+
+
+class TensorOfScalars(Tensor):
+    """What a container holds after `.numpy()`: every element is a NumPy number, which OpenCV takes for a point."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.ndarray.__getitem__(self, plain_index(index))
 
 
 def _for_torch(value: Any) -> Any:

@@ -11,7 +11,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from npyolo.vision.inputs.listing import is_url
+from npyolo.vision.inputs.listing import CAMERA_PATHS, is_url
 from npyolo.vision.inputs.sources import Frame
 from npyolo.vision.text import without_password
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from av.container import InputContainer
 
 DEFAULT_TIMEOUT = 10.0
-CAMERA_PATHS = ("/dev/video", "/dev/v4l/")
 
 
 def read_video(
