@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+import zlib
 from pathlib import Path
 from py_compile import PycInvalidationMode
 
@@ -12,7 +13,8 @@ import npyolo
 import npyolo_convert
 import npyolo_kernels
 from npyolo_convert import Checkpoint, save
-from npyolo_kernels.cpu.library import PREBUILT, PREBUILT_TARGET
+from npyolo_kernels.cache import say
+from npyolo_kernels.cpu.library import PREBUILT, PREBUILT_FACTS
 from npyolo_kernels.cpu.target import TARGETS, host_target
 
 PACKAGES = {package.__name__: Path(package.__path__[0]) for package in (npyolo, npyolo_kernels, npyolo_convert)}
@@ -25,25 +27,29 @@ def export(
     checkpoint: Checkpoint, out: str | os.PathLike[str], target: str | None = None, cc: str | None = None
 ) -> str:
     """Write the bundle into `out`, which must be new, empty or an earlier bundle, and return its target's name."""
-    if PREBUILT_TARGET.exists():
+    if PREBUILT_FACTS.exists():
         raise OSError("a bundle cannot export: run the installed npyolo, without the bundle on PYTHONPATH")
     if target is not None and target not in TARGETS:
         raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
     folder, chosen = Path(os.path.realpath(out)), TARGETS[target] if target else host_target()
-    is_bundle = (folder / KERNELS / PREBUILT_TARGET.name).is_file()
+    is_bundle = (folder / KERNELS / PREBUILT_FACTS.name).is_file()
     if folder.exists() and not is_bundle and (not folder.is_dir() or any(folder.iterdir())):
-        raise FileExistsError(f"{out} exists and is not a bundle: choose a new or empty folder")
+        raise FileExistsError(f"{folder} exists and is not a bundle: choose a new or empty folder")
 
     from npyolo_kernels.cpu.link import find_linker, link
 
     linker = find_linker(chosen, cc)
     nearest = next(place for place in (folder, *folder.parents) if place.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise OSError(f"cannot write {folder}: {nearest} is not a writable folder")
+    say(f"compiling the kernels for {chosen.name}")
     with tempfile.TemporaryDirectory(prefix=".npyolo-export-", dir=nearest) as scratch:
         draft = Path(scratch, "new")
         _copy_source(draft)
         save(checkpoint, draft / "model.npz")
         link(chosen, linker, draft / KERNELS / PREBUILT.name)
-        (draft / KERNELS / PREBUILT_TARGET.name).write_text(json.dumps({"target": chosen.name}))
+        facts = {"target": chosen.name, "crc32": zlib.crc32((draft / KERNELS / PREBUILT.name).read_bytes())}
+        (draft / KERNELS / PREBUILT_FACTS.name).write_text(json.dumps(facts))
         _move_in(draft, folder, Path(scratch))
     return chosen.name
 

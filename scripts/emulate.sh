@@ -62,5 +62,5 @@ same board
 echo "== An x86 CPU without AVX"
 PYTHONPATH=x86-64:$arm/old-pc on_old_pc -c "$predict" x86-64 "$picture" cpu old-pc
 same old-pc
-echo '{"target": "x86-64-v3"}' >x86-64/npyolo_kernels/cpu/kernels.json
+sed -i 's/"x86-64"/"x86-64-v3"/' x86-64/npyolo_kernels/cpu/kernels.json
 { PYTHONPATH=x86-64:$arm/old-pc on_old_pc -c "$predict" x86-64 "$picture" cpu refused 2>&1 || true; } | grep 'OSError.*cannot run'

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 import PIL.Image
 import pytest
@@ -67,9 +68,17 @@ def test_the_library_needs_no_symbol_of_numba_or_python(bundle):
 def test_the_wrong_cpu_gets_a_clear_error(bundle, tmp_path):
     copy = shutil.copytree(bundle, tmp_path / "copy")
     foreign = next(name for name, target in TARGETS.items() if not target.runs_here())
-    (copy / LIBRARY).with_suffix(".json").write_text(json.dumps({"target": foreign}))
+    facts = (copy / LIBRARY).with_suffix(".json")
+    facts.write_text(json.dumps({**json.loads(facts.read_text()), "target": foreign}))
     done = on_device(copy, tmp_path, "model.warmup()")
     assert done.returncode == 1 and f"this bundle is for {foreign}" in done.stderr and "--target" in done.stderr
+
+
+def test_a_half_copied_library_gets_a_clear_error(bundle, tmp_path):
+    copy = shutil.copytree(bundle, tmp_path / "copy")
+    os.truncate(copy / LIBRARY, 50_000)
+    done = on_device(copy, tmp_path, "model.warmup()")
+    assert done.returncode == 1 and "was not copied whole" in done.stderr
 
 
 def test_exporting_again_keeps_the_users_own_files(bundle, tmp_path, monkeypatch):
@@ -93,7 +102,11 @@ def test_any_other_folder_is_left_alone(tmp_path, capsys, content):
     assert files(tmp_path) == before
 
 
-@pytest.mark.parametrize("cc, cause", [("no-such-cc", "needs no-such-cc"), ("false", "cannot link")])
-def test_a_failed_link_leaves_nothing(tmp_path, capsys, cc, cause):
+@pytest.mark.parametrize(
+    "cc, cause",
+    [("no-such-cc", "needs no-such-cc"), ("cc '", "not a command"), ("false", "cannot link"), ("true", "no library")],
+)
+def test_a_failed_link_leaves_nothing(tmp_path, capsys, monkeypatch, cc, cause):
+    monkeypatch.setattr("npyolo_kernels.cpu.link.compile_module", lambda *_: llvm.parse_assembly(""))
     assert main(["export", str(MODEL), "--out", str(tmp_path / "out"), "--cc", cc]) == 1
     assert cause in capsys.readouterr().err and not list(tmp_path.iterdir())

@@ -24,14 +24,15 @@ def cached(label: str, key: str, sources: Path, make: Callable[[], bytes], notic
     path = folder / f"{label}-{version.hexdigest()[:20]}.bin" if folder else None
     code = _read(path) if path else None
     if code is None:
-        _say(notice)
+        say(notice)
         code = make()
         if path:
             _write(path, code)
     return code
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
+    """Explain a wait, on standard error if there is one."""
     if sys.stderr:
         print(f"npyolo: {text}", file=sys.stderr)
 
@@ -54,4 +55,4 @@ def _write(path: Path, code: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         path.write_bytes(_digest(path, code) + code)
     except OSError as error:
-        _say(f"cannot keep compiled code ({error}): set NPYOLO_CACHE to a writable folder")
+        say(f"cannot keep compiled code ({error}): set NPYOLO_CACHE to a writable folder")

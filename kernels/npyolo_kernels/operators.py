@@ -43,8 +43,7 @@ def conv2d(
     shapes = f"input {x.shape} and weight {w.shape}"
     if x.ndim != 4 or w.ndim != 4 or 0 in (*x.shape[1:], *w.shape):
         raise ValueError(f"conv2d takes input (N, C, H, W) and weight (out, C / groups, kH, kW), not {shapes}")
-    groups = _pair("groups", groups)[0]
-    if x.shape[1] != w.shape[1] * groups or len(w) % groups:
+    if not isinstance(groups, int | np.integer) or x.shape[1] != w.shape[1] * groups or len(w) % groups:
         raise ValueError(f"conv2d: the channels of {shapes} do not fit together with groups={groups}")
     b = np.zeros(len(w), x.dtype) if bias is None else _per_channel("bias", bias, len(w), f"weight {w.shape}")
     stride, dilation = _pair("stride", stride), _pair("dilation", dilation)

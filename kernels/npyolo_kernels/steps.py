@@ -155,7 +155,7 @@ class Convolve(Step):
     `padding` is the zeros above and to the left; dst's size says how far the windows go. `before` may be
     smaller than dst by a whole factor, and is then upsampled. A source outside the arena has at most
     four channels and takes neither `before` nor `after`. `direct` forbids Winograd's algorithm, which
-    spreads a NaN over its tile.
+    spreads a NaN over its tile. `late` says that too few layers follow to magnify its rounding.
     """
 
     src: View | Planes | Picture
@@ -168,6 +168,7 @@ class Convolve(Step):
     before: View | None = None
     after: View | None = None
     direct: bool = False
+    late: bool = False
     only: Near | None = None
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import shlex
-import sys
 
 from npyolo.vision.text import printable
 from npyolo_kernels.cpu.target import TARGETS
@@ -21,7 +20,6 @@ def run(args: argparse.Namespace) -> int:
 
     model = YOLO(args.model)
     model.check_trained()
-    print("npyolo: compiling the kernels for the bundle", file=sys.stderr)
     target = export(model.checkpoint, args.out, args.target, args.cc)
     code = f"from npyolo import YOLO; print(YOLO({args.out!r})('photo.jpg')[0].to_json())"
     quoted = shlex.quote(code) if set(code) & set('"$`\\!') else f'"{code}"'

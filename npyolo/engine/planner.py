@@ -45,12 +45,13 @@ def plan(feeds: Mapping[Op, Planes | Picture], outputs: Sequence[Output], filter
     unloaded = {op: array for op, array in arrays.items() if _read_in_place(op, ops)}
     sizes |= {op: (0, 0) for op in ops if op in unloaded or isinstance(op, Output)}  # They need no room.
     layout = lay_out(ops, sizes)
+    late = _late(ops)
     listed: list[Step] = []
     for op in ops:
         if op in arrays:
             listed += [] if op in unloaded else [steps.Load(arrays[op], layout.views[op], name=op.name)]
         elif isinstance(op, Fused):
-            listed += _convolutions(op, layout, unloaded.get(op.inputs[0]), filters)
+            listed += _convolutions(op, layout, unloaded.get(op.inputs[0]), op in late, filters)
         else:
             listed += (replace(step, name=op.name) for step in _steps(op, layout, filters))
     return Plan(tuple(listed), layout.size)
@@ -64,14 +65,25 @@ def _read_in_place(source: Op, ops: list[Op]) -> bool:
     )
 
 
-def _convolutions(op: Fused, layout: Layout, outside: Planes | Picture | None, filters: Filters) -> Iterator[Step]:
+def _late(ops: list[Op]) -> set[Op]:
+    """The ops that at most three more convolutions follow: in a whole network, those of the head."""
+    following = dict.fromkeys(ops, 0)
+    for op in reversed(ops):
+        for source in () if isinstance(op, Marks) else op.inputs:
+            following[source] = max(following[source], following[op] + isinstance(op, Fused | graph.ConvTranspose))
+    return {op for op in ops if following[op] <= 3}
+
+
+def _convolutions(
+    op: Fused, layout: Layout, outside: Planes | Picture | None, late: bool, filters: Filters
+) -> Iterator[Step]:
     maps = {role: layout.views[source] for role, source in zip(op.roles, op.inputs, strict=True)}
     src, dst, after = maps["src"], layout.views[op], maps.get("after")
     shared: dict[str, Any] = {key: getattr(op, key) for key in ("stride", "padding", "dilation", "activation", "name")}
     if op.groups == 1:
         only = Near(maps["marks"], op.depth) if "marks" in maps else None
         yield steps.Convolve(
-            outside or src, dst, op.filter, before=maps.get("before"), after=after, only=only, **shared
+            outside or src, dst, op.filter, before=maps.get("before"), after=after, late=late, only=only, **shared
         )
     elif op.groups == src.channels == dst.channels:
         yield steps.Depthwise(src, dst, op.filter, after=after, **shared)

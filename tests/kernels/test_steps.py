@@ -1,6 +1,7 @@
 """Each kernel against the plain meaning of its step, on ragged shapes, with guards around every map."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.backend import CpuBackend
+from npyolo_kernels.cpu.schemes import F4, F6, SCHEMES
 from npyolo_kernels.cpu.table import aligned
 from npyolo_kernels.steps import Activation, Filter, Near, Picture, Planes, View, output_size
 from tests.kernels.meaning import perform, window
@@ -121,29 +123,33 @@ def test_deep_pointwise_convolution_with_a_coarser_addend(target, seed):
     check(target, step, case.arena())
 
 
-def three_by_three(case, stride, largest=45):
-    size, c_in, c_out = case.pair(1, largest), case.channels(), case.channels()
+def three_by_three(case, stride):
+    size, c_in, c_out = case.pair(1, 32), case.channels(), case.channels()
     out = tuple(output_size(side, 3, stride, 1) for side in size)
     src, dst, weights = case.source(*size, c_in), case.view(*out, c_out), case.filter(c_out, c_in, 3, 3)
     after = case.maybe(*out, c_out)
-    return steps.Convolve(src, dst, weights, (stride, stride), (1, 1), activation=case.activation(), after=after)
+    geometry = (stride, stride), (1, 1)
+    return steps.Convolve(src, dst, weights, *geometry, activation=case.activation(), after=after)
 
 
-@given(seeds, st.sampled_from([1, 2]))
-def test_winograd_convolution(target, seed, stride):
+@pytest.mark.parametrize("scheme", SCHEMES, ids=lambda scheme: scheme.name)
+@given(seed=seeds)
+def test_winograd_convolution(target, scheme, seed):
     case = Case(seed)
-    check(target, three_by_three(case, stride), case.arena(), tolerance=2e-5)
+    with patch("npyolo_kernels.cpu.tuning.scheme_for", return_value=scheme):
+        check(target, three_by_three(case, scheme.stride), case.arena(), tolerance=2e-5)
 
 
-@given(seeds, st.booleans())
-def test_a_sparse_convolution_gives_the_same_bits_where_it_is_needed(target, seed, direct):
+@given(seeds, st.sampled_from([None, F4, F6]))
+def test_a_sparse_convolution_gives_the_same_bits_where_it_is_needed(target, seed, scheme):
     case = Case(seed)
-    step = replace(three_by_three(case, 1), direct=direct)
+    step = three_by_three(case, 1)
     marks, depth = View.dense(case.size, step.dst.height, step.dst.width, 1), case.number(0, 1)
     marked = case.rng.random((marks.height, marks.width)) < case.rng.choice([0, 0.003, 0.05])
     arena = np.append(case.arena(), marked).astype(np.float32)
-    dense = window(step.dst, run(target, step, arena)[0], ())
-    sparse = window(step.dst, run(target, replace(step, only=Near(marks, depth)), arena, threads=2)[0], ())
+    with patch("npyolo_kernels.cpu.tuning.scheme_for", return_value=scheme):
+        dense = window(step.dst, run(target, step, arena)[0], ())
+        sparse = window(step.dst, run(target, replace(step, only=Near(marks, depth)), arena, threads=2)[0], ())
     for y, x in np.argwhere(marked):
         near = np.s_[max(y - depth, 0) : y + depth + 1, max(x - depth, 0) : x + depth + 1]
         np.testing.assert_array_equal(sparse[near], dense[near])

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -10,8 +11,8 @@ from npyolo_kernels.cpu.target import TARGETS, Target, host_machine, host_target
 from npyolo_kernels.system import SETUP
 
 PREFIX = "npyolo_"  # Of every symbol.
-PREBUILT = Path(__file__).with_name("kernels.so")  # Only a bundle has it, and its target's name beside it.
-PREBUILT_TARGET = PREBUILT.with_suffix(".json")
+PREBUILT = Path(__file__).with_name("kernels.so")  # Only a bundle has it, and beside it its target and checksum.
+PREBUILT_FACTS = PREBUILT.with_suffix(".json")
 
 
 class Library:
@@ -24,12 +25,15 @@ class Library:
 def load_library(target: Target | None = None) -> Library:
     """The kernels for a target; by default, for this machine. They are loaded once, and never unloaded."""
     with SETUP:
-        return _prebuilt() if PREBUILT_TARGET.exists() else _compiled(target or host_target())
+        return _prebuilt() if PREBUILT_FACTS.exists() else _compiled(target or host_target())
 
 
 @cache
 def _prebuilt() -> Library:
-    target = TARGETS[json.loads(PREBUILT_TARGET.read_bytes())["target"]]
+    facts = json.loads(PREBUILT_FACTS.read_bytes())
+    target = TARGETS[facts["target"]]
+    if zlib.crc32(PREBUILT.read_bytes()) != facts["crc32"]:  # Loading half a library would kill the process.
+        raise OSError(f"{PREBUILT} is damaged or was not copied whole: copy or export the bundle again")
     if not target.runs_here():
         best = next((name for name, other in TARGETS.items() if other.runs_here()), None)
         advice = f"export it again with --target {best}" if best else "npyolo has no kernels for it"

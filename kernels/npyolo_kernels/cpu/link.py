@@ -24,7 +24,10 @@ def machine_for(target: Target) -> llvm.TargetMachine:
 def find_linker(target: Target, cc: str | None) -> list[str]:
     """The C compiler that does the linking: `cc` is a program, maybe with options."""
     usual = "cc" if target.machine == host_machine() else f"{target.machine}-linux-gnu-gcc"
-    command = [cc] if cc and shutil.which(cc) else shlex.split(cc or "") or [usual]
+    try:
+        command = [cc] if cc and shutil.which(cc) else shlex.split(cc or "") or [usual]
+    except ValueError as error:
+        raise ValueError(f"--cc {cc!r} is not a command: {error}") from None
     if not shutil.which(command[0]):
         raise FileNotFoundError(f"linking for {target.name} needs {command[0]}: install it, or name another with --cc")
     return command
@@ -40,6 +43,6 @@ def link(target: Target, linker: list[str], library: Path) -> None:
         done = subprocess.run(
             [*linker, "-shared", *bare, "-o", library.absolute(), code], capture_output=True, errors="replace"
         )
-    if done.returncode:
-        cause = done.stderr.strip().splitlines()[:1] or [f"exit status {done.returncode}"]
+    if done.returncode or not library.is_file():
+        cause = done.stderr.strip().splitlines()[:1] or ["it wrote no library"]
         raise OSError(f"{linker[0]} cannot link for {target.name} ({cause[0]}): name a compiler that can with --cc")

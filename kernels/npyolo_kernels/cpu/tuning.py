@@ -33,17 +33,19 @@ def scheme_for(step: Convolve) -> Scheme | None:
 
     A scheme's weights are 4 (F4), 7.1 (F6) or 9 (stride 2) times as large as the filter, and are read from
     memory for every picture. That pays only if enough patches share them, and the transforms pay only
-    on enough channels. The widest layers keep their small weights, which saves the most memory. F6 rounds
-    five times as much as F4, and the more so the more channels it sums: up to 96 it stays under 1e-5.
+    on enough channels. The widest layers keep their small weights, which saves the most memory.
+
+    F6 rounds five times as much as F4, and the more so the more channels it sums. Up to 32 that does not
+    show at the network's end. Up to 96 a layer stays under 1e-5, which will do where little follows it.
     """
     if step.direct or step.before or (step.filter.shape[2:], step.padding, step.dilation) != ((3, 3), (1, 1), (1, 1)):
         return None
     channels, pixels = step.src.channels, step.dst.height * step.dst.width
-    if step.stride == (1, 1) and 8 <= channels <= 96 and pixels >= 3600:
+    if step.stride == (1, 1) and 8 <= channels <= (96 if step.late else 32) and pixels >= 3600:
         return F6
     if step.stride == (1, 1) and 8 <= channels <= 512 and pixels >= 80:
         return F4
-    if step.stride == (2, 2) and 32 <= channels <= 256 and pixels >= 900:
+    if step.stride == (2, 2) and 32 <= channels <= 256 and pixels >= (400 if channels <= 128 else 900):
         return F4_STRIDE2
     return None
 
