@@ -31,7 +31,7 @@ def _window(least: int) -> Rule:
 
 _CHANNELS = _whole(1, MAX_CHANNELS)
 _LEVELS = _several(_CHANNELS, range(1, MAX_LEVELS + 1), f"a list of 1 to {MAX_LEVELS} positive whole numbers")
-_FLAG: Rule = (lambda value: value in (True, False), "true or false")
+_FLAG: Rule = (lambda value: value in (True, False, None), "true or false")
 _FACTOR: Rule = (lambda value: type(value) in (int, float) and 0 < value <= 16, "a number above 0, and at most 16")
 
 RULES: dict[str, Rule] = {

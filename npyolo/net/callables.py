@@ -1,6 +1,6 @@
 """Blocks and layers to call on arrays. They record the same ops as a whole network, and run on any device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -65,7 +65,20 @@ def layer_callables(network: Network, runner: Runner) -> tuple[Subgraph, ...]:
     )
 
 
-class Block:
+class LikeTorch:
+    """What a script for torch asks of a module, beside calling it."""
+
+    __call__: Callable[..., Any]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self(*args, **kwargs)
+
+    def eval(self) -> Self:
+        """Blocks here know no other mode."""
+        return self
+
+
+class Block(LikeTorch):
     """A new block with seeded weights, in inference mode. Each takes `device=` and `seed=` as keywords."""
 
     def __init__(self, module: Module, channels: Sequence[int], *, device: object = None, seed: int = 0) -> None:
@@ -197,7 +210,7 @@ class Detect(Block):
         self._adopt(self._graph.module)
 
 
-class Concat:
+class Concat(LikeTorch):
     """Joins the channels of a list of maps."""
 
     def __init__(self, dimension: int = 1, *, device: object = None) -> None:
@@ -211,7 +224,7 @@ class Concat:
         return Subgraph(self._module, *_record(self._module, [x.shape[1] for x in maps]), self._runner)(maps)
 
 
-class DFL:
+class DFL(LikeTorch):
     """From (N, 4 * c1, anchors) logits to (N, 4, anchors) distances: the mean of a softmax over c1 bins."""
 
     def __init__(self, c1: int = 16, *, device: object = None) -> None:

@@ -151,8 +151,10 @@ def _c3(kind: str, c1: int, c2: int, half: int, units: list[Module]) -> Module:
 
 
 def spp(c1: int, c2: int, k: Sequence[int] = (5, 9, 13)) -> Module:
+    if not isinstance(k, Sequence):
+        raise ValueError(f"k must list the pools' sizes, as in (5, 9, 13), not {k}")
     hidden = c1 // 2
-    pools = module_list(max_pool(size, 1, autopad(size)) for size in k)
+    pools = module_list(_same_size_pool(size) for size in k)
     return module("SPP", cv1=conv(c1, hidden), cv2=conv(hidden * (len(k) + 1), c2), m=pools)
 
 
@@ -161,7 +163,13 @@ def sppf(c1: int, c2: int, k: int = 5, n: int | None = None, shortcut: bool | No
     hidden, pools = c1 // 2, n or 3
     first, last = conv(c1, hidden, act=n is None and shortcut is None), conv(hidden * (pools + 1), c2)
     attrs = {"n": pools, "add": bool(shortcut) and c1 == c2}
-    return module("SPPF", attrs, cv1=first, cv2=last, m=max_pool(k, 1, autopad(k)))
+    return module("SPPF", attrs, cv1=first, cv2=last, m=_same_size_pool(k))
+
+
+def _same_size_pool(k: Size) -> Module:
+    if not all(side % 2 for side in _pair(k)):
+        raise ValueError(f"a pool of {k} would change the map's size: k must be odd")
+    return max_pool(k, 1, autopad(k))
 
 
 def concat(dimension: int = 1) -> Module:

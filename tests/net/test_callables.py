@@ -16,6 +16,11 @@ def test_three_pools_of_5_equal_pools_of_5_9_and_13(device):
     np.testing.assert_array_equal(chained(x), side_by_side(x))
 
 
+def test_a_block_takes_torchs_eval_and_forward():
+    block, x = Conv(3, 4, device="numpy"), noise(1, 3, 2, 2)
+    np.testing.assert_array_equal(block.eval().forward(x), block(x))
+
+
 @devices
 def test_folded_batch_norm_equals_unfolded(device):
     state = {key: noise(*array.shape, seed=len(key)) + 0.1 for key, array in Conv(5, 7, 3).state_dict().items()}
@@ -76,6 +81,8 @@ def test_a_state_dict_is_a_copy_both_ways():
         (lambda: Conv(3, 8, device="mps"), "mps"),
         (lambda: C2f(20000, 20000), "parameters"),
         (lambda: Conv(3, 8).load_state_dict(Conv(4, 8).state_dict()), r"conv.weight has the shape \(8, 4, 1, 1\)"),
+        (lambda: SPP(8, 8, 5), "must list the pools' sizes"),
+        (lambda: SPPF(8, 8, 4), "must be odd"),
         (lambda: Detect(80), "ch must be"),
         (lambda: Detect(1, ch=[8, 8])([noise(1, 8, 4, 4)]), r"takes \(N, 8, H, W\), \(N, 8, H, W\)"),
         (lambda: Concat(2), "its d is 2"),

@@ -129,7 +129,7 @@ def test_the_activation_is_read_and_never_evaluated(tmp_path):
         ("[16, true]", "[16, true, 3]", 2, "3 groups"),
         ("[16, true]", "[20000]", 2, "limit of 400,000,000 parameters"),
         ("[16, 5]", "[16, 5, 3, true, 1]", 4, "too many"),
-        ("[16, 5]", "[16, 4]", 4, "joins maps"),
+        ("[16, 5]", "[16, 4]", 4, "must be odd"),
         ("nearest", "bicubic", 6, "'bicubic'"),
         ("[-1, 2], 1", "[-1, 3], 1", 7, "joins maps of 160x160 and 80x80"),
         ("nc: 3", "nc: 0", 8, "nc must be"),
