@@ -13,7 +13,6 @@ import numpy as np
 
 from npyolo.net.graph import Array
 from npyolo.vision.overlap import EPS, area
-from npyolo.vision.overlap import box_iou as paired_iou
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10).astype(np.float32)  # The overlaps that a hit needs: mAP50 to mAP95.
 RECALLS = np.linspace(0, 1, 101)
@@ -23,11 +22,6 @@ SMOOTHING = 101  # F1 is averaged over this many confidences before its peak is 
 # How far COCO's labellers disagree on each keypoint: nose, eyes, ears, shoulders, elbows, wrists, hips, knees, ankles.
 COCO_SIGMAS = np.repeat([0.026, 0.025, 0.035, 0.079, 0.072, 0.062, 0.107, 0.087, 0.089], [1] + [2] * 8)
 BODY_SHARE = 0.53  # A person covers about this much of their box.
-
-
-def box_iou(first: Array, second: Array) -> Array:
-    """The intersection over union (N, M) of the corners x1, y1, x2, y2 in (N, 4) and (M, 4)."""
-    return paired_iou(first[:, None], second[None])
 
 
 def keypoint_similarity(labels: Array, label_boxes: Array, predicted: Array, sigmas: Array) -> Array:
