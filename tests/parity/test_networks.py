@@ -6,6 +6,7 @@ On "numpy" that includes the reference in float64, to 1e-10.
 import numpy as np
 import pytest
 import torch
+from ultralytics.nn.tasks import DetectionModel
 
 from npyolo import YOLO
 from npyolo.measure.compare import compare
@@ -46,6 +47,28 @@ def test_a_seeded_network_matches_torch(tmp_path, config):
         report = compare(YOLO(path, device=device), x)
         assert report.passed, report
     path.unlink()
+
+
+def test_rounding_stays_in_bounds_where_a_deep_network_magnifies_it_most(tmp_path):
+    """The largest scale, with BatchNorm fitted to noise, on an input large enough for every Winograd scheme."""
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(1)
+        theirs, x = DetectionModel("yolov8x.yaml", nc=3, verbose=False), torch.rand(1, 3, 256, 256)
+        for norm in theirs.modules():
+            if isinstance(norm, torch.nn.BatchNorm2d):
+                norm.weight.uniform_(0.5, 1.5)
+                norm.bias.normal_(0, 0.5)
+                norm.momentum = 1.0
+        theirs.train()(torch.rand(2, 3, 192, 192))
+        torch.save({"model": theirs.eval().half()}, path := tmp_path / "deep.pt")
+        outputs = theirs.float()(x)[0].numpy(), theirs.double()(x.double())[0].numpy()
+    model = YOLO(path)
+    path.unlink()
+    ours, rounded, exact = (decoded_parts(model.network.head, y) for y in (model.forward(x), *outputs))
+    for part, expected in exact.items():
+        scale = Scale.of(part[1], None)
+        measure = scale.measure(scale.error(ours[part], expected), scale.error(rounded[part], expected))
+        assert measure.passed, (part, measure)
 
 
 @pytest.mark.parametrize("device", DEVICES)
