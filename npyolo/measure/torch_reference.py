@@ -89,9 +89,12 @@ def load_restricted(path: Path) -> Any:
         copy = shutil.copyfile(path, Path(folder, "checkpoint.pt"))
         try:
             checkpoint, _ = tasks.torch_safe_load(copy, safe_only=True)
-            return (checkpoint.get("ema") or checkpoint["model"]).float().eval()
+            network = (checkpoint.get("ema") or checkpoint["model"]).float().eval()
         except Exception as error:
             raise ModelError(f"torch's restricted loader refuses {path.name}: {INSTEAD}") from error
+    if not isinstance(network, tasks.BaseModel):
+        raise ModelError(f"Ultralytics finds no network in {path.name}, which it did not save itself: {INSTEAD}")
+    return network
 
 
 def _import_ultralytics() -> Any:

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
+import ultralytics
 
+from npyolo import compare
 from npyolo_convert import ModelError, convert, load, load_state_dict
-from tests.parity.seeded import seeded_model
+from tests.parity.seeded import seeded_checkpoint, seeded_model
 
 FORMS = {
     "half": lambda model: model.half(),
@@ -30,6 +32,17 @@ def test_every_tensor_is_torchs(tmp_path, form):
     torch.save(model.state_dict(), tmp_path / "bare.pt")
     for path in (tmp_path / "whole.pt", tmp_path / "bare.pt", convert(tmp_path / "whole.pt")):
         assert_same_tensors(load_state_dict(path), model.state_dict())
+
+
+@pytest.mark.parametrize("form", ["YOLO", "network", "parallel"])
+def test_what_people_hand_to_torch_save_opens(tmp_path, form):
+    peer = ultralytics.YOLO(seeded_checkpoint("yolov8n", tmp_path, nc=2, width=0.0625, imgsz=96))
+    parallel = {"model": torch.nn.DataParallel(peer.model), "train_args": {"imgsz": 96}}
+    torch.save({"YOLO": peer, "network": peer.model, "parallel": parallel}[form], path := tmp_path / "saved.pt")
+    assert_same_tensors(load_state_dict(path), peer.model.state_dict())
+    assert (load(path).names, load(path).imgsz) == (peer.names, (96, 96))
+    with pytest.raises(ModelError, match="--against numpy"):
+        compare(path)
 
 
 def test_views_of_one_storage(tmp_path):

@@ -40,8 +40,9 @@ class PtFile:
             raise ModelError('it is a bare state dict, with no architecture. Use YOLO("yolov8n.yaml").load(path)')
         if not _is_module(self._network):
             raise ModelError(f"it is a PyTorch file with no network in it; {WHAT_WE_RUN}")
-        network = self._module(self._network, "", ())
-        train_args = _fields(_fields(self._top).get("train_args"))
+        network = self._module(_unwrapped(self._network), "", ())
+        top = _fields(self._top)  # A checkpoint; or Ultralytics' YOLO object, which holds one; or a bare network.
+        train_args = _fields(_fields(top.get("ckpt", top)).get("train_args", top.get("args")))
         imgsz = self._plain(train_args.get("imgsz"))
         names = network.attrs.pop("names", None)
         return checked_checkpoint(network, names, imgsz)
@@ -126,6 +127,14 @@ def _fields(value: object) -> dict[Any, Any]:
 
 def _is_module(value: object) -> bool:
     return isinstance(value, Call) and isinstance(_fields(value).get("_modules"), dict)
+
+
+def _unwrapped(module: Any) -> Any:
+    """The network inside Ultralytics' YOLO object or torch's data parallel wrapper, which people also save."""
+    for wrappers, part in ((("ultralytics.models.", "ultralytics.engine."), "model"), ("torch.nn.parallel.", "module")):
+        if module.path.startswith(wrappers) and _is_module(inner := module.state["_modules"].get(part)):
+            module = inner
+    return module
 
 
 def _kind(instance: Call) -> str:
