@@ -40,7 +40,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("k", "s", "d"), _window(1)),
     **dict.fromkeys(("shortcut", "c3k", "attn", "end2end"), _FLAG),
     **dict.fromkeys(("e", "depth", "width"), _FACTOR),
-    **dict.fromkeys(("ch", "stride"), _LEVELS),
+    "ch": _LEVELS,
     "p": _window(0),
     "reg_max": _whole(1, MAX_BINS),
     "bins": _whole(2, MAX_BINS),

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from npyolo_kernels.record import record
 from npyolo_kernels.steps import Activation, output_size
+from npyolo_kernels.steps import Pair as Pair
 
 Array = NDArray[Any]
-Pair = tuple[int, int]  # Always (vertical, horizontal).
 
 
 @record
