@@ -22,7 +22,7 @@ ACTIVATIONS = ("identity", "silu", "sigmoid", "relu", "leaky_relu", "hardswish")
 
 # A table starts with a header for each step, and the rows follow.
 KERNEL, ROW, FIRST_CHUNK, END_CHUNK, HEADER = range(5)
-CLAIMED, FINISHED, COUNTERS = 0, 16, 32  # A call's two counters, on separate cache lines.
+COUNTER = 16  # Integers from one of a call's counters to the next, which keeps them on separate cache lines.
 PATIENCE = 8_000  # Turns that a thread spins for a step to end before it sleeps: about as long as a chunk.
 
 
@@ -127,10 +127,9 @@ class Winograd(NamedTuple):
     bias: Floats
     work: Work
     depth: int  # src.channels, rounded up to whole vectors.
-    spread: Floats  # Scratch: (points, block, depth), a point every `spread_step`.
-    spread_step: int
-    sums: Floats  # Scratch: (points, block, tile width), a point every `sums_step`.
-    sums_step: int
+    step: int  # From one point to the next, in the two that follow.
+    spread: Floats  # Scratch: (points, block, depth), with room for one more point before it.
+    sums: Floats  # Scratch: (points, block, tile width).
     staged: Floats  # Scratch: two patches of vectors.
 
 

@@ -82,7 +82,7 @@ def _kernel_entry(entries: Modules, name: str, function: Callable[..., None], co
 
 
 def _driver_entry(entries: Modules, target: Target) -> None:
-    kinds = INTS, types.int64, INTS, INTS, types.int64
+    kinds = INTS, types.int64, INTS, INTS, types.int64, types.int64, types.int64
     b = _entry(entries, "drive", I64, *map(registry.cpu_target.target_context.get_value_type, kinds))
     b.ret(_call(entries, b, driver.drive, (target.machine,), kinds, b.function.args))
 

@@ -19,7 +19,7 @@ class Library:
     def __init__(self, target: Target, find: Callable[[str], int]) -> None:
         self.target = target
         self.kernel = cache(lambda name: find(PREFIX + name))  # The address of a kernel.
-        self.drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(self.kernel("drive"))  # ctypes releases the GIL.
+        self.drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(self.kernel("drive"))  # ctypes releases the GIL.
 
 
 def load_library(target: Target | None = None) -> Library:

@@ -175,17 +175,17 @@ class Lowering:
         cut, points = tuning.winograd_cut(step, scheme, tile, self.threads), scheme.patch**2
         depth = round_up(src.channels, tile.lanes)
         # An odd number of cache lines from one point to the next keeps them off the same cache sets.
-        spread_step, sums_step = (round_up(cut.block * size, 2 * LINE) + LINE for size in (depth, tile.width))
+        point = round_up(cut.block * max(depth, tile.width), 2 * LINE) + LINE
+        scratch.take(point)
         row = arguments.Winograd(
             map_of(src),
             ending(step),
             *self.weights(step.filter, tile.width, scheme),
             self.work(step, cut),
             depth,
-            scratch.take(points * spread_step),
-            spread_step,
-            scratch.take(points * sums_step),
-            sums_step,
+            point,
+            spread=scratch.take(points * point),
+            sums=scratch.take(points * point if cut.panels > 1 else 0),
             staged=scratch.take(2 * points * tile.lanes),
         )
         flops = 2 * points * tuning.patches(step.dst, scheme.side) * src.channels * step.dst.channels

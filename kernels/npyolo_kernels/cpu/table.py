@@ -88,16 +88,19 @@ class Table:
         start, slots = space.ctypes.data, [array.ctypes.data for array in arrays]
         scratch = (start + 4 * (self.arena + thread * self.scratch) for thread in range(self.threads))
         regions = np.array([[0, start, own, *slots] for own in scratch], np.int64)
-        counters = np.full(arguments.COUNTERS, sum(call.chunks for call in self.calls[: steps.start]), np.int64)
-        work = partial(self._work, steps.stop, counters, (space, arrays))
-        offer([partial(work, own) for own in regions[1:]])
-        work(regions[0])
+        done = sum(call.chunks for call in self.calls[: steps.start])
+        counters = np.full((1 + self.threads) * arguments.COUNTER, done, np.int64)
+        work = partial(self._work, steps.stop, regions, counters, (space, arrays))
+        offer([partial(work, thread) for thread in range(1, self.threads)])
+        work(0)
 
-    def _work(self, stop: int, counters: NDArray[np.int64], alive: object, regions: NDArray[np.int64]) -> None:
+    def _work(
+        self, stop: int, regions: NDArray[np.int64], counters: NDArray[np.int64], alive: object, thread: int
+    ) -> None:
         """A worker that comes late finds its counters at the end, and touches nothing else."""
-        plan = self.integers.ctypes.data, stop, regions.ctypes.data, counters.ctypes.data
+        plan = self.integers.ctypes.data, stop, regions[thread].ctypes.data, counters.ctypes.data
         patience = arguments.PATIENCE
-        while not self.library.drive(*plan, patience):
+        while not self.library.drive(*plan, thread, self.threads, patience):
             time.sleep(NAP)
             patience = arguments.PATIENCE // 100
 

@@ -69,7 +69,8 @@ def direct_cut(step: Convolve, tile: Shape, threads: int) -> Cut:
 
 def winograd_cut(step: Convolve, scheme: Scheme, tile: Shape, threads: int) -> Cut:
     """A small block stays in the second-level cache. Large weights do not, and a longer block reads them less."""
-    block = 50 if scheme.patch**2 * step.src.channels * step.dst.channels > 500_000 else 25
+    weights = scheme.patch**2 * step.src.channels * step.dst.channels
+    block = 10 if weights < 80_000 else 20 if weights < 500_000 else 30
     return _cut(patches(step.dst, scheme.side), block, step.dst.channels, tile, threads)
 
 

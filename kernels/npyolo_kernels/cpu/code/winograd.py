@@ -69,41 +69,48 @@ def spread_inputs(line: Shape, scheme: Scheme, a: arguments.Winograd, first: int
                 square, row, pixel = edge, size * lanes, lanes
             mix_rows(line, scheme.inputs, square, row, pixel, half)
             for j in range(size):
-                out = a.spread + (j * a.spread_step + patch * a.depth + c)
-                store(out, size * a.spread_step, mix(scheme.inputs, load(line, half + j * size * lanes, lanes)))
+                out = a.spread + (j * a.step + patch * a.depth + c)
+                store(out, size * a.step, mix(scheme.inputs, load(line, half + j * size * lanes, lanes)))
 
 
 @outline
-def multiply_points(tile: Shape, a: arguments.Winograd, points: int, count: int, weights: Floats) -> None:
+def multiply_points(tile: Shape, a: arguments.Winograd, points: int, count: int, weights: Floats, sums: Floats) -> None:
     channels, tiles = a.src.channels, pieces(count, tile.rows)
     pace = pieces(tile.width, tiles)
     for point in range(points):
-        spread, out = a.spread + point * a.spread_step, a.sums + point * a.sums_step
+        spread, out = a.spread + point * a.step, sums + point * a.step
         ahead = weights + channels * tile.width
         for t in range(tiles):
             x = spaced(tile, spread + t * tile.rows * a.depth, a.depth, count - t * tile.rows)
-            sums = multiply(tile, full(tile, 0.0), x, weights, channels, ahead + t * channels * pace, pace)
-            store(out + t * tile.rows * tile.width, tile.width, sums)
+            products = multiply(tile, full(tile, 0.0), x, weights, channels, ahead + t * channels * pace, pace)
+            store(out + t * tile.rows * tile.width, tile.width, products)
         weights = ahead
 
 
 @outline
 def gather_outputs(
-    line: Shape, column: Shape, scheme: Scheme, a: arguments.Winograd, first: int, count: int, channel: int, width: int
+    line: Shape,
+    column: Shape,
+    scheme: Scheme,
+    a: arguments.Winograd,
+    first: int,
+    count: int,
+    channel: int,
+    width: int,
+    sums: Floats,
 ) -> None:
     end, size, lanes = a.end, line.rows, line.lanes
     for patch in range(count):
         y, x = corner(scheme, a, first + patch)
         dst, after = pixels(column, end.dst, y, x), pixels(column, end.after, y, x)
         for v in range(pieces(least(width, end.dst.channels - channel), lanes)):
-            n, square = channel + v * lanes, a.sums + (patch * width + v * lanes)
-            mix_rows(line, scheme.outputs, square, a.sums_step, size * a.sums_step, a.staged)
+            n, square = channel + v * lanes, sums + (patch * width + v * lanes)
+            mix_rows(line, scheme.outputs, square, a.step, size * a.step, a.staged)
             bias = load(line.vector, a.bias + n, 0)
             for i in range(least(scheme.side, end.dst.height - y)):
-                sums = mix(scheme.outputs, load(line, a.staged + i * size * lanes, lanes)) + bias
-                finish(
-                    column, sums, end, dst + i * end.dst.row, after + i * end.after.row, n, PATCHES_AHEAD * scheme.side
-                )
+                row = mix(scheme.outputs, load(line, a.staged + i * size * lanes, lanes)) + bias
+                out, residual = dst + i * end.dst.row, after + i * end.after.row
+                finish(column, row, end, out, residual, n, PATCHES_AHEAD * scheme.side)
 
 
 def winograd(tile: Shape, line: Shape, column: Shape, scheme: Scheme, a: arguments.Winograd, chunk: int) -> None:
@@ -113,9 +120,12 @@ def winograd(tile: Shape, line: Shape, column: Shape, scheme: Scheme, a: argumen
     if count <= 0:
         return
     spread_inputs(line, scheme, a, first, count)
-    for panel in range(first_panel, least(first_panel + a.work.panels, pieces(dst.channels, tile.width))):
-        multiply_points(tile, a, points, count, a.weights + panel * points * a.src.channels * tile.width)
-        gather_outputs(line, column, scheme, a, first, count, panel * tile.width, tile.width)
+    last_panel = least(first_panel + a.work.panels, pieces(dst.channels, tile.width)) - 1
+    for panel in range(first_panel, last_panel + 1):
+        # The last panel writes each point's sums over the inputs of the point before, which are still in the cache.
+        sums = a.spread + -a.step if panel == last_panel else a.sums
+        multiply_points(tile, a, points, count, a.weights + panel * points * a.src.channels * tile.width, sums)
+        gather_outputs(line, column, scheme, a, first, count, panel * tile.width, tile.width, sums)
 
 
 def winograd_weights(taps: Shape, scheme: Scheme, a: arguments.WinogradWeights, chunk: int) -> None:
