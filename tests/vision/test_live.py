@@ -9,7 +9,9 @@ from contextlib import closing
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice, pairwise
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from npyolo.vision.inputs import sources
@@ -62,6 +64,16 @@ def test_a_buffer_keeps_every_frame_also_across_a_drop(camera):
     assert [number_of(frame.image) for frame in frames] == [frame.video.index for frame in frames] == list(range(200))
     assert all(a.video.time <= b.video.time for a, b in pairwise(frames))
     assert {frame.path for frame in frames} == {camera.url.replace(PASSWORD, "***")}
+
+
+def test_time_never_runs_back_across_connections():
+    receiver = live._Receiver(None, "door", 1, keep_all=True)
+    codec = SimpleNamespace(decode=lambda stamp: [SimpleNamespace(time=stamp, pts=0)])
+    times = []
+    for clock in 10 ** np.random.default_rng(0).uniform(-2, 9, 100):  # Where each connection's stamps begin.
+        decode = receiver._decoder(codec, 25.0, stamped=True)
+        times += [info.time for stamp in (clock, clock + 0.04) for _, info in decode(stamp, 1.0)]
+    assert times == sorted(times) and times[-1] == pytest.approx(100 * 0.04, abs=1e-4)
 
 
 def test_a_link_that_dies_silently_is_replaced(camera, monkeypatch):

@@ -112,7 +112,7 @@ class _Receiver:
                     stamp = frame.time if stamped and frame.pts is not None else arrival
                     if start is None or stamp - start < self._time:
                         start = stamp - max(arrival - self._began, self._time)
-                    self._time = stamp - start
+                    self._time = max(stamp - start, self._time)  # The line above rounds.
                     self._count += 1
                     if (self._count - 1) % self._vid_stride == 0:
                         yield frame, VideoInfo(self._count - 1, self._time, fps, live=True)
