@@ -32,7 +32,9 @@ if [[ ! -e $arm/ready ]]; then
     touch "$arm/ready"
 fi
 on_arm() { "$arm/qemu/usr/bin/qemu-aarch64-static" -cpu cortex-a72 -L "$arm/root" "$arm/root/usr/bin/python3.11" "$@"; }
-on_old_pc() { "$arm/qemu/usr/bin/qemu-x86_64-static" -cpu Nehalem "$(command -v python)" -S "$@"; }
+on_old_pc() {  # The host may have chosen NumPy's BLAS kernels for its own CPU.
+    OPENBLAS_CORETYPE=Nehalem "$arm/qemu/usr/bin/qemu-x86_64-static" -cpu Nehalem "$(command -v python)" -S "$@"
+}
 
 predict='import sys; from npyolo import YOLO; result = YOLO(sys.argv[1], device=sys.argv[3])(sys.argv[2])[0]
 result.save(sys.argv[4] + ".jpg"); print(*result.boxes.data.ravel().tolist(), file=open(sys.argv[4], "w"))'
