@@ -9,8 +9,10 @@ from npyolo_kernels.cpu import arguments
 from npyolo_kernels.cpu.backend import FIRST, CpuBackend
 from npyolo_kernels.cpu.table import Call, aligned
 
+RUNS = 150  # Of about a millisecond each: long enough to outlast a neighbour's burst, or a slow clock's ramp.
 
-def best_seconds(work: Callable[[], object], repeats: int = 7) -> float:
+
+def best_seconds(work: Callable[[], object], repeats: int) -> float:
     """The shortest of several runs, since whatever disturbs a run only makes it longer."""
     times = []
     for _ in range(repeats):
@@ -26,11 +28,11 @@ def peak_flops() -> float:
     tile = backend.library.target.tiles()[0]
     zeros = aligned(64 * max(tile.rows, tile.width))
     zeros[:] = 0
-    seconds = best_seconds(lambda: backend.call(Call("peak", arguments.Peak(repeats, FIRST), 1), zeros))
+    seconds = best_seconds(lambda: backend.call(Call("peak", arguments.Peak(repeats, FIRST), 1), zeros), RUNS)
     return 2 * repeats * 64 * tile.rows * tile.width / seconds
 
 
 def copy_bandwidth(size: int = 4_000_000) -> float:
     """Bytes read and written a second by a plain copy of `size` bytes. The default is a large feature map."""
     src, dst = np.ones(size, np.uint8), np.ones(size, np.uint8)
-    return 2 * size / best_seconds(lambda: np.copyto(dst, src))
+    return 2 * size / best_seconds(lambda: np.copyto(dst, src), RUNS)
