@@ -154,6 +154,7 @@ class Depthwise(NamedTuple):
     across: Axis
     weights: Floats  # (vectors, taps, lanes)
     bias: Floats
+    taps: Ints  # Scratch: two offsets for each tap.
 
 
 class Pool(NamedTuple):

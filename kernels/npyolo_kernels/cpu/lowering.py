@@ -90,8 +90,9 @@ class Lowering:
             case steps.Convolve(src=Planes() | Picture() as src):
                 return self.stem(step, src)
             case steps.Depthwise(src, dst):
-                row = arguments.Depthwise(map_of(src), ending(step), *axes(step), *self.weights(step.filter, lanes))
-                return Call("depthwise", row, dst.height, flops=direct_flops(step))
+                weights, taps = self.weights(step.filter, lanes), scratch.take(4 * prod(step.filter.shape[2:]))
+                row = arguments.Depthwise(map_of(src), ending(step), *axes(step), *weights, taps)
+                return Call("depthwise", row, dst.height, scratch.size, direct_flops(step))
             case steps.Pool(src, dst):
                 (down, across), extra = axes(step), self.target.pool_tile.rows
                 reach = (dst.width + extra) * across.stride + across.size * across.dilation

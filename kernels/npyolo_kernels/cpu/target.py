@@ -95,7 +95,7 @@ TARGETS = {
             winograd=((5, 4), (5, 5), (5, 3), (5, 2), (10, 1)),
         ),
         # AVX2: 16 registers of 8 lanes.
-        Target("x86-64-v3", "x86_64", "x86-64-v3", ("AVX2", "FMA3"), 8, ((6, 2), (8, 1)), ((5, 2),)),
+        Target("x86-64-v3", "x86_64", "x86-64-v3", ("AVX2", "FMA3"), 8, ((6, 2), (8, 1)), ((5, 2), (10, 1))),
         # SSE2: 16 registers of 4 lanes, and one of them holds the product, since nothing fuses it with the sum.
         Target("x86-64", "x86_64", "x86-64", (), 4, ((5, 2),), ((5, 2),)),
         # NEON: 32 registers of 4 lanes.

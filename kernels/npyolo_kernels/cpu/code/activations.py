@@ -16,7 +16,7 @@ def clamp(x: Tile, low: float, high: float) -> Tile:
 
 
 @inline
-def exp(x: Tile, sign: float) -> Tile:
+def exp_factors(x: Tile, sign: float) -> tuple[Tile, Tile]:
     """e ** (sign * x) = 2 ** n * 2 ** r, with n whole and |r| <= 1/2. A sign of -1 costs no instruction.
 
     2 ** n is n written into a float's exponent, and 2 ** r is a polynomial, fitted to a relative error of 1e-7.
@@ -27,15 +27,28 @@ def exp(x: Tile, sign: float) -> Tile:
     r = fma(x, sign * LOG2_E, ROUND - rounded)
     p = fma(r, 0.0013264727, 0.009671513)
     p = fma(fma(fma(fma(p, r, 0.055507336), r, 0.24022242), r, 0.693147), r, 1.0)
-    return p * as_exponent(rounded)
+    return as_exponent(rounded), p
+
+
+@inline
+def exp(x: Tile) -> Tile:
+    whole, rest = exp_factors(x, 1.0)
+    return whole * rest
+
+
+@inline
+def over_one_plus_exp(numerator: Tile, x: Tile) -> Tile:
+    """numerator / (1 + e ** -x)"""
+    whole, rest = exp_factors(x, -1.0)
+    return numerator / fma(whole, rest, 1.0)
 
 
 @inline
 def activate(x: Tile, function: Function) -> Tile:
     if function.kind == SILU:
-        return x / (1.0 + exp(x, -1.0))
+        return over_one_plus_exp(x, x)
     if function.kind == SIGMOID:
-        return 1.0 / (1.0 + exp(x, -1.0))
+        return over_one_plus_exp(1.0, x)
     if function.kind == RELU:
         return where_less(x, 0.0, 0.0, x)
     if function.kind == LEAKY_RELU:

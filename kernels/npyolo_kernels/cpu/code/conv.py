@@ -67,8 +67,8 @@ def locate(a: arguments.Convolve, first: int, count: int, tile_rows: int) -> Non
         for p in range(run if a.end.after.channels else 0):
             table[AFTER * block + p] = at(a.end.after, y, x + p)
         for p in range(run if a.before.channels else 0):
-            coarse_y, coarse_x = y * a.before.height // dst.height, (x + p) * a.before.width // dst.width
-            table[BEFORE * block + p] = at(a.before, coarse_y, coarse_x)
+            coarse_y = divide(y * a.before.height, dst.height)[0]
+            table[BEFORE * block + p] = at(a.before, coarse_y, divide((x + p) * a.before.width, dst.width)[0])
         table += TAPS * block
         for i in range(a.down.size):
             src_y = y * a.down.stride + i * a.down.dilation - a.down.padding

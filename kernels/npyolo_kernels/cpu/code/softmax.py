@@ -28,7 +28,7 @@ def exponentials(row: Shape, values: Floats, count: int) -> Tile:
         largest = where_less(largest, x, x, largest)
     total = lost = full(row, 0.0)
     for i in range(count):
-        x = exp(load(row, values + i * row.width, 0) - largest, 1.0)
+        x = exp(load(row, values + i * row.width, 0) - largest)
         store(values + i * row.width, 0, x)
         grown = total + (x + lost)
         total, lost = grown, (x + lost) - (grown - total)
