@@ -35,9 +35,11 @@ def spreadsheet_cell(text: str) -> str:
 
 def without_password(url: str) -> str:
     """`url` with *** for a password or token, be it before the host or among the parameters."""
-    url = re.sub(r"(?i)(https?:/+[^/:\[]*:)(?!\d+/).*@", r"\1***@", url)  # Digits and a slash are a port there.
-    url = re.sub(r"(?i)(\w\w(?<!http)(?<!https):/+[^/:\[]*:).*@", r"\1***@", url)
-    url = re.sub(r"(?i)((?:^|\s)[a-z]\w+:)[^\s/]+@", r"\1***@", url)  # The scheme was left out.
+    user = r"(?:[^/:\[]|\[(?![\da-f]*:[\da-f]*:))*:"  # Up to a colon that is not inside an IPv6 address.
+    url = re.sub(rf"(?i)(https?:/+{user})(?!\d+/).*@", r"\1***@", url)  # Digits and a slash are a port there.
+    url = re.sub(rf"(?i)(\w\w(?<!http)(?<!https):/+{user}).*@", r"\1***@", url)
+    # The scheme was left out, or its colon. A letter, a colon and a backslash are a Windows drive.
+    url = re.sub(r"""(?i)((?:^|[\s'"=]|(?<!:)//)(?![a-z]:\\)[^\s'"=/:]+:)[^\s/].*@""", r"\1***@", url)
     url = re.sub(r"(://)[^/:@?\s]+@(?![^/]*@)", r"\1***@", url)  # A login without a password is a token.
     secret = r"(?:pass|passwd|password|passphrase|pwd|pas|secret|token|key|auth|sig|signature)"
     return re.sub(rf"([?&;_/](?:[a-z-]*?{secret}\d?|pw?)=)[^&;\s]*", r"\1***", url, flags=re.IGNORECASE)
