@@ -23,7 +23,9 @@ def number_of(image):
     return int((bars > 127) @ (1 << np.arange(8)))
 
 
-def write_clip(path, images, *, fps=25, times=None, codec="libx264", turn=None, sound=0, options=None, **opening):
+def write_clip(
+    path, images, *, fps=25, times=None, codec="libx264", turn=None, aspect=None, sound=0, options=None, **opening
+):
     """`times` are in milliseconds, `turn` is (degrees anticlockwise, mirrored), and `sound` is in seconds."""
     target = f"file:{path}" if isinstance(path, os.PathLike) else path
     with av.open(target, "w", **opening) as container:
@@ -33,6 +35,8 @@ def write_clip(path, images, *, fps=25, times=None, codec="libx264", turn=None, 
         stream.codec_context.thread_count = 1
         if times:
             stream.codec_context.time_base = Fraction(1, 1000)
+        if aspect:
+            stream.codec_context.sample_aspect_ratio = aspect
         if turn:
             stream.set_display_rotation(turn[0], hflip=turn[1])
         track = container.add_stream("aac", 8000, layout="mono") if sound else None

@@ -68,7 +68,7 @@ def test_a_buffer_keeps_every_frame_also_across_a_drop(camera):
 
 def test_time_never_runs_back_across_connections():
     receiver = live._Receiver(None, "door", 1, keep_all=True)
-    codec = SimpleNamespace(decode=lambda stamp: [SimpleNamespace(time=stamp, pts=0)])
+    codec = SimpleNamespace(sample_aspect_ratio=None, decode=lambda stamp: [SimpleNamespace(time=stamp, pts=0)])
     times = []
     for clock in 10 ** np.random.default_rng(0).uniform(-2, 9, 100):  # Where each connection's stamps begin.
         decode = receiver._decoder(codec, 25.0, stamped=True)

@@ -175,6 +175,18 @@ def write(path, images, times, fps=25):
     return list(read_video(path))
 
 
+@pytest.mark.parametrize(
+    "stored, degrees, saved", [(None, 0, "1"), ("2", 0, "2"), ("64/45", 180, "64/45"), ("12/11", 90, "11/12")]
+)
+def test_a_saved_video_keeps_the_shape_of_its_pixels(tmp_path, stored, degrees, saved):
+    source = counting_clip(tmp_path / "a.mp4", 3, aspect=stored and Fraction(stored), turn=(degrees, False))
+    with Output("detect", save=True, project=tmp_path) as output:
+        for frame in read_video(source):
+            output.write(Results(frame.image, frame.path, {}, video=frame.video))
+    with av.open(output.folder / "a.mp4") as container:
+        assert container.streams.video[0].sample_aspect_ratio == Fraction(saved)
+
+
 @pytest.mark.parametrize("height, width", [(48, 64), (47, 65), (1, 1)])
 def test_the_written_file_is_what_browsers_play(tmp_path, height, width):
     colour = np.full((height, width, 3), (30, 160, 220), np.uint8)

@@ -27,6 +27,7 @@ class VideoInfo:
     fps: float
     live: bool = False
     total: int | None = None  # The number of frames in the video, if it is known.
+    pixel_aspect: float = 1  # A pixel's width over its height. Many security cameras and DVDs do not have 1.
 
 
 @record

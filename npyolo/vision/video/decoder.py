@@ -30,6 +30,12 @@ def frame_rate(stream: av.VideoStream) -> float:
     return float(stream.guessed_rate or stream.average_rate or ASSUMED_FPS)
 
 
+def pixel_aspect(stored: Fraction | None, frame: av.VideoFrame) -> float:
+    """The shape of the upright frame's pixels, from that of the stored ones."""
+    aspect = float(stored or 1)
+    return 1 / aspect if aspect != 1 and "transpose" in dict(_turning_filters(frame)) else aspect
+
+
 def reason(error: av.FFmpegError) -> str:
     """What went wrong, without the address, which may hold a password."""
     return "no answer in time" if isinstance(error, av.ExitError) else str(error.strerror)

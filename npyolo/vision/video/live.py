@@ -12,7 +12,7 @@ import av
 from av.container import InputContainer
 
 from npyolo.vision.inputs.sources import Frame, VideoInfo
-from npyolo.vision.video.decoder import Converter, frame_rate, reason, video_stream
+from npyolo.vision.video.decoder import Converter, frame_rate, pixel_aspect, reason, video_stream
 
 RETRY_PAUSE = 0.25  # Seconds between attempts to reconnect.
 Shot = tuple[av.VideoFrame, VideoInfo]
@@ -115,6 +115,7 @@ class _Receiver:
                     self._time = max(stamp - start, self._time)  # The line above rounds.
                     self._count += 1
                     if (self._count - 1) % self._vid_stride == 0:
-                        yield frame, VideoInfo(self._count - 1, self._time, fps, live=True)
+                        aspect = pixel_aspect(codec.sample_aspect_ratio, frame)
+                        yield frame, VideoInfo(self._count - 1, self._time, fps, live=True, pixel_aspect=aspect)
 
         return decode

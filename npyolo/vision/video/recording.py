@@ -7,7 +7,7 @@ import av
 from av.container import InputContainer
 
 from npyolo.vision.inputs.sources import Frame, VideoInfo
-from npyolo.vision.video.decoder import Converter, frame_rate, reason, video_stream
+from npyolo.vision.video.decoder import Converter, frame_rate, pixel_aspect, reason, video_stream
 
 # These state their length in a header. For the others FFmpeg guesses it, so it proves nothing.
 STATED_LENGTH = ("mov", "matroska")
@@ -34,7 +34,8 @@ def read_recording(container: InputContainer, name: str, vid_stride: int) -> Ite
             else:
                 time = stamp - start
             if count % vid_stride == 0:
-                yield Frame(convert(decoded), name, VideoInfo(count, time, fps, False, total))
+                aspect = pixel_aspect(stream.sample_aspect_ratio, decoded)
+                yield Frame(convert(decoded), name, VideoInfo(count, time, fps, False, total, aspect))
             count += 1
     if damage:
         raise ValueError(f"{name} is damaged at {damage}; {count} frames could be read")

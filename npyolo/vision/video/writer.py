@@ -53,7 +53,7 @@ class VideoWriter:
             bgr = np.pad(bgr, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
         tick = max(round((info.time - self._start) * TICKS), self._tick + 1)
         if self._tick < 0:
-            self._configure(*bgr.shape[:2])
+            self._configure(bgr.shape[0], bgr.shape[1], info.pixel_aspect)
         else:  # As long as the frame before, unless that stood still, as in a recording of a screen.
             self._last_lasts = min(tick - self._tick, round(TICKS * max(info.index - self._index, 1) / info.fps))
         self._tick, self._index = tick, info.index
@@ -75,9 +75,10 @@ class VideoWriter:
             if self._tick >= 0:
                 self._encode(None)
 
-    def _configure(self, height: int, width: int) -> None:
+    def _configure(self, height: int, width: int, pixel_aspect: float) -> None:
         codec = self._stream.codec_context
         codec.height, codec.width, codec.pix_fmt = height, width, "yuv420p"
+        codec.sample_aspect_ratio = Fraction(pixel_aspect).limit_denominator(1000)
         codec.colorspace = codec.color_primaries = codec.color_trc = BT709
         codec.time_base = self._stream.time_base = Fraction(1, TICKS)
         codec.max_b_frames = 0  # With them, MP4 gets the length of a video wrong whose frames come unevenly.
