@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from npyolo.model import YOLO
+    from npyolo.vision.tracking.mot import MotFile
 
 DEPTH = 2  # Frames that wait on either side of the network.
 OUTPUT_OPTIONS = (
@@ -31,6 +32,7 @@ class Job:
 
     on_error: takes an unreadable input's path and error, and the job goes on. Without it the error is raised.
     follow:   changes each result, in order, before it is logged, written or given out.
+    mot_file: where the tracks of earlier calls went, if this one goes on with them.
     """
 
     def __init__(
@@ -40,11 +42,12 @@ class Job:
         options: Options,
         on_error: Callable[[str, Exception], None] | None = None,
         follow: Callable[[Results], Results] | None = None,
+        mot_file: "MotFile | None" = None,
     ) -> None:
         model.check_trained()
         if options.save_mot and follow is None:
             raise ValueError("save_mot writes tracks: use track, not predict")
-        self.model, self.options, self.follow = model, options, follow
+        self.model, self.options, self.follow, self.mot_file = model, options, follow, mot_file
         self.predictor = Predictor(model, options)
         self.frames = Frames(
             source,
@@ -52,6 +55,7 @@ class Job:
             grey=self.predictor.grey,
             vid_stride=options.vid_stride,
             stream_buffer=options.stream_buffer,
+            as_video=follow is not None,
             on_error=on_error,
         )
         # A caller's own iterator stays on the caller's thread: it may wrap a camera, whose frames must not wait.
@@ -107,8 +111,9 @@ class Job:
         from npyolo.vision.outputs.output import Output
 
         settings = {key: getattr(options, key) for key in OUTPUT_OPTIONS}
+        inputs = None if self.frames.is_lazy else self.frames.files
         output = stack.enter_context(
-            Output(self.model.task, inputs=self.frames.files, runs=self.model.runs, **settings)
+            Output(self.model.task, inputs=inputs, runs=self.model.runs, mot_file=self.mot_file, **settings)
         )
         self.folder = output.folder
         if options.show or self.frames.total == 1 or (stream and self.frames.total):  # A window needs this thread.

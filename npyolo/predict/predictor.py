@@ -31,7 +31,9 @@ class Predictor:
         self.head = network.head if options.nms else network.one2one or network.head
         one2one = self.head is network.one2one
         classes = class_indices(options.classes, self.names)
-        self.rule = Rule(options.conf, options.iou, options.max_det, classes, options.agnostic_nms, one2one=one2one)
+        # An object is merged from its pieces in several tiles, which need not be the best that each tile has.
+        max_det = max(options.max_det, Options.max_det) if options.tile else options.max_det
+        self.rule = Rule(options.conf, options.iou, max_det, classes, options.agnostic_nms, one2one=one2one)
         self.recipe = None
         if self.head.task == "classify":
             from npyolo.vision.crop import Recipe
@@ -50,9 +52,9 @@ class Predictor:
             return self._whole(frame)
         from npyolo.vision.tiling import predict_tiled
 
-        rule = self.rule
+        options = self.options
         return predict_tiled(
-            self._whole, frame, self.options.tile, self.options.overlap, rule.iou, rule.max_det, rule.agnostic
+            self._whole, frame, self.options.tile, options.overlap, options.iou, options.max_det, options.agnostic_nms
         )
 
     def batch(self, frames: Sequence[Frame]) -> list[Results]:

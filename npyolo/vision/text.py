@@ -41,5 +41,6 @@ def without_password(url: str) -> str:
     # The scheme was left out, or its colon. A letter, a colon and a backslash are a Windows drive.
     url = re.sub(r"""(?i)((?:^|[\s'"=]|(?<!:)//)(?![a-z]:\\)[^\s'"=/:]+:)[^\s/].*@""", r"\1***@", url)
     url = re.sub(r"(://)[^/:@?\s]+@(?![^/]*@)", r"\1***@", url)  # A login without a password is a token.
-    secret = r"(?:pass|passwd|password|passphrase|pwd|pas|secret|token|key|auth|sig|signature)"
-    return re.sub(rf"([?&;_/](?:[a-z-]*?{secret}\d?|pw?)=)[^&;\s]*", r"\1***", url, flags=re.IGNORECASE)
+    secret = r"(?:pass[a-z]*|pas|ps?wd?|pwrd|pword|secret|token|jwt|key|auth|authorization|credentials?|sig|signature)"
+    # In a message, the address ends at a colon and a space. A mask ends it too, so that a second pass changes nothing.
+    return re.sub(rf"(?i)([?&;_/](?:[a-z.-]*?{secret}\d?|p|pin)=)(?!\*\*\*)(?:(?!: )[^&])*", r"\1***", url)

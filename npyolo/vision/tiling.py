@@ -43,7 +43,7 @@ def predict_tiled(
     views = plan_views(shape, tile, overlap)
     whole = predict(frame)
     if len(views) == 1:
-        return whole
+        return whole[:max_det]
     speed, found, waiting = dict(whole.speed), [_Found(0, whole)], len(whole)
     pool = max(POOL_PER_OBJECT * max_det, LEAST_POOL)
     for view in range(1, len(views)):

@@ -5,10 +5,13 @@ import shutil
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from npyolo import YOLO, nms
 from npyolo.demo import MODEL, NAMES, make_scene
@@ -193,3 +196,23 @@ def test_tiles_find_what_the_whole_picture_is_too_small_for(model):
         return (np.abs(result.boxes.xyxy.numpy()[:, None] - truth.boxes) < 5).all(axis=2).any(axis=0).sum()
 
     assert found(whole) < 5 and found(tiled) >= 9
+
+
+@pytest.mark.parametrize("kind", ["pillow", "file", "generator"])
+def test_no_kind_of_input_is_overwritten_by_an_earlier_one_of_its_name(model, tmp_path, kind):
+    (outer,), (inner,) = write_scenes(tmp_path, 1), write_scenes(tmp_path / "sub", 1)
+    paths = [path.rename(path.with_suffix(".jpg")) for path in (inner, outer)]
+    before = paths[1].read_bytes()
+    with ExitStack() as stack:
+        opener = Image.open if kind == "pillow" else partial(open, mode="rb")
+        source = iter(paths) if kind == "generator" else [stack.enter_context(opener(path)) for path in paths]
+        model(source, imgsz=SIZE, save=True, save_dir=tmp_path)
+    assert paths[1].read_bytes() == before and len(list(tmp_path.glob("*.jpg"))) == 3
+
+
+@pytest.mark.parametrize("tile", [48, 640])
+@pytest.mark.parametrize("max_det", [1, 2])
+def test_with_tiles_max_det_only_shortens_the_result(model, tile, max_det):
+    for seed in range(6):
+        predict = partial(model, scene(seed).image, imgsz=64, tile=tile, conf=0.05)
+        assert rows(predict(max_det=max_det)) == [rows(predict())[0][:max_det]]

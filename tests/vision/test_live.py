@@ -18,7 +18,7 @@ from npyolo.vision.inputs import sources
 from npyolo.vision.video import live
 from npyolo.vision.video.reader import read_video
 from tests.needs import need
-from tests.vision.clips import av, counting_clip, number_of
+from tests.vision.clips import av, counting_clip, number_of, write_clip
 from tests.vision.servers import DROP, FREEZE, PASSWORD, Camera, MotionJpeg, Rtsp, serving
 
 # FFmpeg studies a second of a stream before it gives a frame, and may hold the last few back until more come.
@@ -130,6 +130,38 @@ def test_a_recording_on_a_server_is_read_whole_and_once(tmp_path, name):
     with serving(file_server(tmp_path)) as server:
         frames = list(sources.Frames(f"http://127.0.0.1:{server.server_port}/{name}"))
     assert [(number_of(frame.image), frame.video.live) for frame in frames] == [(n, False) for n in range(50)]
+
+
+class Sizeless(SimpleHTTPRequestHandler):
+    extensions_map = {"": "video/x-motion-jpeg"}  # noqa: RUF012
+
+    def send_header(self, keyword, value):
+        if keyword != "Content-Length":
+            super().send_header(keyword, value)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts"])
+def test_a_recording_that_is_sent_without_its_size_ends_too(tmp_path, name):
+    fragments = {"container_options": {"movflags": "frag_keyframe+empty_moov"}} if name == "a.mp4" else {}
+    counting_clip(tmp_path / name, 50, options={"bf": "0"}, **fragments)
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), partial(Sizeless, directory=tmp_path))) as server:
+        frames = read_video(f"http://127.0.0.1:{server.server_port}/{name}", stream_buffer=True)
+        assert [number_of(frame.image) for frame in islice(frames, 60)] == list(range(50))
+
+
+def test_bare_motion_jpeg_is_a_stream_though_it_starts_as_a_picture(tmp_path):
+    clip = counting_clip(tmp_path / "a.mjpeg", 20, codec="mjpeg").read_bytes()
+    (tmp_path / "video").write_bytes(clip * (2_000_000 // len(clip)))  # More than FFmpeg studies.
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), partial(Sizeless, directory=tmp_path))) as server:
+        url = f"http://127.0.0.1:{server.server_port}/video"
+        with closing(sources.Frames(url, stream_buffer=True)) as frames:
+            assert [number_of(frame.image) for frame in islice(frames, 20)] == list(range(20))
+
+
+def test_a_server_that_cannot_seek_to_an_index_is_named_as_the_cause(tmp_path):
+    write_clip(tmp_path / "a.mp4", list(np.random.default_rng(0).integers(0, 256, (50, 240, 320, 3), np.uint8)))
+    with serving(file_server(tmp_path)) as server, pytest.raises(OSError, match="index is at its end"):
+        list(read_video(f"http://127.0.0.1:{server.server_port}/a.mp4"))
 
 
 def test_https_checks_the_certificate(tmp_path, monkeypatch):

@@ -312,3 +312,11 @@ def test_arrays(array, channels, expected):
 def test_a_mistake_says_how_to_mend_it(source, error, advice):
     with pytest.raises(error, match=advice):
         read_picture(source)
+
+
+def test_a_deep_tiff_whose_white_is_zero_is_no_negative():
+    data, black_is_zero = encode(~DEEP, "TIFF"), struct.pack("<HHIH", 262, 3, 1, 1)
+    assert data.count(black_is_zero) == 1
+    np.testing.assert_array_equal(
+        read_picture(data.replace(black_is_zero, struct.pack("<HHIH", 262, 3, 1, 0))), GREY_BGR
+    )

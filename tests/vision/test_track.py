@@ -229,3 +229,19 @@ for result in results:
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (0, "")
     assert len(list(read_video("runs/detect/track/a.mp4"))) == 5
+
+
+def test_numbered_pictures_are_tracked_in_counting_order(model, tmp_path):
+    for number, frame in enumerate(sliding(0)[0], 1):
+        Image.fromarray(frame[..., ::-1]).save(f"frame{number}.png")
+    names = [os.path.basename(result.path) for result in model.track(tmp_path, imgsz=SIZE)]
+    assert names == [f"frame{number}.png" for number in range(1, COUNT + 1)]
+
+
+def test_calls_that_persist_write_the_mot_file_of_one_call(model, tmp_path):
+    frames, _ = sliding(0)
+    model.track(frames, imgsz=SIZE, save_mot=True, project="once")
+    for index, frame in enumerate(frames):
+        model.track(frame, imgsz=SIZE, save_mot=True, project="loop", persist=index > 0)
+    (once,), (loop,) = ((tmp_path / name).rglob("*.txt") for name in ("once", "loop"))
+    assert loop.read_text() == once.read_text() and once.read_text().splitlines()[-1].startswith(f"{COUNT},")

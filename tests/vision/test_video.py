@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npyolo.vision.inputs.sources import VideoInfo
+from npyolo.vision.inputs.sources import Frames, VideoInfo
 from npyolo.vision.outputs.output import Output
 from npyolo.vision.results.results import Results
 from npyolo.vision.video.reader import read_video
@@ -125,6 +125,51 @@ def test_the_frames_after_a_hole_are_read_too(tmp_path):
     assert [(number_of(frame.image), frame.video.time) for frame in frames[-30:]] == [
         (n, n / 25) for n in range(30, 60)
     ]
+
+
+@pytest.mark.parametrize(
+    "name, codec, lost",
+    [("a.avi", "mjpeg", 20), ("a.mkv", "mjpeg", 20), ("a.ts", "libx264", 20), ("a.ts", "libx264", 120)],
+)
+def test_a_hole_that_ffmpeg_skips_in_silence_is_reported(tmp_path, name, codec, lost):
+    options = {"g": "10", "bf": "0", "qp": "5"} if codec == "libx264" else {}
+    opening = {"container_options": {"cluster_time_limit": "0"}} if name == "a.mkv" else {}
+    path = write_clip(tmp_path / name, noisy(200), codec=codec, options=options, **opening)
+    with av.open(path) as container:
+        places = [packet.pos for packet in container.demux()]
+    start, stop = places[30] - 30, places[30 + lost] - 30
+    data = bytearray(path.read_bytes())
+    data[start:stop] = bytes(stop - start)
+    path.write_bytes(data)
+    frames, message = read_until_error(path)
+    assert any(f"damaged at frame {n} " in message for n in range(27, 32)), message
+    assert [number_of(frame.image) for frame in frames[-30:]] == list(range(170, 200))
+
+
+def test_an_avi_that_ends_between_two_frames_is_reported(tmp_path):
+    path = counting_clip(tmp_path / "a.avi", 60, codec="mjpeg")
+    with av.open(path) as container:
+        chunk = [packet.pos for packet in container.demux()][30] - 8
+    path.write_bytes(path.read_bytes()[:chunk])
+    frames, message = read_until_error(path)
+    assert len(frames) == 30 and "frame 30 (1.20 s): it ends early, and should last 2.40 s" in message
+
+
+def test_a_pause_in_a_padded_stream_is_no_damage(tmp_path):
+    times = [40 * n + 2000 * (n >= 10) for n in range(20)]
+    path = counting_clip(tmp_path / "a.ts", times=times, container_options={"muxrate": "2000000"})
+    np.testing.assert_allclose([frame.video.time * 1000 for frame in read_video(path)], times, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.flv", "a.ts", "a.m2ts", "a.h264"])
+def test_a_video_with_an_unknown_suffix_is_known_by_its_start(tmp_path, name):
+    path = counting_clip(tmp_path / name).rename(tmp_path / "a.LRV")
+    assert [number_of(frame.image) for frame in Frames(path)] == list(range(20))
+
+
+def test_motion_jpeg_is_a_video_though_it_starts_as_a_picture(tmp_path):
+    path = counting_clip(tmp_path / "a.mjpeg", codec="mjpeg")
+    assert [number_of(frame.image) for frame in Frames(path)] == list(range(20))
 
 
 def test_a_frame_that_the_decoder_patches_up_is_reported(tmp_path):
@@ -250,6 +295,11 @@ def test_a_pause_before_the_last_frame_is_not_repeated_after_it(tmp_path):
     write(tmp_path / "a.mp4", map(numbered, range(3)), [0, 0.04, 10])
     with av.open(tmp_path / "a.mp4") as container:
         assert container.duration == 10_040_000
+
+
+def test_a_pause_too_long_for_mp4_is_shortened(tmp_path):
+    frames = write(tmp_path / "a.mp4", map(numbered, range(4)), [0, 1, 86_400, 86_401])
+    np.testing.assert_allclose([frame.video.time for frame in frames], [0, 1, 5401, 5402], atol=1e-6)
 
 
 def test_a_stream_may_change_its_size_or_repeat_a_time(tmp_path):

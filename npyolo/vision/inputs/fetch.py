@@ -23,7 +23,7 @@ def fetch_picture(url: str, grey: bool = False) -> Array | None:
     try:
         with urllib.request.urlopen(request, timeout=TIMEOUT) as response:
             head, content_type = response.read(HEAD_BYTES), response.headers.get("Content-Type", "")
-            if picture_format(head):
+            if picture_format(head) and not content_type.startswith("video/"):  # Motion JPEG starts as a JPEG does.
                 file = read_stream(response, head)
             elif content_type.startswith(("image/", "text/html", "application/json")):
                 raise ValueError(f"the server sent {content_type}, which is no picture that npyolo can read")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from npyolo.vision.inputs.pictures import is_still_picture
@@ -11,10 +12,14 @@ PICTURE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".avif", ".heic", ".heif", ".hif", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm"),
 }
+MOTION_JPEG = (".mjpeg", ".mjpg")  # Only the suffix tells these from a JPEG.
 VIDEO_SUFFIXES = {
-    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
-    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mxf", ".y4m", ".mjpeg", ".mjpg", ".h264", ".h265", ".hevc"),
+    *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
+    *(".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2t", ".m2ts", ".mxf", ".dv", ".dav", ".y4m"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", *MOTION_JPEG),
 }
+# The first bytes of MP4, Matroska, AVI, ASF, FLV, the MPEG streams, and MPEG-TS.
+_VIDEO_START = rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI |0&\xb2u|FLV\x01|\0\0\0?\x01|(....)?G(.{187}(....)?G){3}"
 CAMERA_PATHS = ("/dev/video", "/dev/v4l/")
 
 
@@ -29,7 +34,15 @@ def is_url(text: str) -> bool:
 def is_video_file(path: str) -> bool:
     if suffix(path) in PICTURE_SUFFIXES - {".gif"} or not os.path.isfile(path):
         return path.startswith(CAMERA_PATHS)
-    return suffix(path) in VIDEO_SUFFIXES | {".gif"} and not is_still_picture(path)
+    if suffix(path) in MOTION_JPEG:
+        return True
+    return (suffix(path) in VIDEO_SUFFIXES | {".gif"} or _starts_as_video(path)) and not is_still_picture(path)
+
+
+def _starts_as_video(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:  # Whoever goes on to read the file reports the error.
+        return re.match(_VIDEO_START, file.read(1024), re.DOTALL) is not None
+    return False
 
 
 def is_list_file(path: str) -> bool:
@@ -64,6 +77,11 @@ def list_files(text: str) -> list[str]:
     if not files:
         raise FileNotFoundError(f"{problem} {printable(without_password(text)) or repr(text)}")
     return files
+
+
+def counting_order(path: str) -> list[str | int]:
+    """A key that sorts frame2 before frame10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path))]
 
 
 def _matches(pattern: str) -> list[str]:

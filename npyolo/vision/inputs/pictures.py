@@ -237,6 +237,7 @@ def _orientation(image: Image) -> int:
 
 def _grey_bytes(image: Image) -> Image:
     """An 8-bit twin of a deeper grey image, which Pillow's own conversion would clip to white."""
+    from PIL.ExifTags import Base
     from PIL.Image import fromarray
 
     values = np.asarray(image)
@@ -244,4 +245,6 @@ def _grey_bytes(image: Image) -> Image:
         if values.min() < 0 or values.max() > 65535:
             raise ValueError("the picture holds values outside 0..65535: scale it to 8 or 16 bits")
         values = values.astype(np.uint16 if image.format in ("PNG", "PPM") or values.max() > 255 else np.uint8)
+    if image.mode.startswith("I;16") and getattr(image, "tag_v2", {}).get(Base.PhotometricInterpretation) == 0:
+        values = ~values  # A TIFF whose white is zero. Pillow turns only those of 8 bits.
     return fromarray(from_array(values))

@@ -58,7 +58,7 @@ class Frames(Iterator[Frame]):
     """The frames of a source, in order. Folders and patterns are listed at once, and pictures are read on demand.
 
     An input that cannot be read raises, unless `on_error(path, error)` is given: then that hears of it,
-    and the other inputs are still read.
+    and the other inputs are still read. `as_video` lists files in the order of the numbers in their names.
     """
 
     def __init__(
@@ -69,15 +69,17 @@ class Frames(Iterator[Frame]):
         grey: bool = False,
         vid_stride: int = 1,
         stream_buffer: bool = False,
+        as_video: bool = False,
         on_error: OnError | None = None,
     ) -> None:
         check_channels(channels)
         self._channels, self._vid_stride, self._stream_buffer = channels, vid_stride, stream_buffer
-        self._grey, self._on_error = grey, on_error
+        self._grey, self._as_video, self._on_error = grey, as_video, on_error
         self.files: list[str] = []  # The input files, which no output may replace.
         self.total: int | None = None  # The number of frames, where the source is a known number of pictures.
+        self.is_lazy = isinstance(source, Iterator) and _is_collection(source)  # Then `files` is not complete.
         inputs: Iterable[Any]
-        if isinstance(source, Iterator) and _is_collection(source):
+        if self.is_lazy:
             # We may read ahead of the network, and a generator may refill one buffer.
             items = (item.copy() if isinstance(item, np.ndarray) else item for item in source)
             inputs = (one for item in items for one in self._expand(item))
@@ -106,6 +108,7 @@ class Frames(Iterator[Frame]):
         if isinstance(source, np.ndarray):
             return list(source) if source.ndim == 4 and len(source) else [source]
         if not _is_collection(source):
+            self.files += filter(None, [_path_of(source)])
             return [source]
         items = list(source)
         if not items:
@@ -136,6 +139,8 @@ class Frames(Iterator[Frame]):
             is_video = listing.suffix(text.partition("?")[0]) in listing.VIDEO_SUFFIXES
             return [text if on_web and not is_video else _Video(text)]
         files = listing.list_files(text)
+        if self._as_video:
+            files.sort(key=listing.counting_order)
         self.files += files
         return [_Video(path) if listing.is_video_file(path) else path for path in files]
 

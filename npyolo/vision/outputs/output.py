@@ -13,7 +13,7 @@ from npyolo.vision.inputs.pictures import from_pillow
 from npyolo.vision.outputs.stems import Stems
 from npyolo.vision.results.results import Results, StrPath, stem_of
 from npyolo.vision.text import numbered
-from npyolo.vision.tracking.mot import MotWriter
+from npyolo.vision.tracking.mot import MotFile, MotWriter
 
 if TYPE_CHECKING:
     from npyolo.vision.video.writer import VideoWriter
@@ -25,8 +25,8 @@ class Output:
     """Saves and shows the Results of one run, in order.
 
     The folder is `project/name`, or runs/<task>/predict. If it exists, a number is added, unless `exist_ok`: then
-    the files of earlier runs may be replaced. Those among `inputs` never are. Outputs that share `runs` go on in one
-    folder, as the calls of one model do.
+    the files of earlier runs may be replaced. Those among `inputs` never are, and None says that any file may be one.
+    Outputs that share `runs` go on in one folder, as the calls of one model do.
     """
 
     def __init__(
@@ -48,8 +48,9 @@ class Output:
         show_trails: bool = True,
         line_width: float | None = None,
         font: StrPath | None = None,
-        inputs: Iterable[StrPath] = (),
+        inputs: Iterable[StrPath] | None = (),
         runs: Runs | None = None,
+        mot_file: MotFile | None = None,
     ) -> None:
         if save_crop and task == "classify":
             raise ValueError("save_crop needs boxes, and a classifier finds none")
@@ -78,11 +79,12 @@ class Output:
             else:
                 self._is_new = not (exist_ok and wanted.is_dir())
                 self.folder = make_folder(wanted, exist_ok)
-        self._inputs = set() if self._is_new else {_identity(path) for path in inputs} - {None}
+        self._inputs = set() if self._is_new else {_identity(path) for path in inputs or ()} - {None}
+        self._knows_inputs = inputs is not None
         self.stem = ""  # What the files of the latest picture or video are called, less their suffix.
         self._last_frame: tuple[str, int] | None = None  # The path and the number.
         self._writer: VideoWriter | None = None
-        self._mot = MotWriter() if save_mot else None
+        self._mot = MotWriter(mot_file) if save_mot else None
 
     def __enter__(self) -> Self:
         return self
@@ -157,11 +159,11 @@ class Output:
                 return stem
 
     def _is_input(self, target: Path, results: Results) -> bool:
-        """Whether a file is a known input, or lies beside this one, where a generator may find it next."""
+        """Whether a file may be an input, or lies beside this one, and so is the user's rather than a run's."""
         if self._is_new or not target.exists():
             return False
         beside = os.path.isfile(results.path) and target.parent.samefile(Path(results.path).parent)
-        return beside or _identity(target) in self._inputs
+        return beside or not self._knows_inputs or _identity(target) in self._inputs
 
     def _end_video(self) -> None:
         writer, self._writer = self._writer, None

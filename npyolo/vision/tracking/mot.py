@@ -1,6 +1,7 @@
 """Tracks as the MOTChallenge benchmarks take them."""
 
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,23 +21,39 @@ def mot_lines(results: Results, frame: int) -> str:
     )
 
 
+@dataclass
+class MotFile:
+    """The file of a run of pictures, and its frames so far. Calls with `persist=True` share one."""
+
+    path: Path | None = None
+    frames: int = 0
+
+
 class MotWriter:
     """One file for each video, and one for each run of pictures. Frames count from 1."""
 
-    def __init__(self) -> None:
+    def __init__(self, pictures: MotFile | None = None) -> None:
         self._closing = ExitStack()
         self._file: BinaryIO | None = None
         self._video: Path | None = None
-        self._count = 0
+        self._pictures = pictures or MotFile()
 
     def write(self, results: Results, path: Path) -> None:
         """Add a frame. `path` is its video's own file; pictures all go to that of the first of them."""
         video = path if results.video else None
         if self._file is None or video != self._video:
             self.close()
-            self._file, self._video, self._count = self._closing.enter_context(atomic_write(path)), video, 0
-        self._count += 1
-        self._file.write(mot_lines(results, results.video.index + 1 if results.video else self._count).encode())
+            self._file, self._video = self._open(path, video is not None), video
+        self._pictures.frames += 1
+        frame = results.video.index + 1 if results.video else self._pictures.frames
+        self._file.write(mot_lines(results, frame).encode())
+
+    def _open(self, path: Path, is_video: bool) -> BinaryIO:
+        earlier = self._pictures.path
+        if not is_video and earlier and earlier.parent == path.parent and earlier.exists():
+            return self._closing.enter_context(earlier.open("ab"))
+        self._pictures.path, self._pictures.frames = None if is_video else path, 0
+        return self._closing.enter_context(atomic_write(path))
 
     def close(self) -> None:
         self._file = None

@@ -13,6 +13,7 @@ from npyolo.predict.job import Job
 from npyolo.vision.inputs.sources import VideoInfo
 from npyolo.vision.results.results import Results
 from npyolo.vision.tracking.bytetrack import ByteTrack, Settings
+from npyolo.vision.tracking.mot import MotFile
 
 if TYPE_CHECKING:
     from npyolo.model import YOLO
@@ -28,7 +29,7 @@ def track(
     """`YOLO.track`. `tracker` is a ByteTrack YAML, or a dict of its keys."""
     follower = Follower(model, tracker, persist)
     options = model.options(follower.with_defaults(arguments))
-    results = Job(model, source, options, follow=follower).results(stream)
+    results = Job(model, source, options, follow=follower, mot_file=follower.mot_file).results(stream)
     return results if stream else list(results)
 
 
@@ -49,6 +50,7 @@ class Follower:
                 self._tracker.settings = read_settings(choice, self._say_once)
         else:
             self._tracker = ByteTrack(read_settings(choice, self._say_once))
+        self.mot_file: MotFile = earlier.mot_file if earlier and persist else MotFile()
         self._defaults = {"conf": self._tracker.settings.track_low_thresh, "name": "track"} | model.overrides
         self._has_masks = model.task == "segment"
         self._previous: tuple[str, VideoInfo | None] | None = None

@@ -26,6 +26,10 @@ def video_stream(container: InputContainer, name: str) -> av.VideoStream:
     return stream
 
 
+def has_size(container: InputContainer) -> bool:
+    return 0 < (container.size or 0) < 2**62
+
+
 def frame_rate(stream: av.VideoStream) -> float:
     return float(stream.guessed_rate or stream.average_rate or ASSUMED_FPS)
 

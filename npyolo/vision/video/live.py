@@ -26,7 +26,10 @@ def read_live(
     keep_all: bool,
     timeout: float,
 ) -> Iterator[Frame]:
-    """Yield frames until none has come for `timeout` seconds, which is an error. Closes the container."""
+    """Yield frames until none has come for `timeout` seconds, which is an error. Closes the container.
+
+    A web server may send a recording without its size, so that it looks live. It ends when it would start again.
+    """
     receiver = _Receiver(reconnect, name, vid_stride, keep_all)
     thread = threading.Thread(target=receiver.run, args=(container,), name="npyolo-live", daemon=True)
     thread.start()
@@ -35,7 +38,8 @@ def read_live(
         while (shots := receiver.take(timeout)) is not None:
             for decoded, info in shots:
                 yield Frame(convert(decoded), name, info)
-        raise TimeoutError(f"{name} gave no frame for {timeout:g} s: {receiver.trouble}")
+        if not receiver.stopped.is_set():
+            raise TimeoutError(f"{name} gave no frame for {timeout:g} s: {receiver.trouble}")
     finally:
         receiver.stopped.set()
         if not sys.is_finalizing():
@@ -53,14 +57,15 @@ class _Receiver:
         self._heard = time.monotonic()  # When the last one did.
         self._time = 0.0
         self._count = 0
+        self._opening: tuple[int | None, bytes] | None = None  # The time and data that the last connection began with.
         self.trouble = "it sends nothing"
         self.stopped = threading.Event()
 
     def take(self, timeout: float) -> Iterable[Shot] | None:
-        """The next frames, or None once the last one is `timeout` seconds old."""
+        """The next frames, or None once the last one is `timeout` seconds old or the source has stopped."""
         with self._arrived:
             while not self._waiting:
-                if (left := self._heard + timeout - time.monotonic()) <= 0:
+                if (left := self._heard + timeout - time.monotonic()) <= 0 or self.stopped.is_set():
                     return None
                 self._arrived.wait(left)
             return self._waiting.popleft()
@@ -81,15 +86,26 @@ class _Receiver:
         stream = video_stream(container, self._name)
         stamped = av.format.Flags.no_timestamps not in av.format.Flags(container.format.flags)
         decode = self._decoder(stream.codec_context, frame_rate(stream), stamped)
+        may_replay = stamped and self._name.lower().startswith("http")
         while not self.stopped.is_set():
             try:
                 for packet in container.demux(stream):
+                    if may_replay and packet.size:
+                        self._stop_if_replayed(packet)
+                        may_replay = False
                     if self.stopped.is_set():
                         break
                     self._hand_over(decode(packet, time.monotonic()))
                 return
             except av.BlockingIOError:  # How a Mac's camera says that its next frame is not ready.
                 time.sleep(0.005)
+
+    def _stop_if_replayed(self, first: "av.Packet[Any]") -> None:
+        earlier, self._opening = self._opening, (first.pts, bytes(first))
+        if self._opening == earlier:
+            with self._arrived:
+                self.stopped.set()
+                self._arrived.notify()
 
     def _hand_over(self, shots: Iterator[Shot]) -> None:
         # A backlog waits undecoded, as packets are a small fraction of their frames' size.

@@ -67,8 +67,10 @@ def _timeout() -> float:
 
 def _has_an_end(container: InputContainer) -> bool:
     """Whether this is a recording that a server merely hands over, so that no frame may be dropped."""
+    from npyolo.vision.video.decoder import has_size
+
     is_playlist = container.format.name in ("hls", "dash")  # Its size is that of the list.
-    return (container.duration or 0) > 0 or (0 < (container.size or 0) < 2**62 and not is_playlist)
+    return (container.duration or 0) > 0 or (has_size(container) and not is_playlist)
 
 
 def _open_file(path: str) -> InputContainer:

@@ -1,17 +1,18 @@
-"""Frames from a video that has an end, and what is wrong with it if it is damaged."""
+"""Frames from a video that has an end."""
 
+import errno
 from collections.abc import Iterator
 from typing import Any
 
 import av
 from av.container import InputContainer
 
+from npyolo.vision.inputs.listing import is_url
 from npyolo.vision.inputs.sources import Frame, VideoInfo
-from npyolo.vision.video.decoder import Converter, frame_rate, pixel_aspect, reason, video_stream
+from npyolo.vision.video.damage import Damage, length
+from npyolo.vision.video.decoder import Converter, frame_rate, has_size, pixel_aspect, reason, video_stream
 
-# These state their length in a header. For the others FFmpeg guesses it, so it proves nothing.
-STATED_LENGTH = ("mov", "matroska")
-SLACK = 0.25  # Seconds by which a sound file's last packet may end before that length.
+NO_RANGES = "its index is at its end, and the server sends it only from its start: download it first"
 
 
 def read_recording(container: InputContainer, name: str, vid_stride: int) -> Iterator[Frame]:
@@ -19,65 +20,62 @@ def read_recording(container: InputContainer, name: str, vid_stride: int) -> Ite
     with container:
         stream = video_stream(container, name)
         fps = frame_rate(stream)
-        total = stream.frames or round(_length(container, stream) * fps) or None
-        convert = Converter()
-        count, time, start, damage = 0, -1 / fps, None, None
-        for decoded in _frames_and_faults(container, stream):
-            if isinstance(decoded, str):
-                damage = damage or f"frame {count} ({time + 1 / fps:.2f} s): {decoded}"
-                continue
+        total = stream.frames or round(length(container, stream) * fps) or None
+        convert, damage = Converter(), Damage(container, stream)
+        count, time, start = 0, -1 / fps, None
+        for decoded in _frames(container, stream, damage, name):
             ticks = decoded.dts if container.format.name == "avi" else decoded.pts  # AVI stores only the former.
             stamp = None if ticks is None else float(ticks * (stream.time_base or 0))
             if stamp is None or start is None or stamp - start <= time:  # None, the first, or a clock set back.
                 time += 1 / fps
-                start = None if stamp is None else stamp - time
+                start = start if stamp is None else stamp - time
             else:
                 time = stamp - start
+            damage.see_frame(time)
             if count % vid_stride == 0:
                 aspect = pixel_aspect(stream.sample_aspect_ratio, decoded)
                 yield Frame(convert(decoded), name, VideoInfo(count, time, fps, False, total, aspect))
             count += 1
-    if damage:
-        raise ValueError(f"{name} is damaged at {damage}; {count} frames could be read")
+    if damage.fault:
+        raise ValueError(f"{name} is damaged at {damage.fault}; {count} frames could be read")
     if not count:
         raise ValueError(f"{name} holds no frames")
 
 
-def _frames_and_faults(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame | str]:
-    """The frames, and between them a text wherever something is broken."""
-    reached, fault = 0.0, None
+def _frames(container: InputContainer, stream: av.VideoStream, damage: Damage, name: str) -> Iterator[av.VideoFrame]:
+    started, failure = False, None
     try:
-        for packet in container.demux():
-            is_video = packet.stream is stream
-            # Without a length of its own the video has the file's, which may be that of a longer sound track.
-            if packet.pts is not None and (is_video or not stream.duration):
-                reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-            if is_video and packet.size:  # An empty packet would end the decoding.
-                yield from _decode(stream, packet)
-            if packet.is_corrupt and container.format.name != "mpegts":  # There it also marks a harmless joint.
-                yield "a packet is incomplete"
+        for packet in _packets(container, damage):
+            damage.see_packet(packet)
+            if packet.stream is stream and packet.size:  # An empty packet would end the decoding.
+                started = True
+                yield from _decode(stream, packet, damage)
     except av.FFmpegError as error:
-        fault = reason(error)
-    yield from _decode(stream, None)
-    length = _length(container, stream)
-    if fault:
-        yield fault
-    elif container.format.name.startswith(STATED_LENGTH) and reached < length - SLACK - 1 / frame_rate(stream):
-        yield f"it ends early, and should last {length:.2f} s"
+        hung_up = error.errno == errno.EIO and is_url(name)
+        if hung_up and not started and container.format.name.startswith("mov"):
+            raise OSError(f"cannot read {name}: {NO_RANGES}") from None
+        if not hung_up or has_size(container):  # A server that states no size can only end so.
+            failure = reason(error)
+    yield from _decode(stream, None, damage)
+    if failure:
+        damage.note(failure)
+    damage.see_end()
 
 
-def _decode(stream: av.VideoStream, packet: "av.Packet[Any] | None") -> Iterator[av.VideoFrame | str]:
+def _packets(container: InputContainer, damage: Damage) -> "Iterator[av.Packet[Any]]":
+    while True:
+        try:
+            yield from container.demux()
+            return
+        except av.BlockingIOError:  # MPEG-TS has searched a long stretch in vain, and will search on if asked.
+            damage.note("some of its bytes are no video")
+
+
+def _decode(stream: av.VideoStream, packet: "av.Packet[Any] | None", damage: Damage) -> Iterator[av.VideoFrame]:
     try:
         for frame in stream.codec_context.decode(packet):
             if frame.is_corrupt:
-                yield "the decoder had to guess a part of it"
+                damage.note("the decoder had to guess a part of it")
             yield frame
     except av.FFmpegError as error:
-        yield reason(error)
-
-
-def _length(container: InputContainer, stream: av.VideoStream) -> float:
-    """In seconds, or 0 if it is not known."""
-    if stream.duration and stream.time_base:
-        return float(stream.duration * stream.time_base)
-    return (container.duration or 0) / av.time_base
+        damage.note(reason(error))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import av
 
 TICKS = 360_000  # A second. The frames of 24, 25, 30, 50 and 60 a second, also ÷ 1.001, all start on a tick.
+LONGEST_PAUSE = 90 * 60  # Seconds. MP4 gives a frame less than 2 ** 31 ticks.
 QUALITY = {"preset": "veryfast", "crf": "21"}
 BT709 = 1  # The colours that players assume, as FFmpeg numbers the matrix, the primaries and the curve.
 
@@ -51,6 +52,7 @@ class VideoWriter:
         height, width = bgr.shape[:2]
         if height % 2 or width % 2:
             bgr = np.pad(bgr, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
+        self._start = max(self._start, info.time - self._tick / TICKS - LONGEST_PAUSE)
         tick = max(round((info.time - self._start) * TICKS), self._tick + 1)
         if self._tick < 0:
             self._configure(bgr.shape[0], bgr.shape[1], info.pixel_aspect)
