@@ -35,7 +35,10 @@ def detect(paths: list[str]) -> list[dict]:
 def record(model: YOLO, path: str) -> dict:
     """Plain data, because a Results would carry its whole picture back."""
     try:
-        return {"path": path, "detections": model(path)[0].summary()}
+        result = next(model(path, stream=True))
+        if result.video or result.path != path:
+            raise ValueError("it is no single picture")
+        return {"path": path, "detections": result.summary()}
     except (OSError, ValueError) as error:
         return {"path": path, "error": str(error)}
 

@@ -32,6 +32,8 @@ def test_two_workers_load_the_model_once_each_and_give_the_results_in_order(tmp_
     need(find_spec("distributed"), "dask[distributed]")
     paths = write_scenes(tmp_path / "in", 50)
     paths[20].write_text("no picture")
+    write_scenes(tmp_path / "in" / "folder", 2)
+    paths.append(tmp_path / "in" / "folder")
     (tmp_path / "spy.py").write_text(SPY)
     monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__PRELOAD", '["spy.py"]')
     monkeypatch.setenv("DASK_TEMPORARY_DIRECTORY", str(tmp_path))
@@ -39,6 +41,7 @@ def test_two_workers_load_the_model_once_each_and_give_the_results_in_order(tmp_
 
     records = [json.loads(line) for line in ended.stdout.splitlines()]
     assert [record["path"] for record in records] == [str(path) for path in paths], ended.stderr
+    assert paths.pop().is_dir() and records.pop()["error"] == "it is no single picture"
     assert ended.returncode == 1 and paths.pop(20).name in records.pop(20)["error"]
     assert [record["detections"] for record in records] == [r.summary() for r in YOLO(MODEL)(paths, verbose=False)]
     loads = (tmp_path / "loads.txt").read_text().split()

@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot encode is no failure.
     try:
-        with warnings.catch_warnings(), _sigterm_as_ctrl_c():
+        with warnings.catch_warnings(), _as_ctrl_c("SIGTERM"), _as_ctrl_c("SIGHUP"):
             warnings.showwarning = lambda message, *_: report(message, "warning")
             status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
@@ -99,16 +99,18 @@ def _overview() -> argparse.ArgumentParser:
 
 
 @contextmanager
-def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """A service that is stopped finishes its video, and removes its half-written files, as after Ctrl-C."""
-    if threading.current_thread() is not threading.main_thread():
+def _as_ctrl_c(name: str) -> Iterator[None]:
+    """A command that is stopped, or loses its terminal, finishes its video and removes its half-written files."""
+    number = getattr(signal, name, 0)  # Windows has no SIGHUP, and nohup ignores it.
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or not number or signal.getsignal(number) == signal.SIG_IGN:
         yield
         return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    before = signal.signal(number, signal.default_int_handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(number, before)
 
 
 def _drop_unwritable_output() -> None:

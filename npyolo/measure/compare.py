@@ -25,7 +25,7 @@ from npyolo.measure.parity import (
 from npyolo.measure.references import NumpyReference, Outcome, Reference, input_for, outcome, run_ops
 from npyolo.measure.torch_reference import TorchReference
 from npyolo.model import YOLO
-from npyolo.net.anchors import anchor_grid, decode
+from npyolo.net.anchors import anchor_grid, anchor_values, decode
 from npyolo.net.graph import Array, Op, in_order
 from npyolo.net.network import Layer
 
@@ -81,7 +81,7 @@ class _Comparison:
             against=self.reference.name,
             shape=self.x.shape,
             checks=(*checks, *self._check_forward(), *self._check_predict()),
-            first_wrong_op=self._first_wrong_op(wrong) if wrong else None,
+            first_wrong_op=self._first_wrong_op(wrong) if wrong else self._wrong_decoding_op(),
         )
 
     def _check_layer(self, layer: Layer) -> Check:
@@ -113,6 +113,17 @@ class _Comparison:
         for op, expected in plain.items():
             if not relative_error(ours[op], theirs.get(op.name, expected)) <= self.local_limit:
                 return op.name
+        return None
+
+    def _wrong_decoding_op(self) -> str | None:
+        """A reader's softmax and sigmoid run after the head's maps, so no layer shows their faults."""
+        network, own = self.model.network, self.model.ops or {}
+        for name, rows in (("softmax", slice(4)), ("sigmoid", slice(4, 4 + network.head.nc))):
+            if name in own and network.head.levels:
+                maps = {op: self.exact.maps[op].astype(np.float32) for op in network.layers[-1].outputs}
+                ours, plain = anchor_values(network.head, maps, **{name: own[name]}), anchor_values(network.head, maps)
+                if not relative_error(ours[:, rows], plain[:, rows]) <= self.local_limit:
+                    return f"model.{network.layers[-1].index}.{name}"
         return None
 
     def _check_forward(self) -> Iterator[Check]:

@@ -98,10 +98,11 @@ def test_long_work_shows_a_bar_on_a_terminal_only(tmp_path, monkeypatch, capsys)
 
 
 @posix
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_an_interruption_leaves_whole_files_and_no_traceback(tmp_path, name):
     write_scenes(tmp_path / "in", 8)
-    before = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"  # A background job ignores it.
+    # A background job ignores the first of these, and nohup the second.
+    before = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); s.signal(s.SIGHUP, s.SIG_DFL)"
     with start(*["in"] * 1000, "--save", before=before) as process:
         for _ in range(5):
             process.stdout.readline()

@@ -123,3 +123,11 @@ def test_names_reach_the_terminal_as_text():
     report = Report("a\x1b[2J.pt", "numpy", (1,), (Check("b\x07", "Conv", Measure(1, 0), 0),), unmatched=("c\n.npy",))
     assert all(line.isprintable() for line in str(report).split("\n"))
     assert len(str(report).split("\n")) == 5
+
+
+@pytest.mark.parametrize("name", ["softmax", "sigmoid"])
+def test_a_wrong_decoding_kernel_of_your_own_is_named(name):
+    right = {"softmax": reference.softmax, "sigmoid": reference.sigmoid}
+    assert with_ops(**right).first_wrong_op is None
+    report = with_ops(**right | {name: lambda x, *others: right[name](x / 2, *others)})
+    assert not report.passed and report.first_wrong_op == f"model.22.{name}"
