@@ -178,11 +178,11 @@ class YOLO:
 
     # The model itself.
 
-    def load(self, weights: str | os.PathLike[str]) -> Self:
+    def load(self, weights: str | os.PathLike[str] | Mapping[str, Any]) -> Self:
         """Take the weights of a checkpoint, a converted model or a torch state dict. Every key and shape must fit."""
         from npyolo.net.weights import load_weights
 
-        self._adopt(load_weights(self.checkpoint, find_model(weights)))
+        self._adopt(load_weights(self.checkpoint, weights if isinstance(weights, Mapping) else find_model(weights)))
         self.trained = True
         return self
 

@@ -10,6 +10,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", nargs="?", metavar="PICTURE", help="default: a seeded pattern, or a dump's input.npy")
     parser.add_argument("--against", default="torch", help="torch (the default), numpy, or a folder of .npy files")
     add_imgsz_argument(parser)
+    rect = "--no-rect pads the picture to the full size, as a port with a fixed input does"
+    parser.add_argument("--rect", action=argparse.BooleanOptionalAction, default=True, help=rect)
     parser.add_argument("--tolerance", type=float, help="one limit on every relative error, such as 1e-2 for float16")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
 
@@ -17,6 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from npyolo.measure.compare import compare
 
-    report = compare(open_model(args), args.source, args.against, args.imgsz, args.tolerance)
+    report = compare(open_model(args), args.source, args.against, args.imgsz, args.tolerance, args.rect)
     print(report.to_json() if args.json else report)
     return 0 if report.passed else 1

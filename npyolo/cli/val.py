@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data", required=True, metavar="PATH", help="a data.yaml, or a classifier's folder with val/CLASS/PICTURE")
     add("--split", help="the part of the data set: val (the default), test or train")
     add("--classes", nargs="+", action="extend", metavar="CLASS", help="only the labels of these names or indices")
-    add("--single-cls", **on, help="treat all classes as one")
+    add("--single-cls", **either, help="treat all classes as one (default: as in training)")
     add("--loss", **on, help="also report the training loss")
 
     add = parser.add_argument_group("how to predict").add_argument

@@ -38,12 +38,14 @@ def compare(
     against: str | os.PathLike[str] = "torch",
     imgsz: int | tuple[int, int] | None = None,
     tolerance: float | None = None,
+    rect: bool = True,
 ) -> Report:
     """Compare a model, on its own device, with a reference that runs in float64.
 
     picture:   anything that `model.preprocess` takes, or the NCHW float input itself. None is a seeded pattern.
     against:   "torch" or "numpy"; or a folder of .npy files from a port, which is then what is judged.
     tolerance: one limit on every relative error, in place of the defaults.
+    rect:      False pads the picture to the whole of `imgsz`, as a port with a fixed input does.
     """
     if tolerance is not None and not 0 < tolerance < math.inf:
         raise ValueError(f"tolerance must be a positive number such as 1e-2, not {tolerance!r}")
@@ -52,8 +54,8 @@ def compare(
     if not isinstance(model, YOLO):
         model = YOLO(model)
     if against not in ("torch", "numpy"):
-        return judge_dump(model, Path(against), picture, imgsz, tolerance)
-    x = input_for(model, picture, imgsz)
+        return judge_dump(model, Path(against), picture, imgsz, tolerance, rect)
+    x = input_for(model, picture, imgsz, rect)
     reference = TorchReference(model.path, model.network) if against == "torch" else NumpyReference(model.network)
     return _Comparison(model, reference, x, tolerance).report()
 

@@ -50,7 +50,9 @@ def file_of(name: str) -> str:
     return quote(name, safe="") + ".npy"
 
 
-def judge_dump(model: YOLO, folder: Path, picture: Any, imgsz: int | Pair | None, tolerance: float | None) -> Report:
+def judge_dump(
+    model: YOLO, folder: Path, picture: Any, imgsz: int | Pair | None, tolerance: float | None, rect: bool
+) -> Report:
     """Hold the .npy files of a folder to the NumPy reference in float64, in the order in which they are computed."""
     network = model.network
     files = {
@@ -59,7 +61,7 @@ def judge_dump(model: YOLO, folder: Path, picture: Any, imgsz: int | Pair | None
     if picture is None:
         x = _their_input(network, files.pop("input.npy", None), folder)
     else:
-        x = input_for(model, picture, imgsz)
+        x = input_for(model, picture, imgsz, rect)
         if (
             "input.npy" in files
             and (size := _their_input(network, files["input.npy"], folder).shape[2:]) != x.shape[2:]

@@ -50,7 +50,7 @@ class Subgraph:
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights, under torch's names."""
-        return {key: _floats(array).copy() for key, array in weights.state_dict(self.module).items()}
+        return {key: weights.floats(array).copy() for key, array in weights.state_dict(self.module).items()}
 
     def __repr__(self) -> str:
         return f"<{self.module.kind} of {', '.join(str(op.channels) for op in self.inputs)} channels>"
@@ -100,7 +100,7 @@ class Block(LikeTorch):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> Self:
         """Take copies of arrays or torch tensors. Every key and every shape must fit."""
-        arrays = {key: _floats(value).copy() for key, value in state.items()}
+        arrays = {key: weights.floats(value).copy() for key, value in state.items()}
         self._adopt(weights.filled(self._graph.module, arrays))
         return self
 
@@ -231,7 +231,7 @@ class DFL(LikeTorch):
         self.c1, self.device = checked("bins", c1), device_name(device)
 
     def __call__(self, x: Any) -> Array:
-        x = _floats(x)
+        x = weights.floats(x)
         if x.ndim != 3 or x.shape[1] != 4 * self.c1:
             raise ValueError(f"DFL takes (N, {4 * self.c1}, anchors), but got {x.shape}")
         return dfl(x, lambda logits, dim: npyolo_kernels.softmax(logits, dim, device=self.device))
@@ -255,19 +255,11 @@ def _finish(head: Head, maps: Mapping[Op, Array], raw: bool) -> Any:
 
 
 def _strides(given: Any, levels: int) -> list[int]:
-    values = _floats(given)
+    values = weights.floats(given)
     if values.shape != (levels,) or (values % 1).any():
         raise ValueError(f"stride must be a whole number for each of the {levels} levels, not {values.tolist()}")
     return [int(stride) for stride in values]
 
 
 def _maps(x: Any) -> list[Array]:
-    return [_floats(each) for each in (x if isinstance(x, list | tuple) else [x])]
-
-
-def _floats(x: Any) -> Array:
-    """An array or a torch tensor as float32, unless it is float64."""
-    array = np.asarray(x.detach().cpu() if hasattr(x, "detach") else x)
-    if array.dtype.kind not in "fiu":
-        raise TypeError(f"expected an array of numbers, not {type(x).__name__} of {array.dtype}")
-    return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
+    return [weights.floats(each) for each in (x if isinstance(x, list | tuple) else [x])]

@@ -26,6 +26,7 @@ def detect(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
     """For each pixel of each level, one branch says where the box's sides are, and another what is in it."""
     nc, reg_max = w.count("nc"), w.count("reg_max", MAX_BINS)
     strides = _strides(w, len(xs))
+    w.expect("xyxy", False)
     _check_dfl(w["dfl"], reg_max)
     heads = {}
     for prefix in [prefix for prefix in (ORDINARY, ONE2ONE) if f"{prefix}cv2" in w] or [ORDINARY]:

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -46,13 +47,15 @@ def initialise(root: Module, seed: int) -> None:
                 module.arrays[name] = random.random(array.shape, np.float32) * (2 * bound) - bound
 
 
-def load_weights(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> Checkpoint:
-    """A copy of the checkpoint with the weights of a file, and its class names and size if it has them."""
-    try:
-        source = load(path)
-    except ModelError:
-        source = None  # A bare state dict. If the file is damaged instead, the next line says so.
-    state = load_state_dict(path) if source is None else state_dict(source.network)
+def load_weights(checkpoint: Checkpoint, given: str | os.PathLike[str] | Mapping[str, Any]) -> Checkpoint:
+    """A copy of the checkpoint with the weights of a state dict or a file, and any class names and size in that."""
+    source = None
+    if isinstance(given, Mapping):
+        name, state = "the state dict", {key: floats(value).copy() for key, value in given.items()}
+    else:
+        with suppress(ModelError):  # A bare state dict. If the file is damaged instead, the next line says so.
+            source = load(given)
+        name, state = os.fspath(given), load_state_dict(given) if source is None else state_dict(source.network)
     # Ultralytics' YOLO object and torch's data parallel wrapper each put a prefix of their own before the keys.
     state = {re.sub(r"^(model\.|module\.)+", "model.", key): array for key, array in state.items()}
     try:
@@ -61,9 +64,17 @@ def load_weights(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> Checkp
             return replace(checkpoint, network=network)
         _check_same_functions(network, source.network)
     except ModelError as error:
-        raise ModelError(f"{os.fspath(path)} does not fit this network: {error}") from None
+        raise ModelError(f"{name} does not fit this network: {error}") from None
     network.attrs = source.network.attrs  # Such as a classifier's recipe for pictures.
     return replace(source, network=network)
+
+
+def floats(x: Any) -> Array:
+    """An array or a torch tensor as float32, unless it is float64."""
+    array = np.asarray(x.detach().cpu() if hasattr(x, "detach") else x)
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"expected an array of numbers, not {type(x).__name__} of {array.dtype}")
+    return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
 
 
 def filled(root: Module, state: Mapping[str, Array]) -> Module:

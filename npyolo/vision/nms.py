@@ -27,6 +27,7 @@ class Rule:
     agnostic: bool = False  # Boxes of different classes suppress each other too.
     multi_label: bool = False  # An anchor offers each class that passes, not only its best.
     one2one: bool = False  # The head was trained to name each object once, so nothing is suppressed.
+    anchors: int = MAX_CANDIDATES  # Such a head gives no more detections than it has anchors.
 
     def __post_init__(self) -> None:
         check_fraction("conf", self.conf)
@@ -114,7 +115,7 @@ def _ranked(scores: Array, rule: Rule) -> tuple[Array, Array, Array]:
     found = scores[labels, anchors]
     order = np.argsort(-found, kind="stable")
     if rule.one2one:
-        order = order[: max(rule.max_det, ONE2ONE_CANDIDATES)]
+        order = order[: min(max(rule.max_det, ONE2ONE_CANDIDATES), rule.anchors)]
     if rule.classes is not None:
         order = order[np.isin(labels[order], rule.classes)]
     order = order[:MAX_CANDIDATES]

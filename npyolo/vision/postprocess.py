@@ -1,5 +1,6 @@
 """From what the network gives to detections: first in its own pixels, then in the picture's."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ def choose(runner: Runner, head: Head, candidates: Candidates, size: Pair, rule:
     """Decode the candidates of an input of that size, in place, and suppress among them."""
     points, strides = anchor_grid(head, *size)
     decode(head, candidates.values, points[:, candidates.anchors], strides[candidates.anchors])
+    if rule.one2one:
+        rule = replace(rule, anchors=len(strides))
     return Found(select(candidates.values, head.nc, rule, head.task == "obb", runner.suppress), candidates.protos)
 
 

@@ -128,6 +128,8 @@ def test_a_ports_input_sets_the_size(model, picture, tmp_path, flag, size):
     assert main(["trace", str(MODEL), str(wide), "--out", str(folder), "--imgsz", "96", flag]) == 0
     report = compare(model, wide, folder)
     assert report.passed and report.shape[2:] == size
+    (folder / "input.npy").unlink()
+    assert main(["compare", str(MODEL), str(wide), "--against", str(folder), "--imgsz", "96", flag]) == 0
 
 
 @pytest.mark.parametrize("name", ["model.0.act", "output"])

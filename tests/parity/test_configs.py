@@ -33,6 +33,24 @@ def test_a_yaml_filled_from_a_bare_state_dict_matches_torch(tmp_path, name):
     assert_same_output(YOLO(path, device="numpy").load(tmp_path / "weights.pt"), theirs)
 
 
+def test_a_state_dict_in_memory_is_copied():
+    theirs = seeded_model("yolov8n.yaml")
+    state = {key: value.clone() for key, value in theirs.state_dict().items()}
+    ours = YOLO("yolov8n.yaml", device="numpy").load(state)
+    for value in state.values():
+        value.zero_()
+    assert_same_output(ours, theirs)
+
+
+def test_a_head_that_was_set_to_give_corners_is_refused(tmp_path):
+    path = seeded_checkpoint("yolov8n.yaml", tmp_path, width=0.125)
+    saved = torch.load(path, weights_only=False)
+    saved["model"].model[-1].xyxy = True
+    torch.save(saved, path)
+    with pytest.raises(ValueError, match=r"layer 22 .*xyxy"):
+        YOLO(path)
+
+
 def test_the_larger_scales_of_yolo11_force_c3k(tmp_path):
     path = tmp_path / "yolo11m-narrow.yaml"
     path.write_text(

@@ -193,3 +193,9 @@ def test_a_fused_yolo26_that_kept_only_its_one2one_branches(tmp_path, scene):
     models = both(tmp_path / "best.pt")
     assert models[0].network.one2one is models[0].network.head
     assert assert_same(*predict(models, scene, conf=0.1), conf=0.1) > 3
+
+
+def test_without_nms_there_are_no_more_detections_than_anchors(shared):
+    arguments = {"source": shared / "images" / "bus.jpg", "nms": False, "imgsz": 96, "conf": 1e-4, "verbose": False}
+    ours, theirs = (library(shared / "models" / "yolo26n.pt")(**arguments)[0] for library in (YOLO, ultralytics.YOLO))
+    np.testing.assert_allclose(ours.boxes.conf, theirs.boxes.conf, atol=2e-4)

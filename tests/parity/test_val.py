@@ -14,6 +14,7 @@ import yaml
 from ultralytics.utils.ops import xywhr2xyxyxyxy
 
 from npyolo import YOLO
+from npyolo_convert import convert
 from tests.parity.seeded import seeded_checkpoint
 
 TOLERANCE = 0.001
@@ -158,9 +159,21 @@ def test_real_models_on_real_labels(shared, tmp_path, name, labels, arguments):
     both(shared / "models" / f"{name}.pt", copy_coco(shared, tmp_path, 20, labels), tmp_path, imgsz=224, **arguments)
 
 
-def test_all_classes_as_one(shared, tmp_path):
-    model, data = shared / "models" / "yolov8n.pt", copy_coco(shared, tmp_path, 8)
-    both(model, data, tmp_path, imgsz=224, single_cls=True)
+@pytest.mark.parametrize("name, arguments", [("yolov8n", {}), ("yolo26n", {"nms": False})])
+def test_all_classes_as_one(shared, tmp_path, name, arguments):
+    model, data = shared / "models" / f"{name}.pt", copy_coco(shared, tmp_path, 8)
+    both(model, data, tmp_path, imgsz=224, single_cls=True, **arguments)
+
+
+def test_a_model_that_was_trained_on_all_classes_as_one_is_validated_so(shared, tmp_path):
+    saved = torch.load(shared / "models" / "yolov8n.pt", weights_only=False)
+    saved["train_args"]["single_cls"] = True
+    torch.save(saved, tmp_path / "best.pt")
+    data = copy_coco(shared, tmp_path, 8)
+    ours, _ = both(tmp_path / "best.pt", data, tmp_path, imgsz=224)
+    converted = YOLO(convert(tmp_path / "best.pt"), verbose=False)
+    assert converted.val(data, imgsz=224).results_dict == ours.results_dict
+    assert converted.val(data, imgsz=224, single_cls=False).results_dict != ours.results_dict
 
 
 def test_the_real_pose_model(shared, tmp_path):

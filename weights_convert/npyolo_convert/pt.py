@@ -44,6 +44,8 @@ class PtFile:
         top = _fields(self._top)  # A checkpoint; or Ultralytics' YOLO object, which holds one; or a bare network.
         train_args = _fields(_fields(top.get("ckpt", top)).get("train_args", top.get("args")))
         imgsz = self._plain(train_args.get("imgsz"))
+        if train_args.get("single_cls") is True:
+            network.attrs["single_cls"] = True
         names = network.attrs.pop("names", None)
         return checked_checkpoint(network, names, imgsz)
 

@@ -37,7 +37,7 @@ def measure(
     split: str = "val",
     loss: bool = False,
     save_json: bool = False,
-    single_cls: bool = False,
+    single_cls: bool | None = None,
     plots: bool = False,
     **arguments: Any,
 ) -> Report:
@@ -62,4 +62,6 @@ def measure(
     if model.task == "classify":
         return ClassWalk(predictor).run(class_folders(place, split), loss)
     dataset = open_dataset(place, split, model.task)
+    if single_cls is None:
+        single_cls = model.checkpoint.network.attrs.get("single_cls") is True
     return ObjectWalk(predictor, dataset, single_cls).run(loss, save_json, "max_det" not in given)

@@ -43,9 +43,8 @@ class ObjectWalk(Walk):
         self.form = replace(dataset.labels, nc=MAX_CLASSES) if single_cls else dataset.labels
         self.names = {0: "object"} if single_cls else dataset.names | names
         # `classes` chooses among the labels. Predictions of a class without labels count for nothing anyway.
-        self.rule = replace(
-            predictor.rule, classes=None, multi_label=True, agnostic=predictor.rule.agnostic or single_cls
-        )
+        agnostic = predictor.rule.agnostic or (single_cls and not predictor.rule.one2one)
+        self.rule = replace(predictor.rule, classes=None, multi_label=True, agnostic=agnostic)
         points = head.kpt_shape[0] if head.kpt_shape else 1
         self.sigmas = np.array(
             dataset.sigmas or (COCO_SIGMAS if self.form.kpt_shape == (17, 3) else [1 / points] * points)
