@@ -1,4 +1,8 @@
-"""Reading before the network and writing after it, each on a thread of its own, in order."""
+"""Reading before the network and writing after it, each on a thread of its own, in order.
+
+The threads meet only through SimpleQueue, which is written in C. A Semaphore, Event or Condition is Python, and
+Ctrl-C in the middle of one leaves it locked for ever.
+"""
 
 import sys
 import threading
@@ -11,6 +15,14 @@ T = TypeVar("T")
 PATIENCE = 1.0  # Seconds to wait for an abandoned reader. One that hangs on a network ends by itself later.
 
 
+def _tickets(count: int) -> SimpleQueue[None]:
+    """A semaphore: `get` takes a ticket, and `put` gives one."""
+    tickets: SimpleQueue[None] = SimpleQueue()
+    for _ in range(count):
+        tickets.put(None)
+    return tickets
+
+
 def read_ahead(items: Iterable[T], depth: int, unless: Callable[[T], bool] | None = None) -> Generator[T, None, None]:
     """Yield `items`, making up to `depth` of them before they are asked for.
 
@@ -18,19 +30,17 @@ def read_ahead(items: Iterable[T], depth: int, unless: Callable[[T], bool] | Non
     `unless` is true: a camera's next frame must not age in a queue.
     """
     made: SimpleQueue[tuple[T] | BaseException | None] = SimpleQueue()
-    room = threading.Semaphore(depth)
-    asked_again = threading.Semaphore(0)
-    abandoned = threading.Event()
+    room, asked_again, abandoned = _tickets(depth), _tickets(0), False
 
     def read() -> None:
         try:
-            room.acquire()
+            room.get()
             for item in items:
                 made.put((item,))
                 if unless and unless(item):
-                    asked_again.acquire()
-                room.acquire()
-                if abandoned.is_set():
+                    asked_again.get()
+                room.get()
+                if abandoned:
                     break
             if isinstance(items, Generator):
                 items.close()
@@ -44,14 +54,14 @@ def read_ahead(items: Iterable[T], depth: int, unless: Callable[[T], bool] | Non
         while (message := made.get()) is not None:
             if isinstance(message, BaseException):
                 raise message
-            room.release()
+            room.put(None)
             yield message[0]
             if unless and unless(message[0]):
-                asked_again.release()
+                asked_again.put(None)
     finally:
-        abandoned.set()
-        room.release()
-        asked_again.release()
+        abandoned = True
+        room.put(None)
+        asked_again.put(None)
         if not sys.is_finalizing():
             reader.join(PATIENCE)
 
@@ -65,14 +75,14 @@ class WriteBehind(Generic[T]):
     def __init__(self, function: Callable[[T], object], depth: int) -> None:
         self._function = function
         self._waiting: SimpleQueue[tuple[T] | None] = SimpleQueue()
-        self._room = threading.Semaphore(depth)
+        self._room = _tickets(depth)
         self._error: BaseException | None = None
-        self._done = threading.Event()
+        self._done = False
         threading.Thread(target=self._write, name="npyolo-write", daemon=True).start()
 
     def put(self, item: T) -> None:
         """Hand over an item, which must not change until it is written."""
-        self._room.acquire()
+        self._room.get()
         self._waiting.put((item,))
         self._raise_error()
 
@@ -82,9 +92,9 @@ class WriteBehind(Generic[T]):
         if sys.is_finalizing():  # By then the writer can no longer run.
             return
         try:
-            self._done.wait()
+            self._wait()
         except KeyboardInterrupt:
-            self._done.wait()  # Finish the files in hand. Only a second Ctrl-C gives them up.
+            self._wait()  # Finish the files in hand. Only a second Ctrl-C gives them up.
             raise
         self._raise_error()
 
@@ -101,8 +111,13 @@ class WriteBehind(Generic[T]):
                     self._function(message[0])
             except BaseException as error:
                 self._error = error
-            self._room.release()
-        self._done.set()
+            self._room.put(None)
+        self._done = True
+        self._room.put(None)
+
+    def _wait(self) -> None:
+        while not self._done:
+            self._room.get()
 
     def _raise_error(self) -> None:
         if self._error is not None:

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 from PIL import Image
@@ -30,10 +31,16 @@ def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@contextmanager
 def start(*words, stdout=subprocess.PIPE, before=""):
     script = f"import sys\nfrom npyolo.cli import main\n{before}\nsys.exit(main())"
     command = [sys.executable, "-c", script, *PREDICT, *words]
-    return subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, text=True)
+    with subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        except BaseException:
+            process.kill()  # So that a command that hangs fails its test, rather than hold up the rest.
+            raise
 
 
 def saved_pictures(tmp_path):

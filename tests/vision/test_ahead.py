@@ -1,5 +1,7 @@
 import itertools
+import sys
 import threading
+from contextlib import closing, suppress
 
 import pytest
 from hypothesis import given
@@ -68,3 +70,24 @@ def test_an_interrupt_still_writes_what_was_handed_over():
         behind.put(2)
         raise KeyboardInterrupt
     assert written == [1, 2]
+
+
+def test_ctrl_c_at_any_moment_leaves_nothing_to_wait_for():
+    def interrupted(moment, ended):
+        calls = itertools.count()
+
+        def interrupt(frame, event, _):  # Python looks for a signal as a C function returns.
+            if event == "c_return" and next(calls) == moment:
+                raise KeyboardInterrupt
+
+        with suppress(KeyboardInterrupt), WriteBehind(id, 2) as behind, closing(read_ahead(range(4), 2)) as items:
+            next(items)
+            sys.setprofile(interrupt)
+            for item in items:
+                behind.put(item)
+        sys.setprofile(None)
+        ended.set()
+
+    for moment in range(60):
+        threading.Thread(target=interrupted, args=(moment, ended := threading.Event()), daemon=True).start()
+        assert ended.wait(30), moment

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import av
@@ -52,7 +53,7 @@ class _Receiver:
     def __init__(self, reconnect: Callable[[], InputContainer], name: str, vid_stride: int, keep_all: bool) -> None:
         self._reconnect, self._name, self._vid_stride, self._keep_all = reconnect, name, vid_stride, keep_all
         self._waiting: deque[Iterable[Shot]] = deque(maxlen=None if keep_all else 1)
-        self._arrived = threading.Condition()
+        self._news: SimpleQueue[None] = SimpleQueue()  # No Condition, which Ctrl-C can leave locked.
         self._began: float | None = None  # When the first frame came.
         self._heard = time.monotonic()  # When the last one did.
         self._time = 0.0
@@ -63,12 +64,14 @@ class _Receiver:
 
     def take(self, timeout: float) -> Iterable[Shot] | None:
         """The next frames, or None once the last one is `timeout` seconds old or the source has stopped."""
-        with self._arrived:
-            while not self._waiting:
-                if (left := self._heard + timeout - time.monotonic()) <= 0 or self.stopped.is_set():
-                    return None
-                self._arrived.wait(left)
-            return self._waiting.popleft()
+        while True:
+            left = 0 if self.stopped.is_set() else self._heard + timeout - time.monotonic()
+            if self._waiting:
+                return self._waiting.popleft()
+            if left <= 0:
+                return None
+            with contextlib.suppress(Empty):
+                self._news.get(timeout=left)
 
     def run(self, container: InputContainer | None) -> None:
         while container or not self.stopped.wait(RETRY_PAUSE):
@@ -103,16 +106,15 @@ class _Receiver:
     def _stop_if_replayed(self, first: "av.Packet[Any]") -> None:
         earlier, self._opening = self._opening, (first.pts, bytes(first))
         if self._opening == earlier:
-            with self._arrived:
-                self.stopped.set()
-                self._arrived.notify()
+            self.stopped.set()
+            self._news.put(None)
 
     def _hand_over(self, shots: Iterator[Shot]) -> None:
         # A backlog waits undecoded, as packets are a small fraction of their frames' size.
         ready: list[Iterable[Shot]] = [shots] if self._keep_all else [[shot] for shot in shots]
-        with self._arrived:
-            self._waiting.extend(ready)
-            self._arrived.notify()
+        self._waiting.extend(ready)
+        if self._news.empty():
+            self._news.put(None)
 
     def _decoder(
         self, codec: av.VideoCodecContext, fps: float, stamped: bool
