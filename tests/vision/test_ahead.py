@@ -77,7 +77,7 @@ def test_ctrl_c_at_any_moment_leaves_nothing_to_wait_for():
         calls = itertools.count()
 
         def interrupt(frame, event, _):  # Python looks for a signal as a C function returns.
-            if event == "c_return" and next(calls) == moment:
+            if event == "c_return" and "weakref" not in frame.f_code.co_filename and next(calls) == moment:
                 raise KeyboardInterrupt
 
         with suppress(KeyboardInterrupt), WriteBehind(id, 2) as behind, closing(read_ahead(range(4), 2)) as items:
