@@ -42,5 +42,6 @@ def without_password(url: str) -> str:
     url = re.sub(r"""(?i)((?:^|[\s'"=]|(?<!:)//)(?![a-z]:\\)[^\s'"=/:]+:)[^\s/].*@""", r"\1***@", url)
     url = re.sub(r"(://)[^/:@?\s]+@(?![^/]*@)", r"\1***@", url)  # A login without a password is a token.
     secret = r"(?:pass[a-z]*|pas|ps?wd?|pwrd|pword|secret|token|jwt|key|auth|authorization|credentials?|sig|signature)"
-    # In a message, the address ends at a colon and a space. A mask ends it too, so that a second pass changes nothing.
-    return re.sub(rf"(?i)([?&;_/](?:[a-z.-]*?{secret}\d?|p|pin)=)(?!\*\*\*)(?:(?!: )[^&])*", r"\1***", url)
+    # In a message, the address ends at a colon and a space. After a mask any space ends it, for a second pass's sake.
+    value = r"\*\*\*(?:(?!: )[^&\s])*|(?:(?!: )[^&])*"
+    return re.sub(rf"(?i)([?&;_/](?:[a-z.-]*?{secret}\d?|p|pin)=)(?:{value})", r"\1***", url)

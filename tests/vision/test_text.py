@@ -56,6 +56,8 @@ def test_a_formula_is_quoted(text):
         ("http://cam/x&passw=b&pword=c", "http://cam/x&passw=***&pword=***"),
         ("cannot open http://cam/x?pwd=b: refused", "cannot open http://cam/x?pwd=***: refused"),
         ("http://cam/x?pwd=*** holds no video", "http://cam/x?pwd=*** holds no video"),
+        ("http://cam/x?pwd=***b&n=1", "http://cam/x?pwd=***&n=1"),
+        ("cannot open http://cam/x?pwd=***: refused", "cannot open http://cam/x?pwd=***: refused"),
         ("1:b@cam", "1:***@cam"),
         ("//admin:b@cam/live", "//admin:***@cam/live"),
         ("rtsp//admin:b@cam/live", "rtsp//admin:***@cam/live"),
