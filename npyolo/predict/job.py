@@ -60,7 +60,7 @@ class Job:
         )
         # A caller's own iterator stays on the caller's thread: it may wrap a camera, whose frames must not wait.
         self.reads_ahead = self.frames.total is None and not isinstance(source, Iterator)
-        self.reads_ahead |= len(self.frames.files) > 1
+        self.reads_ahead |= len(self.frames.files or ()) > 1
         self.folder: Path | None = None
 
     def results(self, stream: bool = False) -> Generator[Results, None, None]:
@@ -111,9 +111,8 @@ class Job:
         from npyolo.vision.outputs.output import Output
 
         settings = {key: getattr(options, key) for key in OUTPUT_OPTIONS}
-        inputs = None if self.frames.is_lazy else self.frames.files
         output = stack.enter_context(
-            Output(self.model.task, inputs=inputs, runs=self.model.runs, mot_file=self.mot_file, **settings)
+            Output(self.model.task, inputs=self.frames.files, runs=self.model.runs, mot_file=self.mot_file, **settings)
         )
         self.folder = output.folder
         if options.show or self.frames.total == 1 or (stream and self.frames.total):  # A window needs this thread.

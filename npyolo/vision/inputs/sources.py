@@ -75,11 +75,11 @@ class Frames(Iterator[Frame]):
         check_channels(channels)
         self._channels, self._vid_stride, self._stream_buffer = channels, vid_stride, stream_buffer
         self._grey, self._as_video, self._on_error = grey, as_video, on_error
-        self.files: list[str] = []  # The input files, which no output may replace.
+        self.files: list[str] | None = []  # The input files, which no output may replace. None if not known ahead.
         self.total: int | None = None  # The number of frames, where the source is a known number of pictures.
-        self.is_lazy = isinstance(source, Iterator) and _is_collection(source)  # Then `files` is not complete.
         inputs: Iterable[Any]
-        if self.is_lazy:
+        if isinstance(source, Iterator) and _is_collection(source):
+            self.files = None
             # We may read ahead of the network, and a generator may refill one buffer.
             items = (item.copy() if isinstance(item, np.ndarray) else item for item in source)
             inputs = (one for item in items for one in self._expand(item))
@@ -108,7 +108,7 @@ class Frames(Iterator[Frame]):
         if isinstance(source, np.ndarray):
             return list(source) if source.ndim == 4 and len(source) else [source]
         if not _is_collection(source):
-            self.files += filter(None, [_path_of(source)])
+            self._protect(filter(None, [_path_of(source)]))
             return [source]
         items = list(source)
         if not items:
@@ -122,7 +122,7 @@ class Frames(Iterator[Frame]):
             return [_Video(int(text))]
         if not listing.is_list_file(text):
             return self._locate(text)
-        self.files.append(text)
+        self._protect([text])
         inputs = []
         for line in listing.read_list(text):
             with self._reporting(without_password(line)):
@@ -141,8 +141,12 @@ class Frames(Iterator[Frame]):
         files = listing.list_files(text)
         if self._as_video:
             files.sort(key=listing.counting_order)
-        self.files += files
+        self._protect(files)
         return [_Video(path) if listing.is_video_file(path) else path for path in files]
+
+    def _protect(self, paths: Iterable[str]) -> None:
+        if self.files is not None:
+            self.files += paths
 
     def _read_all(self, inputs: Iterable[Any]) -> Generator[Frame, None, None]:
         for number, one in enumerate(inputs):
