@@ -20,6 +20,11 @@ def add_imgsz_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_rect_argument(parser: argparse.ArgumentParser) -> None:
+    rect = "--no-rect pads the picture to the full size, as a port with a fixed input does"
+    parser.add_argument("--rect", action=argparse.BooleanOptionalAction, default=True, help=rect)
+
+
 def parse_imgsz(text: str) -> int | tuple[int, int]:
     """`640`, or a height and width as `384,640`, `384x640` or `[384, 640]`."""
     sides = re.fullmatch(r"([0-9]+)(?:[ ,x×]+([0-9]+))?", text.strip("[]() "))

@@ -2,7 +2,7 @@
 
 import argparse
 
-from npyolo.cli.common import add_imgsz_argument, add_model_arguments, open_model
+from npyolo.cli.common import add_imgsz_argument, add_model_arguments, add_rect_argument, open_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -10,8 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", nargs="?", metavar="PICTURE", help="default: a seeded pattern, or a dump's input.npy")
     parser.add_argument("--against", default="torch", help="torch (the default), numpy, or a folder of .npy files")
     add_imgsz_argument(parser)
-    rect = "--no-rect pads the picture to the full size, as a port with a fixed input does"
-    parser.add_argument("--rect", action=argparse.BooleanOptionalAction, default=True, help=rect)
+    add_rect_argument(parser)
     parser.add_argument("--tolerance", type=float, help="one limit on every relative error, such as 1e-2 for float16")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from npyolo.cli.common import add_imgsz_argument, add_model_arguments, open_model
+from npyolo.cli.common import add_imgsz_argument, add_model_arguments, add_rect_argument, open_model
 from npyolo.vision.text import printable
 
 
@@ -12,8 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="PICTURE", help="the picture to run")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder, or an earlier trace")
     add_imgsz_argument(parser)
-    rect = "--no-rect pads the picture to the full size, as a port with a fixed input does"
-    parser.add_argument("--rect", action=argparse.BooleanOptionalAction, default=True, help=rect)
+    add_rect_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -50,7 +50,7 @@ class Subgraph:
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights, under torch's names."""
-        return {key: weights.floats(array).copy() for key, array in weights.state_dict(self.module).items()}
+        return weights.copied(weights.state_dict(self.module))
 
     def __repr__(self) -> str:
         return f"<{self.module.kind} of {', '.join(str(op.channels) for op in self.inputs)} channels>"
@@ -100,8 +100,7 @@ class Block(LikeTorch):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> Self:
         """Take copies of arrays or torch tensors. Every key and every shape must fit."""
-        arrays = {key: weights.floats(value).copy() for key, value in state.items()}
-        self._adopt(weights.filled(self._graph.module, arrays))
+        self._adopt(weights.filled(self._graph.module, weights.copied(state)))
         return self
 
     def __repr__(self) -> str:

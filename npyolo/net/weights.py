@@ -51,7 +51,7 @@ def load_weights(checkpoint: Checkpoint, given: str | os.PathLike[str] | Mapping
     """A copy of the checkpoint with the weights of a state dict or a file, and any class names and size in that."""
     source = None
     if isinstance(given, Mapping):
-        name, state = "the state dict", {key: floats(value).copy() for key, value in given.items()}
+        name, state = "the state dict", copied(given)
     else:
         with suppress(ModelError):  # A bare state dict. If the file is damaged instead, the next line says so.
             source = load(given)
@@ -75,6 +75,11 @@ def floats(x: Any) -> Array:
     if array.dtype.kind not in "fiu":
         raise TypeError(f"expected an array of numbers, not {type(x).__name__} of {array.dtype}")
     return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
+
+
+def copied(state: Mapping[str, Any]) -> dict[str, Array]:
+    """A state dict of arrays or torch tensors, as floats that share no memory with it."""
+    return {key: floats(value).copy() for key, value in state.items()}
 
 
 def filled(root: Module, state: Mapping[str, Array]) -> Module:

@@ -48,13 +48,13 @@ class Predictor:
         self.runner = model.runner_for(options.device)
 
     def __call__(self, frame: Frame) -> Results:
-        if self.options.tile is None:
+        options = self.options
+        if options.tile is None:
             return self._whole(frame)
         from npyolo.vision.tiling import predict_tiled
 
-        options = self.options
         return predict_tiled(
-            self._whole, frame, self.options.tile, options.overlap, options.iou, options.max_det, options.agnostic_nms
+            self._whole, frame, options.tile, options.overlap, options.iou, options.max_det, options.agnostic_nms
         )
 
     def batch(self, frames: Sequence[Frame]) -> list[Results]:
