@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
+from npyolo.address import Address, as_typed
 from npyolo_convert import ModelError, load
 from npyolo_convert.atomic import atomic_write
 from npyolo_kernels.system import user_cache
@@ -22,7 +23,9 @@ _OFFICIAL = (
 
 def find_model(name: str | os.PathLike[str]) -> Path:
     """The file that `name` stands for. Only an official name with no folder in it is ever downloaded."""
-    text = os.fspath(name)
+    text = as_typed(os.fspath(name))
+    if isinstance(text, Address):
+        raise FileNotFoundError(f"a model is a file, not an address: download {text} first")
     path = Path(text if os.path.exists(text) else os.path.expanduser(text))
     if text and path.is_dir():
         if not (path / "model.npz").is_file():
@@ -75,7 +78,9 @@ def _fetch(url: str, file: BinaryIO, title: str) -> None:
 
     from tqdm import tqdm
 
-    with urlopen(url, timeout=TIMEOUT) as response:
+    from npyolo import tls
+
+    with urlopen(url, timeout=TIMEOUT, context=tls.context()) as response:
         total = response.length
         with tqdm(
             desc=f"Downloading {title} (AGPL-3.0)", total=total, unit="B", unit_scale=True, file=sys.stderr

@@ -1,10 +1,12 @@
 """The YOLO class: a network, the device that runs it, and all that can be asked of the two."""
 
+from __future__ import annotations
+
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, overload
 
 import numpy as np
 
@@ -20,12 +22,31 @@ from npyolo.predict.options import Options
 from npyolo.predict.predictor import Predictor
 from npyolo.vision.inputs.sources import Frames
 from npyolo.vision.letterbox import GREY, image_size
+from npyolo.vision.nms import check_flag
+from npyolo.vision.outputs.folders import Runs
 from npyolo.vision.results.results import Results
 from npyolo.vision.results.tensor import as_tensor
 from npyolo_convert import Checkpoint, ModelError, load
 
 if TYPE_CHECKING:
-    from npyolo.vision.outputs.output import Runs
+    from typing_extensions import Self
+
+    from npyolo.vision.tracking.tracks import TrackStore
+
+
+TRACKING = ("tracker", "persist")
+# The arguments that change a result. `model.conf = 0.5` means `model.overrides["conf"] = 0.5`.
+SETTINGS = (
+    *("conf", "iou", "max_det", "classes", "agnostic_nms", "nms", "end2end", "retina_masks", "imgsz", "rect", "tile"),
+    *("overlap", "batch", "half", "augment", "channels", "bits", "vid_stride", "stream_buffer", "verbose", *TRACKING),
+)
+LIKE_SETTINGS = {name.partition("_")[0] for name in SETTINGS} | {"confidence", "multi", "args", "trackers", "tracking"}
+
+
+class PredictorView(NamedTuple):
+    """What scripts look for in `model.predictor`. Nothing in it can be set."""
+
+    trackers: tuple[Any, ...]
 
 
 class YOLO:
@@ -40,6 +61,10 @@ class YOLO:
     ops:     with device="numpy", your own functions in place of the reference's, such as {"conv2d": mine}.
     """
 
+    device: str
+    threads: int | None
+    ops: Mapping[str, Callable[..., Array]] | None
+
     def __init__(
         self,
         model: str | os.PathLike[str] = "yolov8n.pt",
@@ -53,11 +78,10 @@ class YOLO:
     ) -> None:
         if not isinstance(model, str | os.PathLike):
             raise TypeError(f"YOLO() takes a model's path or name, not {type(model).__name__}")
-        self.device, self.threads, self.ops = device_name(device), threads, ops
+        vars(self).update(device=device_name(device), threads=threads, ops=ops)
         self.overrides: dict[str, Any] = {"verbose": verbose}  # Defaults for each call's arguments.
         self._said_float32 = False
-        self.tracking: Any = None  # The latest `track` call's tracks, which `persist=True` goes on with.
-        self.runs: Runs = {}  # The folders that its calls have saved into.
+        self.runs = Runs()
         self.trained = Path(model).suffix.lower() not in (".yaml", ".yml")
         if not self.trained:
             from npyolo.net.config import from_yaml
@@ -69,6 +93,7 @@ class YOLO:
         else:
             self.path = find_model(model)
             self._adopt(load(self.path))
+        self.weights_file: Path | None = self.path  # Where the weights are from. None for a state dict.
         if task not in (None, self.task):
             raise ValueError(f"{self.path} is a {self.task} model, so it cannot do task={task!r}")
         if self.device != "cpu" or threads is not None or ops:
@@ -106,16 +131,30 @@ class YOLO:
         The source is a file, folder, pattern, URL, camera index, BGR array, Pillow image, torch tensor, or a list.
         The arguments are the fields of `npyolo.predict.options.Options`: conf, iou, imgsz, classes, save and more.
         """
+        check_flag("stream", stream)
         results = Job(self, source, self.options(arguments)).results(stream)
         return results if stream else list(results)
 
     __call__ = predict
 
-    def track(self, source: Any = None, stream: bool = False, persist: bool = False, **arguments: Any) -> Any:
-        """As `predict`, with `boxes.id` following each object. `persist` keeps the tracks from call to call."""
+    def track(
+        self, source: Any = None, stream: bool = False, persist: bool | str | None = None, **arguments: Any
+    ) -> Any:
+        """As `predict`, with `boxes.id` following each object. `persist` keeps the tracks from call to call.
+
+        With several cameras, give each a name: `persist="door"`.
+        """
         from npyolo.vision.tracking.track import track
 
-        return track(self, source, stream=stream, persist=persist, **arguments)
+        check_flag("stream", stream)
+        return track(self, source, stream, {"persist": persist, **arguments})
+
+    @property
+    def tracks(self) -> TrackStore:
+        from npyolo.vision.tracking.tracks import TrackStore
+
+        store: TrackStore = vars(self).get("_tracks") or vars(self).setdefault("_tracks", TrackStore())
+        return store
 
     def val(self, data: str | os.PathLike[str] | None = None, **arguments: Any) -> Any:
         """Precision, recall and mAP, or a classifier's accuracy, on the data set that `data=` names."""
@@ -125,11 +164,21 @@ class YOLO:
 
     def options(self, arguments: Mapping[str, Any]) -> Options:
         """One call's arguments, checked, on top of `overrides`."""
-        options = Options.parse({**self.overrides, **arguments})
+        options = Options.parse(self._on_overrides(arguments))
         if options.half and not self._said_float32:
             self._said_float32 = True
             warnings.warn("half=True has no effect: npyolo runs in float32", stacklevel=3)
         return options
+
+    def _on_overrides(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The call's own come last, and so win under any spelling. None stands for no value."""
+        given = {key: value for key, value in arguments.items() if value is not None or key not in self.overrides}
+        return {key: value for key, value in self.overrides.items() if key not in (*given, *TRACKING)} | given
+
+    @property
+    def imgsz(self) -> Any:
+        """The size of a call that names none."""
+        return self.overrides.get("imgsz") or self.checkpoint.imgsz
 
     def warmup(self, shape: int | Pair | None = None, **arguments: Any) -> Self:
         """Pay a first call's costs now, for frames of that (height, width) and with those arguments of `predict`."""
@@ -148,7 +197,7 @@ class YOLO:
         """
         options = self.options({"imgsz": imgsz, **arguments})
         predictor = Predictor(self, options)
-        frames = Frames(picture, channels=options.channels, grey=predictor.grey)
+        frames = Frames(picture, channels=options.channels, grey=predictor.grey, bits=options.bits)
         inputs = [predictor.input([frame]) for frame in frames]
         if len({x.shape for x in inputs}) != 1:
             raise ValueError("these pictures give inputs of different sizes: pass rect=False to make one batch")
@@ -161,6 +210,8 @@ class YOLO:
         raw: the head's maps before decoding instead, one (N, 4 * reg_max + nc, H, W) a level, or logits.
         nms: False selects the branches of YOLO26 that need no NMS.
         """
+        check_flag("raw", raw)
+        check_flag("nms", nms)
         network = self.network
         head = network.head if nms else network.one2one or network.head
         return (raw_maps if raw else forward)(self.runner, network, checked_input(network, x), head)
@@ -182,15 +233,16 @@ class YOLO:
         """Take the weights of a checkpoint, a converted model or a torch state dict. Every key and shape must fit."""
         from npyolo.net.weights import load_weights
 
-        self._adopt(load_weights(self.checkpoint, weights if isinstance(weights, Mapping) else find_model(weights)))
-        self.trained = True
+        file = None if isinstance(weights, Mapping) else find_model(weights)
+        self._adopt(load_weights(self.checkpoint, weights if file is None else file))
+        self.trained, self.weights_file = True, file
         return self
 
     def info(self, detailed: bool = False, verbose: bool = True, imgsz: int | Sequence[int] | None = None) -> Any:
         """The layers with their shapes, parameters and GFLOPs. It prints the totals, or every layer if `detailed`."""
         from npyolo.measure.info import describe
 
-        description = describe(self.network, image_size(imgsz or self.checkpoint.imgsz, self.network.stride))
+        description = describe(self.network, image_size(imgsz or self.imgsz, self.network.stride))
         if verbose:
             print(description if detailed else str(description).splitlines()[-1])
         return description
@@ -218,7 +270,7 @@ class YOLO:
         """Run on that device from now on."""
         name = device_name(device)
         self.runner_for(name)
-        self.device = name
+        vars(self)["device"] = name
         return self
 
     def __repr__(self) -> str:
@@ -226,13 +278,56 @@ class YOLO:
 
     def __getstate__(self) -> dict[str, Any]:
         """The weights travel, so the other process needs no file. Graphs, plans and threads are made again there."""
-        return {key: value for key, value in vars(self).items() if key not in ("network", "_runners")} | {"runs": {}}
+        return {key: value for key, value in vars(self).items() if key not in ("network", "_runners")} | {
+            "runs": Runs()
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._adopt(state["checkpoint"])
         vars(self).update(state)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """What looks like a setting either takes effect or is refused. A subclass's own attributes are its business."""
+        if name == "device":
+            self.to(value)
+        elif name in ("threads", "ops"):
+            make_runner(self.device, **{"threads": self.threads, "ops": self.ops, name: value})
+            vars(self).update({name: value, "_runners": {}})
+        elif name == "names":
+            names = value if isinstance(value, dict) else dict(enumerate(value))
+            if set(names) != set(range(self.network.head.nc)):
+                raise ValueError(f"names must name each of the classes 0 to {self.network.head.nc - 1}")
+            vars(self)[name] = names
+        elif type(self) is not YOLO and name != "imgsz":
+            super().__setattr__(name, value)
+        elif name in SETTINGS:
+            Options.parse({} if name in TRACKING else {name: value})
+            self.overrides[name] = value
+        elif name not in vars(self) and name.partition("_")[0] in LIKE_SETTINGS:
+            raise AttributeError(f"a model has no setting {name!r}: it has {', '.join(SETTINGS)}")
+        else:
+            super().__setattr__(name, value)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name in SETTINGS and name in vars(self).get("overrides", ()):
+                return self.overrides[name]
+            return object.__getattribute__(self, name)
+
     # What scripts for Ultralytics also ask of a model.
+
+    @property
+    def predictor(self) -> PredictorView:
+        """For `model.predictor.trackers[0].reset()`. Setting it to None resets all tracks."""
+        return PredictorView(self.tracks.every())
+
+    @predictor.setter
+    def predictor(self, nothing: None) -> None:
+        if nothing is not None:
+            raise TypeError("npyolo has no predictor classes: model.predictor can only be set to None")
+        for tracks in self.tracks.every():
+            tracks.reset()
 
     @property
     def model(self) -> Self:

@@ -54,7 +54,8 @@ def readers_folder(shared, tmp_path):
     convert(tmp_path / "best.pt", tmp_path / "bundle" / "model.npz")
     (tmp_path / "picamera2.py").write_text(PICAMERA2)
     with av.open(shared / "images" / "people.mp4") as whole, av.open(tmp_path / "clip.mp4", "w") as clip:
-        stream = clip.add_stream("mpeg4", rate=30, width=640, height=360)
+        stream = clip.add_stream("mpeg4", rate=30)
+        stream.codec_context.width, stream.codec_context.height = 640, 360
         for frame in islice(whole.decode(video=0), 6):
             clip.mux(stream.encode(av.VideoFrame.from_image(frame.to_image(width=640, height=360))))
         clip.mux(stream.encode())

@@ -1,26 +1,29 @@
 """Compiled code, kept in the user's cache. Numba's own cache would miss an edit to a helper in another file."""
 
 import hashlib
+import marshal
 import os
+import pkgutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from npyolo_kernels.system import user_cache
 
 DIGEST = 32  # A cache file is the SHA-256 of its name and its code, and then the code.
 
 
-def cached(label: str, key: str, sources: Path, make: Callable[[], bytes], notice: str) -> bytes:
-    """What `make` gives, which depends only on `key` and the Python files under `sources`.
+def cached(label: str, key: str, make: Callable[[], bytes], notice: str) -> bytes:
+    """What `make` gives, which depends only on `key`, this package's code, and the versions of Numba and Python.
 
     `label` starts the file's name, and `notice` is printed if there is work to do.
     """
     folder = Path(chosen).expanduser() if (chosen := os.environ.get("NPYOLO_CACHE")) else user_cache()
-    version = hashlib.sha256(key.encode())
-    for source in sorted(sources.rglob("*.py")):
-        version.update(source.read_bytes())
+    version = hashlib.sha256(f"{key} {sys.version_info[:2]}".encode() + _fingerprint())
     path = folder / f"{label}-{version.hexdigest()[:20]}.bin" if folder else None
     code = _read(path) if path else None
     if code is None:
@@ -35,6 +38,30 @@ def say(text: str) -> None:
     """Explain a wait, on standard error if there is one."""
     if sys.stderr:
         print(f"npyolo: {text}", file=sys.stderr)
+
+
+@cache
+def _fingerprint() -> bytes:
+    """Of all the code that decides what is compiled. The importer has it, even where an app has no source files."""
+    digest = hashlib.sha256()
+    numba_version = (spec for spec in _children(find_spec("numba")) if spec.name == "numba._version")
+    for spec in (*_modules(find_spec("npyolo_kernels")), *numba_version):
+        source = spec.loader.get_source(spec.name)
+        # Marshal's later versions depend on reference counts, and so differ from run to run.
+        digest.update(marshal.dumps((spec.name, spec.loader.get_code(spec.name) if source is None else source), 2))
+    return digest.digest()
+
+
+def _modules(spec: Any) -> Iterator[Any]:
+    """The spec of a module, and of all those below it. None of them is imported."""
+    yield spec
+    for child in _children(spec):
+        yield from _modules(child)
+
+
+def _children(spec: Any) -> Iterator[Any]:
+    for module in pkgutil.iter_modules((spec and spec.submodule_search_locations) or [], f"{spec and spec.name}."):
+        yield module.module_finder.find_spec(module.name, None)
 
 
 def _digest(path: Path, code: bytes) -> bytes:

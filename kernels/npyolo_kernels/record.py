@@ -1,7 +1,15 @@
 """A dataclass that is quick to define, for the forty or so that every start-up has to define."""
 
 from dataclasses import dataclass, field
-from typing import TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:  # It only speaks to the type checker, and Python 3.10 lacks it.
+
+    def dataclass_transform(**_):
+        return lambda function: function
+
 
 T = TypeVar("T")
 

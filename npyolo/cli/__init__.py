@@ -1,6 +1,7 @@
 """The `npyolo` command. Each subcommand is a module here with `add_arguments(parser)` and `run(args) -> int`."""
 
 import argparse
+import errno
 import io
 import os
 import signal
@@ -13,7 +14,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from npyolo import __version__
-from npyolo.cli.spelling import as_options, command_first
+from npyolo.cli.spelling import as_options, command_first, without_secrets
 
 COMMANDS = {
     "predict": "find objects in pictures, folders, videos or streams",
@@ -51,27 +52,32 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except KeyboardInterrupt:
         status = INTERRUPTED
-    except BrokenPipeError:
-        status = PIPE_CLOSED
     except Exception as error:
-        if os.environ.get("NPYOLO_DEBUG"):
-            raise
-        report(OUT_OF_MEMORY if isinstance(error, MemoryError) else str(error) or type(error).__name__)
-        status = 1
+        status = PIPE_CLOSED if _is_closed_pipe(error) else 1
+        if status == 1:
+            if os.environ.get("NPYOLO_DEBUG"):
+                raise
+            report(OUT_OF_MEMORY if isinstance(error, MemoryError) else str(error) or type(error).__name__)
     _drop_unwritable_output()
     return status
 
 
 def report(problem: object, kind: str = "error") -> None:
     """Print one line on standard error."""
-    from npyolo.vision.text import printable, without_password
+    from npyolo.vision.text import printable
 
-    line = printable(without_password(" ".join(str(problem).splitlines())))
+    line = printable(" ".join(str(problem).splitlines()))
     print(f"npyolo: {kind}: {line}", file=sys.stderr)
 
 
+def _is_closed_pipe(error: Exception) -> bool:
+    """Windows calls it an invalid argument."""
+    is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and error.filename is None
+    return isinstance(error, BrokenPipeError) or (is_invalid and sys.platform == "win32")
+
+
 def _dispatch(words: list[str]) -> int:
-    words = command_first(words, COMMANDS)
+    words = command_first([without_secrets(word) for word in words], COMMANDS)
     try:
         command = _overview().parse_args(words[:1] or ["--help"]).command
         module = import_module(f"npyolo.cli.{command}")

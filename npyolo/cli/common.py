@@ -12,6 +12,11 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a .pt or .npz file, a bundle, or a name such as yolov8n.pt")
     parser.add_argument("--device", help="cpu (the default), numpy, cuda or cuda:N")
     parser.add_argument("--threads", type=int, metavar="N", help="CPU threads (default: all cores)")
+    add_bits_argument(parser)
+
+
+def add_bits_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--bits", type=int, metavar="N", help="the bits in use in a 16-bit picture, such as 12")
 
 
 def add_imgsz_argument(parser: argparse.ArgumentParser) -> None:
@@ -45,4 +50,6 @@ def class_words(words: list[str], names: dict[int, str]) -> list[str]:
 def open_model(args: argparse.Namespace) -> "YOLO":
     from npyolo.model import YOLO
 
-    return YOLO(args.model, device=args.device, threads=args.threads)
+    model = YOLO(args.model, device=args.device, threads=args.threads)
+    model.overrides["bits"] = args.bits
+    return model

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from npyolo.demo import MODEL, make_scene
     from npyolo.model import YOLO
-    from npyolo.vision.outputs.output import make_folder
+    from npyolo.vision.outputs.folders import make_folder
     from npyolo.vision.text import printable
 
     if args.seed < 0:

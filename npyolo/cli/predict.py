@@ -8,7 +8,6 @@ npyolo predict model=best.pt source=photos/ conf=0.4 save=True
 import argparse
 import json
 import sys
-from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from npyolo.model import YOLO
     from npyolo.predict.options import Options
     from npyolo.vision.results.results import Results
+    from npyolo.vision.tracking.track import Follower
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
     return run_job(args, open_model(args))
 
 
-def run_job(args: argparse.Namespace, model: "YOLO", follow: Callable[["Results"], "Results"] | None = None) -> int:
+def run_job(args: argparse.Namespace, model: "YOLO", follower: "Follower | None" = None) -> int:
     """Work through the sources. An unreadable input is reported and the rest are done, but the status is 1."""
     from npyolo.predict.job import Job
     from npyolo.vision.text import printable
@@ -90,7 +90,7 @@ def run_job(args: argparse.Namespace, model: "YOLO", follow: Callable[["Results"
             report(error if path in str(error) else f"{path}: {error}")
 
     progress = Progress()
-    job = Job(model, args.source, _options(args, model), on_error, follow)
+    job = Job(model, args.source, _options(args, model), on_error, follower)
     with closing(progress), closing(job.results()) as results:
         for count, result in enumerate(results, 1):
             with progress.aside():

@@ -5,7 +5,26 @@ import os
 import re
 from collections.abc import Container
 
+from npyolo.address import Address, as_typed
+
 TASKS = ("detect", "segment", "pose", "obb", "classify")
+
+
+class _Setting(str):
+    """`key=URL`, as it may be shown."""
+
+    value: Address
+
+
+def without_secrets(word: str) -> str:
+    """The word as it may be shown, for argparse quotes what it refuses. A source still knows its whole address."""
+    key = re.match(r"-*[a-z][\w-]*=|", word)
+    value = as_typed(word[key.end() :] if key else word)
+    if not key or not key[0] or not isinstance(value, Address):
+        return value if isinstance(value, Address) else word
+    setting = _Setting(key[0] + value)
+    setting.value = value
+    return setting
 
 
 def command_first(words: list[str], commands: Container[str]) -> list[str]:
@@ -34,7 +53,7 @@ def as_options(words: list[str], parser: argparse.ArgumentParser) -> list[str]:
         key, value = pair.groups()
         flag = "--" + key.replace("_", "-")
         if key in places:
-            placed[places.index(key)] = value
+            placed[places.index(key)] = word.value if isinstance(word, _Setting) else value
         elif flag not in options:
             parser.error(f"unknown argument {key!r}")
         elif value.lower() == "none":

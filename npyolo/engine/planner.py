@@ -10,6 +10,7 @@ from npyolo.engine.folding import Filters
 from npyolo.engine.fusion import Fused, Marks, Output, fuse
 from npyolo.net import graph
 from npyolo.net.graph import Op, in_order, map_sizes
+from npyolo.net.limits import check_memory
 from npyolo_kernels import steps
 from npyolo_kernels.record import record
 from npyolo_kernels.steps import Near, Picture, Planes, Step, View
@@ -45,6 +46,8 @@ def plan(feeds: Mapping[Op, Planes | Picture], outputs: Sequence[Output], filter
     unloaded = {op: array for op, array in arrays.items() if _read_in_place(op, ops)}
     sizes |= {op: (0, 0) for op in ops if op in unloaded or isinstance(op, Output)}  # They need no room.
     layout = lay_out(ops, sizes)
+    handed_over = sum(output.dst.height * output.dst.width * output.dst.channels for output in outputs)
+    check_memory(4 * (layout.size + handed_over), max((array.height, array.width) for array in feeds.values()))
     late = _late(ops)
     listed: list[Step] = []
     for op in ops:

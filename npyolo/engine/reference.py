@@ -1,5 +1,6 @@
 """The graph run op by op in plain NumPy: nothing fused, nothing planned. Every other device answers to this."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from npyolo.net import graph
 from npyolo.net.anchors import anchor_values
 from npyolo.net.build import head_maps
 from npyolo.net.graph import Array, Op, map_sizes
+from npyolo.net.limits import check_memory
 from npyolo.net.network import Head
 from npyolo_kernels import reference
 
@@ -45,11 +47,17 @@ class ReferenceRunner(Runner):
 
     def run(self, feeds: Mapping[Op, Array], outputs: Sequence[Op]) -> list[Array]:
         dtype = np.float64 if any(x.dtype == np.float64 for x in feeds.values()) else np.float32
-        maps = {op: np.array(x, dtype) for op, x in feeds.items()}
         sizes = map_sizes(outputs, {op: (x.shape[2], x.shape[3]) for op, x in feeds.items()})
         todo = [op for op in sizes if op not in feeds]
         last_reader = {source: op for op in todo for source in op.inputs}
         kept = set(outputs)
+        alive = most = 0
+        for op in sizes:
+            most = max(most, alive := alive + op.channels * math.prod(sizes[op]))
+            done = (source for source in set(op.inputs) - kept if last_reader.get(source) is op)
+            alive -= sum(source.channels * math.prod(sizes[source]) for source in done)
+        check_memory(most * np.dtype(dtype).itemsize, max(x.shape[2:] for x in feeds.values()))
+        maps = {op: np.array(x, dtype) for op, x in feeds.items()}
         for op in todo:
             inputs = [maps[source] for source in op.inputs]
             for x in inputs:

@@ -56,7 +56,7 @@ def compare(
     if against not in ("torch", "numpy"):
         return judge_dump(model, Path(against), picture, imgsz, tolerance, rect)
     x = input_for(model, picture, imgsz, rect)
-    reference = TorchReference(model.path, model.network) if against == "torch" else NumpyReference(model.network)
+    reference = TorchReference.of(model) if against == "torch" else NumpyReference(model.network)
     return _Comparison(model, reference, x, tolerance).report()
 
 
@@ -79,7 +79,7 @@ class _Comparison:
         checks = [self._check_layer(layer) for layer in layers]
         wrong = next((layer for layer, check in zip(layers, checks, strict=True) if not check.passed), None)
         return Report(
-            subject=f"{self.model.path.name} on {self.model.device}",
+            subject=f"{(self.model.weights_file or self.model.path).name} on {self.model.device}",
             against=self.reference.name,
             shape=self.x.shape,
             checks=(*checks, *self._check_forward(), *self._check_predict()),

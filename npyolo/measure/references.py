@@ -68,7 +68,7 @@ def input_for(model: YOLO, picture: Any, imgsz: int | tuple[int, int] | None, re
     if isinstance(picture, np.ndarray) and picture.ndim == 4 and picture.dtype.kind == "f":
         return checked_input(model.network, picture).astype(np.float32)
     if picture is None:
-        picture = _pattern(*image_size(model.checkpoint.imgsz if imgsz is None else imgsz, model.network.stride))
+        picture = _pattern(*image_size(model.imgsz if imgsz is None else imgsz, model.network.stride))
         imgsz = picture.shape[:2]
     return model.preprocess(picture, imgsz=imgsz, rect=rect)
 

@@ -12,9 +12,11 @@ from typing import Any
 from unittest import mock
 
 from npyolo.measure.references import Outcome
+from npyolo.model import YOLO
 from npyolo.net.graph import Array, Op
 from npyolo.net.network import Layer, Network
-from npyolo_convert import ModelError
+from npyolo.net.weights import state_dict
+from npyolo_convert import ModelError, load
 
 INSTEAD = "use --against numpy"
 
@@ -22,9 +24,21 @@ INSTEAD = "use --against numpy"
 class TorchReference:
     name = "torch"
 
-    def __init__(self, path: Path, network: Network) -> None:
-        self.network = network
-        self.model = load_restricted(path)
+    @staticmethod
+    def of(model: YOLO) -> "TorchReference":
+        """Torch's own reading of the file that the weights are from. Bare weights go into the file that was opened."""
+        if model.weights_file == model.path or (model.weights_file and _is_checkpoint(model.weights_file)):
+            return TorchReference(load_restricted(model.weights_file), model.network)
+        import torch
+
+        theirs = load_restricted(model.path)
+        state = {key: torch.tensor(array) for key, array in state_dict(model.checkpoint.network).items()}
+        if unknown := theirs.load_state_dict(state, strict=False).unexpected_keys:
+            raise ModelError(f"{model.path.name} has no place for the loaded weights' {unknown[0]}: {INSTEAD}")
+        return TorchReference(theirs, model.network)
+
+    def __init__(self, model: Any, network: Network) -> None:
+        self.network, self.model = network, model
         self.head = self.model.model[-1]
         if getattr(self.head, "cv2", True) is None:  # Fused to its NMS-free branches: decode those the ordinary way.
             for name, branch in list(self.head.named_children()):
@@ -77,6 +91,12 @@ class TorchReference:
             if head.logits is not None:
                 modules[head.logits] = self.head.linear
         return modules
+
+
+def _is_checkpoint(path: Path) -> bool:
+    with contextlib.suppress(ModelError):
+        return path.suffix.lower() != ".npz" and bool(load(path))
+    return False
 
 
 def load_restricted(path: Path) -> Any:

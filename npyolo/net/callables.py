@@ -1,8 +1,10 @@
 """Blocks and layers to call on arrays. They record the same ops as a whole network, and run on any device."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,6 +24,9 @@ from npyolo.net.network import Head, Network
 from npyolo.net.scope import Scope
 from npyolo_convert import Module
 from npyolo_kernels.reference import softmax
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 @dataclass(frozen=True, eq=False, repr=False)

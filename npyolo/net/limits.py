@@ -16,3 +16,13 @@ PROBE = 640
 MAX_FLOPS = 4e12
 MAX_MAP_VALUES = 2**27  # in one map
 MAX_TOTAL_VALUES = 2**31  # in all maps together
+
+MAX_PLAN_BYTES = 4 << 30  # The maps that one picture keeps alive at once, at its real size.
+
+
+def check_memory(needed: int, size: tuple[int, int]) -> None:
+    if needed > MAX_PLAN_BYTES:
+        raise ValueError(
+            f"at {size[0]}x{size[1]} this network needs {needed / 2**30:.1f} GiB of memory for one picture, "
+            f"and the limit is {MAX_PLAN_BYTES >> 30} GiB: choose a smaller imgsz, with tile= if the objects are small"
+        )

@@ -1,6 +1,5 @@
 """Prediction over a whole source: reading ahead of the network, and writing behind it, in order."""
 
-import copy
 import os
 import sys
 import weakref
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from npyolo.predict.options import Options
 from npyolo.predict.predictor import Predictor
-from npyolo.vision.inputs.sources import Frame, Frames
+from npyolo.vision.inputs.frame import Frame
+from npyolo.vision.inputs.sources import Frames
 from npyolo.vision.results.results import Results
 from npyolo.vision.text import printable
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from npyolo.model import YOLO
-    from npyolo.vision.tracking.mot import MotFile
+    from npyolo.vision.tracking.track import Follower
 
 DEPTH = 2  # Frames that wait on either side of the network.
 OUTPUT_OPTIONS = (
@@ -31,8 +31,7 @@ class Job:
     """One call of `predict`. A mistake in the arguments or the source is raised here, before the work starts.
 
     on_error: takes an unreadable input's path and error, and the job goes on. Without it the error is raised.
-    follow:   changes each result, in order, before it is logged, written or given out.
-    mot_file: where the tracks of earlier calls went, if this one goes on with them.
+    follower: gives ids to each result, in order, before it is logged, written or given out.
     """
 
     def __init__(
@@ -41,46 +40,50 @@ class Job:
         source: Any,
         options: Options,
         on_error: Callable[[str, Exception], None] | None = None,
-        follow: Callable[[Results], Results] | None = None,
-        mot_file: "MotFile | None" = None,
+        follower: "Follower | None" = None,
     ) -> None:
         model.check_trained()
-        if options.save_mot and follow is None:
+        if options.save_mot and follower is None:
             raise ValueError("save_mot writes tracks: use track, not predict")
-        self.model, self.options, self.follow, self.mot_file = model, options, follow, mot_file
+        self.model, self.options, self.follower = model, options, follower
         self.predictor = Predictor(model, options)
         self.frames = Frames(
             source,
             channels=options.channels,
             grey=self.predictor.grey,
+            bits=options.bits,
             vid_stride=options.vid_stride,
             stream_buffer=options.stream_buffer,
-            as_video=follow is not None,
+            as_video=follower is not None,
             on_error=on_error,
         )
         # A caller's own iterator stays on the caller's thread: it may wrap a camera, whose frames must not wait.
-        self.reads_ahead = self.frames.total is None and not isinstance(source, Iterator)
+        self.reads_ahead = self.frames.total is None and not self.frames.is_lazy
         self.reads_ahead |= len(self.frames.files or ()) > 1
         self.folder: Path | None = None
 
     def results(self, stream: bool = False) -> Generator[Results, None, None]:
         """Each frame's result. With `stream`, a listed picture's files are written by the time that it is given out."""
         with ExitStack() as stack:
+            if self.follower:
+                stack.callback(self.follower.end)
             write = self._writer(stack, stream)
             frames = stack.enter_context(closing(self._read_ahead() if self.reads_ahead else self.frames))
             count = 0
             for batch in _batches(frames, self.options.batch):
+                if self.follower and not count:
+                    self.follower.begin(is_video=batch[0].video is not None)
                 for result in self.predictor.batch(batch):
                     count += 1
-                    if self.follow:
-                        result = self.follow(result)
+                    if self.follower:
+                        result = self.follower(result)
                     if write:
                         write(result)
+                    if self.follower and stream and count == self.frames.total:
+                        self.follower.end()  # The caller may never ask for more.
                     if self.options.verbose:
                         print(self.line(result, count), file=sys.stderr)
                     yield result
-        if self.folder and not self.folder.exists():  # Nothing was found to save.
-            self.folder = None
         if self.options.verbose and self.folder:
             print(f"Results saved to {printable(str(self.folder))}", file=sys.stderr)
 
@@ -112,21 +115,25 @@ class Job:
 
         settings = {key: getattr(options, key) for key in OUTPUT_OPTIONS}
         output = stack.enter_context(
-            Output(self.model.task, inputs=self.frames.files, runs=self.model.runs, mot_file=self.mot_file, **settings)
+            Output(self.model.task, inputs=self.frames.files, runs=self.model.runs, **settings)
         )
-        self.folder = output.folder
-        if options.show or self.frames.total == 1 or (stream and self.frames.total):  # A window needs this thread.
-            return output.write
-        behind = stack.enter_context(WriteBehind(output.write, DEPTH))
+        behind: WriteBehind[tuple[Results, Any]] | None = None
+        if not (
+            options.show or self.frames.total == 1 or (stream and self.frames.total)
+        ):  # A window needs this thread.
+            behind = stack.enter_context(WriteBehind(lambda both: output.write(*both), DEPTH))
         # A script may end with the generator unfinished. Its files are then completed at exit, while threads still run.
         owner = os.getpid()
         stack.callback(weakref.finalize(self, lambda: stack.close() if os.getpid() == owner else None).detach)
 
         def write(result: Results) -> None:
-            result.save_dir = str(output.folder)
-            kept = copy.copy(result)
-            kept.orig_img = result.orig_img.copy()  # The caller may draw on its own.
-            behind.put(kept)
+            output.prepare(result)
+            self.folder = output.folder
+            sequence = self.follower.tracks.mot_file if self.follower and self.follower.tracks else None
+            if behind:
+                behind.put((result.snapshot(), sequence))
+            else:
+                output.write(result, sequence)
 
         return write
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npyolo.vision.nms import check_count, check_fraction
+from npyolo.vision.nms import check_count, check_flag, check_fraction
 from npyolo_kernels.record import record
 
 # Ultralytics' arguments for what npyolo does not do: an error when they are switched on.
@@ -47,6 +47,7 @@ class Options:
     half: bool = False
 
     channels: str = "bgr"
+    bits: int | None = None
     vid_stride: int = 1
     stream_buffer: bool = False
 
@@ -73,21 +74,22 @@ class Options:
         given = {}
         for key, value in arguments.items():
             key = RENAMED.get(key, key)
+            if not is_argument(key):
+                raise TypeError(f"unknown argument {key!r}{_suggestion(key, DEFAULTS)}")
+            if value is None:
+                continue
             if key in DEFAULTS:
-                if value is not None:
-                    _check(key, value)
-                    given[key] = value
+                _check(key, value)
+                given[key] = value
             elif key in NEGATED:
+                check_flag(key, value)
                 given[NEGATED[key]] = not value
             elif key == "quantize":
-                if value not in (None, 16, 32):
+                if value not in (16, 32):
                     raise ValueError(f"quantize={value!r} is not supported; {UNSUPPORTED['int8']}")
                 given["half"] = value == 16
-            elif key in UNSUPPORTED:
-                if value:
-                    raise ValueError(f"{key}={value!r} is not supported; {UNSUPPORTED[key]}")
-            elif key not in IGNORED and key != "save_dir":
-                raise TypeError(f"unknown argument {key!r}{_suggestion(key, DEFAULTS)}")
+            elif key in UNSUPPORTED and value:
+                raise ValueError(f"{key}={value!r} is not supported; {UNSUPPORTED[key]}")
         if (folder := arguments.get("save_dir")) is not None:
             given |= {"project": folder, "name": ".", "exist_ok": True}
         return Options(**given)
@@ -96,10 +98,17 @@ class Options:
 DEFAULTS = {field.name: field.default for field in fields(Options)}
 
 
+def is_argument(name: str) -> bool:
+    return any(name in known for known in (DEFAULTS, RENAMED, NEGATED, UNSUPPORTED, IGNORED, ("quantize", "save_dir")))
+
+
 def _check(key: str, value: Any) -> None:
     if isinstance(DEFAULTS[key], bool):
-        if not isinstance(value, int | np.bool_) or value not in (0, 1):
-            raise TypeError(f"{key} must be True or False, not {value!r}")
+        check_flag(key, value)
+    elif key == "bits":
+        check_count(key, value)
+        if not 8 <= value <= 16:
+            raise ValueError(f"bits must be from 8 to 16, not {value}")
     elif key in ("conf", "iou", "overlap"):
         check_fraction(key, value)
     elif key in ("max_det", "batch", "vid_stride", "tile", "line_width"):

@@ -9,7 +9,7 @@ import numpy as np
 from npyolo.engine.runner import Candidates
 from npyolo.net.graph import Array, Pair
 from npyolo.predict.options import Options, class_indices
-from npyolo.vision.inputs.sources import Frame
+from npyolo.vision.inputs.frame import Frame
 from npyolo.vision.letterbox import LEAST_STRIDE, Letterbox, for_channels, image_size, network_input
 from npyolo.vision.nms import Rule
 from npyolo.vision.postprocess import choose, classify, in_picture

@@ -4,11 +4,16 @@ The threads meet only through SimpleQueue, which is written in C. A Semaphore, E
 Ctrl-C in the middle of one leaves it locked for ever.
 """
 
+from __future__ import annotations
+
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable
 from queue import SimpleQueue
-from typing import Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 T = TypeVar("T")
 

@@ -33,6 +33,8 @@ class Rule:
         check_fraction("conf", self.conf)
         check_fraction("iou", self.iou)
         check_count("max_det", self.max_det)
+        check_flag("agnostic", self.agnostic)
+        check_flag("multi_label", self.multi_label)
 
 
 def check_fraction(name: str, value: Any) -> None:
@@ -41,6 +43,12 @@ def check_fraction(name: str, value: Any) -> None:
     if not 0 <= float(value) <= 1:
         hint = f": for {float(value):g}%, write {name}={float(value) / 100:g}" if 1 < float(value) <= 100 else ""
         raise ValueError(f"{name} must be from 0 to 1, not {value}{hint}")
+
+
+def check_flag(name: str, value: Any) -> None:
+    """Any text is true to Python, "False" too."""
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
 
 
 def check_count(name: str, value: Any) -> None:

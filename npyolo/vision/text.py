@@ -1,4 +1,4 @@
-"""Class names, paths and URLs come from users. These functions keep them text wherever they are written."""
+"""Class names and paths come from users. These functions keep them text wherever they are written."""
 
 import re
 
@@ -31,17 +31,3 @@ def spreadsheet_cell(text: str) -> str:
     """`text` as a CSV field that a spreadsheet does not take for a formula."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def without_password(url: str) -> str:
-    """`url` with *** for a password or token, be it before the host or among the parameters."""
-    user = r"(?:[^/:\[]|\[(?![\da-f]*:[\da-f]*:))*:"  # Up to a colon that is not inside an IPv6 address.
-    url = re.sub(rf"(?i)(https?:/+{user})(?!\d+/).*@", r"\1***@", url)  # Digits and a slash are a port there.
-    url = re.sub(rf"(?i)(\w\w(?<!http)(?<!https):/+{user}).*@", r"\1***@", url)
-    # The scheme was left out, or its colon. A letter, a colon and a backslash are a Windows drive.
-    url = re.sub(r"""(?i)((?:^|[\s'"=]|(?<!:)//)(?![a-z]:\\)[^\s'"=/:]+:)[^\s/].*@""", r"\1***@", url)
-    url = re.sub(r"(://)[^/:@?\s]+@(?![^/]*@)", r"\1***@", url)  # A login without a password is a token.
-    secret = r"(?:pass[a-z]*|pas|ps?wd?|pwrd|pword|secret|token|jwt|key|auth|authorization|credentials?|sig|signature)"
-    # In a message, the address ends at a colon and a space. After a mask any space ends it, for a second pass's sake.
-    value = r"\*\*\*(?:(?!: )[^&\s])*|(?:(?!: )[^&])*"
-    return re.sub(rf"(?i)([?&;_/](?:[a-z.-]*?{secret}\d?|p|pin)=)(?:{value})", r"\1***", url)

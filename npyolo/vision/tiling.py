@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
-from npyolo.vision.inputs.sources import Frame
+from npyolo.vision.inputs.frame import Frame
 from npyolo.vision.results.containers import OBB, Masks, Patches
 from npyolo.vision.results.results import Results
 from npyolo.vision.stitch import Stitched, stitch

@@ -64,7 +64,7 @@ def test_help_lists_the_commands_and_imports_no_numpy():
         ("predict m.pt a.jpg colour=red", 2, "unknown argument 'colour'"),
         ("predict m.pt a.jpg save=maybe", 2, "True or False"),
         ("predict m.pt a.jpg --imgsz big", 2, "such as 640"),
-        ("predict m.pt a.jpg --imgsz rtsp://admin:secret@cam", 2, "admin:***@cam"),
+        ("predict m.pt a.jpg --imgsz rtsp://admin:secret@cam", 2, "rtsp://cam"),
         ("predict missing\x1b[2J.pt a.jpg", 1, "missing"),
     ],
 )

@@ -10,7 +10,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX links, pipes 
 
 
 def test_the_old_content_stays_until_the_block_ends(tmp_path):
-    path = tmp_path / ("n" * 255)
+    path = tmp_path / ("n" * (255 if os.name == "posix" else 9))  # Windows limits the whole path.
     path.write_bytes(b"old")
     with atomic_write(path) as file:
         file.write(b"now")

@@ -1,13 +1,16 @@
 """Kernels compile once, and no state of the cache stops a run or gives it the wrong code."""
 
+import compileall
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 
+import npyolo_kernels
 from npyolo_kernels.cache import cached
 from npyolo_kernels.cpu import jit
 from npyolo_kernels.cpu.target import TARGETS, host_target
@@ -55,10 +58,8 @@ def test_the_key_holds_the_target_and_the_compilers_version(monkeypatch):
 def compile_(tmp_path, monkeypatch):
     """`cached`, for a compiler whose code is the number of times that it has run."""
     monkeypatch.setenv("NPYOLO_CACHE", str(tmp_path / "cache"))
-    (tmp_path / "source" / "code").mkdir(parents=True)
-    (tmp_path / "source" / "code" / "helper.py").touch()
     runs = itertools.count(1)
-    return lambda key="": int(cached("kernels", key, tmp_path / "source", lambda: b"%d" % next(runs), "compiling"))
+    return lambda key="": int(cached("kernels", key, lambda: b"%d" % next(runs), "compiling"))
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"7", lambda b: b"x" + b[1:]])
@@ -69,18 +70,36 @@ def test_a_damaged_file_is_replaced(compile_, tmp_path, damage):
     assert (compile_(), compile_()) == (2, 2)
 
 
-def test_code_for_another_cpu_or_source_is_never_used(compile_, tmp_path):
+def test_code_for_another_cpu_is_never_used(compile_, tmp_path):
     assert (compile_("this"), compile_("other"), compile_("this")) == (1, 2, 1)
     first, second = (tmp_path / "cache").iterdir()
     first.rename(tmp_path / "held"), second.rename(first), (tmp_path / "held").rename(second)
     assert compile_("this") == 3
-    (tmp_path / "source" / "code" / "helper.py").write_text("# edited")
-    assert compile_("this") == 4
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_an_edit_to_any_module_changes_the_key_also_without_source_files(tmp_path, frozen):
+    keys = []
+    for number, edited in enumerate([None, "steps.py", "cpu/compiler.py"]):
+        copy = tmp_path / "npyolo_kernels"
+        shutil.rmtree(copy, ignore_errors=True)
+        shutil.copytree(npyolo_kernels.__path__[0], copy, ignore=shutil.ignore_patterns("__pycache__"))
+        if edited:
+            (copy / edited).write_bytes((copy / edited).read_bytes() + b"EDIT = %d" % number)
+        if frozen:
+            compileall.compile_dir(copy, legacy=True, quiet=1)
+            for source in list(copy.rglob("*.py")):
+                source.unlink()
+        program = "from npyolo_kernels.cache import _fingerprint; print(_fingerprint().hex())"
+        keys += [subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) for _ in range(2)]
+    assert keys[::2] == keys[1::2] and len(set(keys)) == 3
 
 
 def test_no_writable_folder_only_costs_time(tmp_path):
     (tmp_path / "file").touch()  # Nobody, root included, can make a folder inside a file.
-    out, err = start(NPYOLO_CACHE="", XDG_CACHE_HOME="", HOME=tmp_path / "file").communicate()
+    out, err = start(
+        NPYOLO_CACHE="", XDG_CACHE_HOME="", HOME=tmp_path / "file", LOCALAPPDATA=tmp_path / "file"
+    ).communicate()
     assert out == COLD and "NPYOLO_CACHE" in err
 
 

@@ -1,8 +1,10 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 
 from npyolo_kernels import system
+from npyolo_kernels.cpu import target
 
 
 @pytest.mark.parametrize(
@@ -35,3 +37,19 @@ def test_default_threads_are_the_smaller_of_affinity_and_quota(monkeypatch, core
     monkeypatch.setattr(system, "cores", lambda: cores)
     monkeypatch.setattr(system, "cpu_quota", lambda: quota)
     assert system.default_threads() == threads
+
+
+@pytest.mark.parametrize(
+    "system, computer, process, largest, expected",
+    [
+        ("win32", "ARM64", "win-amd64", 2**63 - 1, "x86_64"),
+        ("win32", "ARM64", "win-arm64", 2**63 - 1, "aarch64"),
+        ("darwin", "arm64", "macosx-10.13-universal2", 2**63 - 1, "aarch64"),
+        ("linux", "aarch64", "linux-aarch64", 2**31 - 1, "32-bit aarch64"),
+    ],
+)
+def test_the_machine_is_that_of_the_process(monkeypatch, system, computer, process, largest, expected):
+    monkeypatch.setattr(target, "sys", SimpleNamespace(platform=system, maxsize=largest))
+    monkeypatch.setattr(target.platform, "machine", lambda: computer)
+    monkeypatch.setattr(target.sysconfig, "get_platform", lambda: process)
+    assert target.host_machine() == expected

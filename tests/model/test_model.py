@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from npyolo import YOLO, ModelError
-from npyolo.demo import MODEL, NAMES
+from npyolo.demo import MODEL, NAMES, make_scene
 from npyolo.vision.crop import Recipe
 from npyolo_convert import Checkpoint, Module, load, save
 from npyolo_kernels import reference
@@ -172,3 +172,42 @@ def test_the_weather_classifier(shared):
 def test_stored_transforms_that_we_cannot_follow_are_an_error(transforms, words):
     with pytest.raises(ModelError, match=words):
         Recipe.of(Checkpoint(Module("ClassificationModel", {"transforms": transforms}), {}))
+
+
+def test_overrides_are_the_defaults_of_every_call():
+    model, picture = YOLO(MODEL, verbose=False), np.zeros((90, 90, 3), np.uint8)
+    model.overrides |= {"imgsz": 64, "hide_labels": True, "nms": False}
+    assert model.preprocess(picture).shape[2:] == model.info(verbose=False).imgsz == (64, 64)
+    assert model.preprocess(picture, 32).shape[2:] == (32, 32)
+    options = model.options({"show_labels": True, "end2end": None, "imgsz": None})
+    assert (options.show_labels, options.nms, options.imgsz) == (True, False, 64)
+
+
+@pytest.mark.parametrize("name", ["hide_labels", "end2end", "save", "stream", "persist"])
+def test_the_text_false_is_never_true(model, name):
+    with pytest.raises(TypeError, match=f"{name} must be True"):
+        model.track(np.zeros((9, 9, 3), np.uint8), **{name: "False"})
+
+
+def test_an_attribute_that_looks_like_a_setting_works_or_is_refused():
+    model, picture = YOLO(MODEL, verbose=False), make_scene(0).image
+    expected = model(picture, classes=[1], imgsz=256)[0].boxes.data.tolist()
+    model.classes, model.imgsz, model.threads, model.note = [1], 256, 1, "mine"
+    model.names = list("abcd")
+    assert model(picture)[0].boxes.data.tolist() == expected != []
+    assert (model.classes, model.runner.backend.threads, model.names[3], model.note) == ([1], 1, "d", "mine")
+    for line in (
+        *("model.confidence = 0.5", "model.iou_thres = 0.5", "model.trackers = []", "model.conf = 50"),
+        *("model.predictor = 1", "model.predictor.trackers = []", "model.names = ['a']", "model.device = 'mps'"),
+    ):
+        with pytest.raises((AttributeError, TypeError, ValueError)):
+            exec(line)
+
+
+@pytest.mark.parametrize("device", ["cpu", "numpy"])
+def test_memory_is_checked_at_the_real_size(tmp_path, device):
+    rows = "".join(f"- [-1, 1, Conv, [{c}, 3, 2]]\n" for c in (1024, 8, 8))
+    (tmp_path / "wide.yaml").write_text(f"nc: 1\nbackbone:\n{rows}head:\n- [[2], 1, Detect, [nc]]\n")
+    model = YOLO(tmp_path / "wide.yaml", device=device)
+    with pytest.raises(ValueError, match=r"at 2560x2560 this network needs \d+\.\d GiB .* limit is 4 GiB"):
+        model.forward(np.zeros((1, 3, 2560, 2560), np.float32))

@@ -69,3 +69,13 @@ def test_torchs_old_format_is_named(tmp_path):
     torch.save({"a": torch.zeros(1)}, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
     with pytest.raises(ModelError, match=r"torch before 1\.6"):
         load(tmp_path / "old.pt")
+
+
+def test_a_file_that_torch_saved_without_checksums_opens(tmp_path):
+    model = seeded_model("yolov8n", nc=2, width=0.0625)
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save({"model": model}, tmp_path / "a.pt")
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert_same_tensors(load_state_dict(tmp_path / "a.pt"), model.state_dict())

@@ -11,7 +11,7 @@ from npyolo.cli import main
 from npyolo.measure.compare import compare
 from npyolo.measure.torch_reference import TorchReference
 from npyolo.net.build import build_network
-from npyolo_convert import convert
+from npyolo_convert import convert, load_state_dict
 from tests.measure.faults import zero_padded_pool
 from tests.parity.seeded import seeded_checkpoint
 
@@ -90,7 +90,7 @@ def test_each_task_has_all_its_results_checked_and_no_op_is_blamed_wrongly(tmp_p
     x = torch.rand(
         1, model.network.input.channels, SIZE, SIZE, dtype=torch.float64, generator=torch.Generator()
     ).numpy()
-    reference, ours = TorchReference(model.path, model.network), model.trace(x, ops=True)
+    reference, ours = TorchReference.of(model), model.trace(x, ops=True)
     maps = reference.run(x).maps
     for layer in model.network.layers:
         theirs = reference.inside(layer, maps)
@@ -143,3 +143,13 @@ def test_any_file_name_will_do(path, tmp_path):
     odd = tmp_path / "Ann's [best].PT"
     odd.write_bytes(path.read_bytes())
     assert compare(YOLO(odd, device="numpy"), imgsz=32).passed
+
+
+@pytest.mark.parametrize("given", ["checkpoint", "converted", "state dict"])
+def test_loaded_weights_are_what_torch_runs(path, tmp_path, given):
+    saved = torch.load(path, weights_only=False)
+    for parameter in (saved.get("ema") or saved["model"]).model[3].parameters():
+        parameter.data *= 1.25
+    torch.save(saved, other := tmp_path / "other.pt")
+    weights = {"checkpoint": other, "converted": convert(other), "state dict": load_state_dict(other)}[given]
+    assert compare(YOLO(path).load(weights), imgsz=SIZE)

@@ -30,8 +30,8 @@ def write_clip(
     target = f"file:{path}" if isinstance(path, os.PathLike) else path
     with av.open(target, "w", **opening) as container:
         stream = container.add_stream(codec, fps, options or {})
-        stream.height, stream.width = images[0].shape[:2]
-        stream.pix_fmt = {"mjpeg": "yuvj420p", "gif": "rgb8"}.get(codec, "yuv420p")
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
+        stream.codec_context.pix_fmt = {"mjpeg": "yuvj420p", "gif": "rgb8"}.get(codec, "yuv420p")
         stream.codec_context.thread_count = 1
         if times:
             stream.codec_context.time_base = Fraction(1, 1000)

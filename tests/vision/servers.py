@@ -3,15 +3,22 @@
 import base64
 import io
 import re
+import shutil
 import socketserver
+import ssl
 import struct
+import subprocess
 import threading
+import time
 from contextlib import contextmanager, suppress
 from fractions import Fraction
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from queue import SimpleQueue
 
 from PIL import Image
 
+from tests.needs import need
 from tests.vision.clips import av, numbered
 
 USER, PASSWORD = "admin", "hunter2"
@@ -19,12 +26,12 @@ DROP, FREEZE = "drop", "freeze"
 
 
 class Camera(socketserver.ThreadingTCPServer):
-    """Sends the frame numbers that `play` is given, as fast as it can. DROP hangs up; FREEZE falls silent."""
+    """Sends the frame numbers that `play` is given, `period` seconds apart. DROP hangs up; FREEZE falls silent."""
 
     def __init__(self, handler):
         self.closed = threading.Event()
         super().__init__(("127.0.0.1", 0), handler)
-        self.script = SimpleQueue()
+        self.script, self.period = SimpleQueue(), 0
         self.url = f"{handler.scheme}://{USER}:{PASSWORD}@127.0.0.1:{self.server_address[1]}/door"
 
     def play(self, *steps):
@@ -32,7 +39,9 @@ class Camera(socketserver.ThreadingTCPServer):
             self.script.put(step)
 
     def numbers(self):
-        for step in iter(self.script.get, DROP):
+        began = time.monotonic()
+        for count, step in enumerate(iter(self.script.get, DROP)):
+            time.sleep(max(began + count * self.period - time.monotonic(), 0))
             if step == FREEZE:
                 self.closed.wait()
                 return
@@ -45,7 +54,7 @@ class Camera(socketserver.ThreadingTCPServer):
 
 class Handler(socketserver.StreamRequestHandler):
     def handle(self):
-        with suppress(ConnectionError):
+        with suppress(OSError):
             self.converse()
 
     def next_request(self):
@@ -102,6 +111,58 @@ class Rtsp(Handler):
                 sent += 1
                 packet = struct.pack("!BBHII", 0x80, 96 | (unit is units[-1]) << 7, sent, index * 3600, 1) + unit
                 self.wfile.write(struct.pack("!cBH", b"$", 0, len(packet)) + packet)
+
+
+class Files(ThreadingHTTPServer):
+    """Serves a folder. `framing` is "ranges", "length", "chunks" or "close". Files in `cut` break off half way."""
+
+    def __init__(self, folder, framing, cut=()):
+        super().__init__(("127.0.0.1", 0), FileHandler)
+        self.folder, self.framing, self.cut, self.asked = Path(folder), framing, cut, []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+
+class FileHandler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        name, framing, self.close_connection = self.path[1:].partition("?")[0], self.server.framing, True
+        self.server.asked.append(name)
+        if not (self.server.folder / name).exists():
+            return self.send_error(404)
+        data = (self.server.folder / name).read_bytes()
+        size, start, stop = len(data), 0, len(data)
+        self.send_response(206 if framing == "ranges" else 200)
+        self.send_header("Content-Type", "video/any")
+        if framing == "ranges":
+            first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+            start, stop = int(first), int(last or size - 1) + 1
+            self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{size}")
+        if framing in ("ranges", "length"):
+            self.send_header("Content-Length", stop - start)
+        data = data[start : size // 376 * 188 if name in self.server.cut else stop]
+        if framing == "chunks":
+            self.send_header("Transfer-Encoding", "chunked")
+            data = b"%x\r\n%s\r\n" % (len(data), data) + b"0\r\n\r\n" * (name not in self.server.cut)
+        self.end_headers()
+        with suppress(OSError):
+            self.wfile.write(data)
+
+
+def secure(server, folder):
+    """Put the server behind a new certificate for localhost, and return that file."""
+    need(shutil.which("openssl"), "openssl")
+    folder.mkdir(exist_ok=True)
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=localhost -addext"
+    subprocess.run([*make.split(), "subjectAltName=DNS:localhost"], cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "cert", folder / "key")
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    server.url = server.url.replace("://", "s://").replace("127.0.0.1", "localhost")
+    return str(folder / "cert")
 
 
 @contextmanager

@@ -1,25 +1,19 @@
 import os
-import shutil
-import ssl
-import subprocess
 import sys
-import threading
+import time
 import traceback
 from contextlib import closing
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice, pairwise
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from npyolo.vision.inputs import sources
-from npyolo.vision.video import live
+from npyolo.vision.video.pace import Pace
 from npyolo.vision.video.reader import read_video
-from tests.needs import need
-from tests.vision.clips import av, counting_clip, number_of, write_clip
-from tests.vision.servers import DROP, FREEZE, PASSWORD, Camera, MotionJpeg, Rtsp, serving
+from tests.vision.clips import av, number_of
+from tests.vision.servers import DROP, FREEZE, PASSWORD, USER, Camera, MotionJpeg, Rtsp, secure, serving
 
 # FFmpeg studies a second of a stream before it gives a frame, and may hold the last few back until more come.
 LEAD_IN, HELD = 60, 3
@@ -27,7 +21,7 @@ LEAD_IN, HELD = 60, 3
 
 @pytest.fixture(autouse=True)
 def no_proxy(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
 
 
 @pytest.fixture(params=[MotionJpeg, Rtsp])
@@ -37,23 +31,59 @@ def camera(request):
         server.play(DROP, DROP)
 
 
-def test_a_slow_reader_gets_the_newest_frame(camera, monkeypatch):
-    caught_up, info = threading.Event(), live.VideoInfo
-
-    def noting(index, *args, **kwargs):
-        if index >= 200:
-            caught_up.set()
-        return info(index, *args, **kwargs)
-
-    monkeypatch.setattr(live, "VideoInfo", noting)
-    camera.play(*range(LEAD_IN))
+def test_a_slow_reader_gets_the_newest_frame(camera):
+    camera.period = 1 / 25
+    camera.play(*range(250))
     with closing(read_video(camera.url)) as frames:
-        assert next(frames).video.live
-        camera.play(*range(LEAD_IN, 201 + HELD))
-        assert caught_up.wait(30)
-        newest = next(frames)
+        numbers = []
+        for frame in frames:
+            assert frame.video.index == number_of(frame.image)
+            numbers.append(frame.video.index)
+            if len(numbers) > 1 and numbers[-1] - numbers[-2] >= 5:
+                break
+            assert numbers[-1] < 200, "no frame is ever skipped"
+            time.sleep(0.4)
+        camera.period = 0
         camera.play(DROP)
-    assert number_of(newest.image) == newest.video.index >= 199
+    assert frame.video.live
+
+
+def test_frames_that_come_ahead_of_their_clock_all_wait_for_a_slow_reader():
+    with serving(Camera(Rtsp)) as camera:
+        camera.play(*range(200 + HELD))
+        with closing(read_video(camera.url)) as frames:
+            first = next(frames)
+            time.sleep(1.5)
+            assert [number_of(frame.image) for frame in (first, *islice(frames, 199))] == list(range(200))
+            camera.play(DROP, DROP)
+
+
+def verdicts(arrivals, excused=0):
+    """What becomes of each frame of a source of 25 a second: True is kept, False may be dropped, None is undecided."""
+    pace, found = Pace(excused), []
+    for index, arrival in enumerate(arrivals):
+        verdict = pace.is_early(index / 25, arrival)
+        found = [verdict if earlier is None else earlier for earlier in (*found, None)]
+    return found
+
+
+@given(st.floats(1.3, 100), st.integers(1, 50), st.integers(25, 400), st.floats(0, 30))
+def test_a_recording_is_never_live_whatever_its_speed_its_chunks_and_a_stall(speed, chunk, stall_at, stall):
+    frames = np.arange(500)
+    arrivals = frames // chunk * chunk / 25 / speed
+    lead = stall_at / 25 - arrivals[stall_at]
+    assert False not in verdicts(arrivals + (frames >= stall_at) * min(stall, lead))
+
+
+@given(st.floats(0, 5), st.floats(0, 0.08), st.integers(0, 99))
+def test_a_camera_is_live_after_the_burst_that_it_starts_with(burst, jitter, seed):
+    arrivals = np.maximum(np.arange(500) / 25 - burst, 0) + np.random.default_rng(seed).uniform(0, jitter, 500)
+    found = verdicts(np.maximum.accumulate(arrivals))
+    assert found[-100:] == [False] * 100 and found.count(True) <= 25 * burst + 100
+
+
+def test_what_ffmpeg_has_studied_of_a_camera_is_no_burst():
+    assert set(verdicts(np.maximum(np.arange(100) / 25 - 1, 0), excused=1.05)) == {False}
 
 
 def test_a_buffer_keeps_every_frame_also_across_a_drop(camera):
@@ -63,17 +93,7 @@ def test_a_buffer_keeps_every_frame_also_across_a_drop(camera):
         camera.play(DROP)
     assert [number_of(frame.image) for frame in frames] == [frame.video.index for frame in frames] == list(range(200))
     assert all(a.video.time <= b.video.time for a, b in pairwise(frames))
-    assert {frame.path for frame in frames} == {camera.url.replace(PASSWORD, "***")}
-
-
-def test_time_never_runs_back_across_connections():
-    receiver = live._Receiver(None, "door", 1, keep_all=True)
-    codec = SimpleNamespace(sample_aspect_ratio=None, decode=lambda stamp: [SimpleNamespace(time=stamp, pts=0)])
-    times = []
-    for clock in 10 ** np.random.default_rng(0).uniform(-2, 9, 100):  # Where each connection's stamps begin.
-        decode = receiver._decoder(codec, 25.0, stamped=True)
-        times += [info.time for stamp in (clock, clock + 0.04) for _, info in decode(stamp, 1.0)]
-    assert times == sorted(times) and times[-1] == pytest.approx(100 * 0.04, abs=1e-4)
+    assert {frame.path for frame in frames} == {camera.url.replace(f"{USER}:{PASSWORD}@", "")}
 
 
 def test_a_link_that_dies_silently_is_replaced(camera, monkeypatch):
@@ -92,8 +112,7 @@ def test_a_stride_skips_live_frames(camera):
 
 def told(caught):
     """All that a traceback or a debugger would show of an error."""
-    assert caught.value.__context__ is None
-    return "".join(traceback.format_exception(caught.value))
+    return "".join(traceback.format_exception(caught.value)) + repr(caught.value.__context__)
 
 
 @pytest.mark.parametrize("ending", [[], [DROP]], ids=["stalls", "goes away"])
@@ -101,7 +120,7 @@ def told(caught):
 def test_a_silent_stream_times_out(camera, monkeypatch, ending, stream_buffer):
     monkeypatch.setenv("NPYOLO_STREAM_TIMEOUT", "1")
     camera.play(*range(LEAD_IN), *ending)
-    with pytest.raises(TimeoutError, match=r"admin:\*\*\*@127.0.0.1:\d+/door gave no frame for 1 s") as caught:
+    with pytest.raises(TimeoutError, match=r"://127.0.0.1:\d+/door gave no frame for 1 s") as caught:
         list(read_video(camera.url, stream_buffer=stream_buffer))
     assert PASSWORD not in told(caught)
 
@@ -120,66 +139,17 @@ def test_a_bad_timeout_is_refused(monkeypatch, value):
         next(read_video("a.mp4"))
 
 
-def file_server(folder):
-    return ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
-
-
-@pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.mkv", "a.m3u8"])
-def test_a_recording_on_a_server_is_read_whole_and_once(tmp_path, name):
-    counting_clip(tmp_path / name, 50)
-    with serving(file_server(tmp_path)) as server:
-        frames = list(sources.Frames(f"http://127.0.0.1:{server.server_port}/{name}"))
-    assert [(number_of(frame.image), frame.video.live) for frame in frames] == [(n, False) for n in range(50)]
-
-
-class Sizeless(SimpleHTTPRequestHandler):
-    extensions_map = {"": "video/x-motion-jpeg"}  # noqa: RUF012
-
-    def send_header(self, keyword, value):
-        if keyword != "Content-Length":
-            super().send_header(keyword, value)
-
-
-@pytest.mark.parametrize("name", ["a.mp4", "a.ts"])
-def test_a_recording_that_is_sent_without_its_size_ends_too(tmp_path, name):
-    fragments = {"container_options": {"movflags": "frag_keyframe+empty_moov"}} if name == "a.mp4" else {}
-    counting_clip(tmp_path / name, 50, options={"bf": "0"}, **fragments)
-    with serving(ThreadingHTTPServer(("127.0.0.1", 0), partial(Sizeless, directory=tmp_path))) as server:
-        frames = read_video(f"http://127.0.0.1:{server.server_port}/{name}", stream_buffer=True)
-        assert [number_of(frame.image) for frame in islice(frames, 60)] == list(range(50))
-
-
-def test_bare_motion_jpeg_is_a_stream_though_it_starts_as_a_picture(tmp_path):
-    clip = counting_clip(tmp_path / "a.mjpeg", 20, codec="mjpeg").read_bytes()
-    (tmp_path / "video").write_bytes(clip * (2_000_000 // len(clip)))  # More than FFmpeg studies.
-    with serving(ThreadingHTTPServer(("127.0.0.1", 0), partial(Sizeless, directory=tmp_path))) as server:
-        url = f"http://127.0.0.1:{server.server_port}/video"
-        with closing(sources.Frames(url, stream_buffer=True)) as frames:
-            assert [number_of(frame.image) for frame in islice(frames, 20)] == list(range(20))
-
-
-def test_a_server_that_cannot_seek_to_an_index_is_named_as_the_cause(tmp_path):
-    write_clip(tmp_path / "a.mp4", list(np.random.default_rng(0).integers(0, 256, (50, 240, 320, 3), np.uint8)))
-    with serving(file_server(tmp_path)) as server, pytest.raises(OSError, match="index is at its end"):
-        list(read_video(f"http://127.0.0.1:{server.server_port}/a.mp4"))
-
-
-def test_https_checks_the_certificate(tmp_path, monkeypatch):
-    need(shutil.which("openssl"), "openssl")
-    counting_clip(tmp_path / "a.mkv", 5)
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=localhost -addext"
-    subprocess.run([*make.split(), "subjectAltName=DNS:localhost"], cwd=tmp_path, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
-    server = file_server(tmp_path)
-    server.socket = context.wrap_socket(server.socket, server_side=True)
-    url = f"https://localhost:{server.server_port}/a.mkv"
-    monkeypatch.setenv("no_proxy", "localhost")
-    with serving(server):
-        with pytest.raises(OSError, match="cannot open"):
-            next(read_video(url))
-        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "cert"))
-        assert len(list(read_video(url))) == 5
+def test_rtsps_checks_the_certificate_before_it_sends_the_password(tmp_path, monkeypatch):
+    camera = Camera(Rtsp)
+    certificate = secure(camera, tmp_path)
+    with serving(camera):
+        camera.play(*range(LEAD_IN))
+        with pytest.raises(OSError, match=r"cannot open rtsps://localhost.*SSL_CERT_FILE"):
+            next(read_video(camera.url))
+        monkeypatch.setenv("SSL_CERT_FILE", certificate)
+        with closing(read_video(camera.url, stream_buffer=True)) as frames:
+            assert number_of(next(frames).image) == 0
+            camera.play(DROP, DROP)
 
 
 @pytest.mark.parametrize(
@@ -187,6 +157,7 @@ def test_https_checks_the_certificate(tmp_path, monkeypatch):
     [("linux", ("/dev/video1", "v4l2")), ("darwin", ("1:none", "avfoundation")), ("win32", ("video=b", "dshow"))],
 )
 def test_a_camera_is_opened_with_the_systems_driver(monkeypatch, platform, expected):
+    pytest.importorskip("av.device")
     devices = [
         av.device.DeviceInfo(name, name, False, [kind])
         for name, kind in zip("amb", ["video", "audio", "video"], strict=True)

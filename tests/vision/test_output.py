@@ -2,6 +2,7 @@ import errno
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from npyolo.vision.inputs.sources import VideoInfo
+from npyolo.vision.inputs.frame import VideoInfo
 from npyolo.vision.outputs import window
+from npyolo.vision.outputs.folders import Runs, free_name
 from npyolo.vision.outputs.output import Output
 from npyolo.vision.results.results import Results
 
@@ -49,7 +51,7 @@ def test_the_folder_has_ultralytics_layout():
 
 def test_no_folder_without_something_to_save():
     assert run([result("a.jpg")]) is None
-    assert not run([], save=True).exists()
+    assert run([], save=True) is None and not Path("runs").exists()
 
 
 def test_runs_that_start_together_get_a_folder_each():
@@ -74,7 +76,11 @@ def test_names_never_collide():
 
 
 @settings(max_examples=30)
-@given(st.lists(st.tuples(st.sampled_from(["a", "A", "a_1", "a.2", "a.2_1", "a_1_1"]), st.booleans()), max_size=6))
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["a", "A", "a_1", "a.2", "a.2_1", "a_1_1"]), st.booleans()), min_size=1, max_size=6
+    )
+)
 def test_each_picture_and_frame_has_its_own_label_file(inputs):
     results = [result(f"{stem}.x", frame) for stem, video in inputs for frame in ([0, 1] if video else [None])]
     assert len({name.lower() for name in files(run(results, save_txt=True))}) == len(results)
@@ -130,3 +136,34 @@ def test_only_a_photo_waits_for_a_key(monkeypatch):
     run([result("a.jpg"), result("image0.jpg"), result("a.mp4", 0)], show=True)
     result("image0.jpg").show()
     assert waits == [True, False, False, True]
+
+
+def test_threads_that_share_a_model_share_its_folder():
+    runs = Runs()
+    with ThreadPoolExecutor(8) as pool:
+        (folder,) = set(pool.map(lambda _: run([result("a.jpg")], save_txt=True, runs=runs), range(24)))
+    assert len(files(folder)) == 24
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_crop_has_its_name_only_once_it_is_whole_and_replaces_nothing(monkeypatch, has_links):
+    link = os.link
+
+    def watched(draft, name):
+        assert os.path.getsize(draft)
+        if not has_links:
+            raise PermissionError(errno.EPERM, "as on FAT")
+        link(draft, name)
+
+    monkeypatch.setattr(os, "link", watched)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: result("a.jpg").save_crop("crops"), range(40)))
+    assert files("crops") == sorted(["cat/im.jpg", *(f"cat/im-{number}.jpg" for number in range(2, 41))])
+
+
+@given(st.integers(0, 10**6))
+def test_a_free_name_takes_a_few_looks_however_many_are_taken(taken):
+    looks = []
+    with mock.patch("os.path.lexists", lambda path: looks.append(path) or int(path.name) <= taken):
+        assert free_name(lambda number: Path(str(number))) == Path(str(taken + 1))
+    assert len(looks) <= 42

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from npyolo.vision.inputs import pictures
 from npyolo.vision.inputs.arrays import MAX_PIXELS
@@ -129,7 +129,7 @@ def test_a_senseless_orientation_counts_as_upright(tags):
         *[(DEEP, kind, GREY_BGR) for kind in ("PNG", "TIFF", "PPM")],
         (DEEP.astype(">u2"), "TIFF", GREY_BGR),
         (DEEP.astype(np.int32), "TIFF", GREY_BGR),
-        (GREY.astype(np.uint16), "PNG", 0 * GREY_BGR),
+        (0 * DEEP, "PNG", 0 * GREY_BGR),
         (GREY.astype(np.float32), "TIFF", GREY_BGR),
         (Image.fromarray(RGB).convert("CMYK"), "TIFF", BGR),
         (RGB[:1, :1], "PNG", BGR[:1, :1]),
@@ -320,3 +320,19 @@ def test_a_deep_tiff_whose_white_is_zero_is_no_negative():
     np.testing.assert_array_equal(
         read_picture(data.replace(black_is_zero, struct.pack("<HHIH", 262, 3, 1, 0))), GREY_BGR
     )
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "GIF"])
+def test_a_truncated_picture_is_an_error_whatever_pillow_was_told(monkeypatch, kind):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    data = encode(RGB, kind)
+    with pytest.raises(ValueError, match="truncated"):
+        read_picture(data[: len(data) * 3 // 4])
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("kind, start", [(b"iCCP", b"p\0\0"), (b"zTXt", b"k\0\0"), (b"iTXt", b"k\0\1\0\0\0")])
+def test_a_png_with_large_metadata(kind, start, at_end):
+    data, body = encode(STORED[6](RGB), "PNG", exif=exif(6)), kind + start + zlib.compress(bytes(70 << 20), 1)
+    chunk, place = struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body)), -12 if at_end else 33
+    np.testing.assert_array_equal(read_picture(data[:place] + chunk + data[place:]), BGR)

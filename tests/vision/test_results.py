@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
-from npyolo.vision.inputs.sources import VideoInfo
+from npyolo.vision.inputs.frame import VideoInfo
 from npyolo.vision.results.containers import OBB, Boxes, Masks, Patches, Probs
 from npyolo.vision.results.results import Results
 

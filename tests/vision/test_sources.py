@@ -59,10 +59,11 @@ def test_patterns_and_the_home_folder(tmp_path, monkeypatch):
     assert shades("**/*.png") == [1, 2]
 
 
-def test_a_list_file_as_windows_saves_it(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+def test_a_list_file_as_windows_saves_it(tmp_path, encoding):
     put("set/p/b.png", 1), put("set/a.png", 2), put("a.png", 99), put("here.png", 3), put("set/all/c.png", 4)
     lines = ["p\\b.png", "", " ./a.png ", f'"{tmp_path / "here.png"}"', "here.png", "all"]
-    Path("set/list.txt").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    Path("set/list.txt").write_bytes("\r\n".join(lines).encode(encoding))
     assert shades("set/list.txt") == [1, 2, 3, 3, 4]
 
 
@@ -90,13 +91,35 @@ def test_a_stack_of_arrays_is_a_batch():
     assert shades(np.arange(3, dtype=np.uint8).reshape(3, 1, 1, 1) * np.ones((5, 6, 3), np.uint8)) == [0, 1, 2]
 
 
-def test_a_generator_is_read_lazily_and_may_refill_its_buffer():
-    def camera(buffer):
-        for shade in range(10**9):
-            buffer[:] = shade
-            yield buffer
+class Camera:
+    """It refills one buffer, for ever."""
 
-    source = Frames(camera(np.empty((5, 6, 3), np.uint8)))
+    def __init__(self):
+        self.buffer = np.empty((5, 6, 3), np.uint8)
+
+    def __iter__(self):
+        return map(self.__getitem__, range(10**9))
+
+    def __getitem__(self, shade):
+        assert shade < 3, "it is read ahead"
+        self.buffer[:] = shade
+        return self.buffer
+
+
+class Indexed:
+    """Like a torch Dataset, it has no __iter__."""
+
+    __init__, __getitem__ = Camera.__init__, Camera.__getitem__
+
+    def __len__(self):
+        return 10**9
+
+
+@pytest.mark.parametrize(
+    "make", [Camera, Indexed, lambda: iter(Camera()), lambda: [Camera()], lambda: ([x] for x in Camera())]
+)
+def test_any_iterable_is_read_lazily_and_may_refill_its_buffer(make):
+    source = Frames(make())
     assert source.total is None
     assert [frame.image[0, 0, 0] for frame in [next(source), next(source)]] == [0, 1]
 
@@ -109,7 +132,8 @@ def test_a_generator_is_read_lazily_and_may_refill_its_buffer():
         ("*.jpg", FileNotFoundError, "no pictures or videos match"),
         (".", FileNotFoundError, "in the folder"),
         ("empty.txt", ValueError, "empty"),
-        ("wide.txt", ValueError, "UTF-8"),
+        ("latin.txt", ValueError, "UTF-8"),
+        (set(), ValueError, "empty"),
         ([], ValueError, "empty"),
         ([[0, 1], [2, 3]], TypeError, "np.array"),
         (None, TypeError, "None"),
@@ -121,7 +145,7 @@ def test_a_generator_is_read_lazily_and_may_refill_its_buffer():
 )
 def test_a_source_without_pictures_is_an_error(source, error, cause):
     Path("empty.txt").write_text("\n")
-    Path("wide.txt").write_text("a.jpg", "utf-16")
+    Path("latin.txt").write_text("café.jpg", "latin-1")
     with pytest.raises(error, match=cause):
         shades(source)
 
@@ -175,7 +199,7 @@ def test_pictures_from_urls(host):
     assert shades([f"http://{host}/a 猫.png?size=1", f"http://{host}/snapshot", f"http://{host}/moved"]) == [1, 2, 2]
     for password in ("p@ss", "p%40ss"):
         [frame] = Frames(f"http://me:{password}@{host}/private.png")
-        assert frame.image[0, 0, 0] == 3 and frame.path == f"http://me:***@{host}/private.png"
+        assert frame.image[0, 0, 0] == 3 and frame.path == f"http://{host}/private.png"
     assert not list(Path().iterdir())
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.tiling import measure
-from npyolo.vision.inputs.sources import Frame
+from npyolo.vision.inputs.frame import Frame
 from npyolo.vision.results.containers import OBB
 from npyolo.vision.results.results import Results
 from npyolo.vision.tiling import plan_views, predict_tiled

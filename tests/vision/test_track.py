@@ -6,7 +6,9 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -103,6 +105,7 @@ def test_a_frame_with_no_tracks_can_be_used_like_any_other(task):
 @pytest.mark.parametrize("kind", ["boxes", "obb"])
 def test_masks_and_keypoints_stay_with_their_ids(model, kind):
     follower, image = Follower(model, None, persist=False), np.zeros((100, 200, 3), np.uint8)
+    follower.begin(is_video=False)
     places = np.array(
         [[10, 10, 40, 40], [110, 10, 140, 40]] if kind == "boxes" else [[25, 25, 30, 9, 1], [125, 25, 30, 9, 1]]
     )
@@ -203,7 +206,7 @@ def test_a_damaged_video_is_saved_as_far_as_it_goes(tmp_path, capsys):
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_ctrl_c_on_a_stream_leaves_a_whole_video_and_no_password(tmp_path):
     with serving(Camera(MotionJpeg)) as camera:
-        camera.play(DROP, *range(100))  # The first connection only asks whether this is a picture.
+        camera.play(*range(100))
         command = [sys.executable, "-m", "npyolo", *TRACK, camera.url, "--save", "--save-mot", "--stream-buffer"]
         environment = os.environ | {"no_proxy": "127.0.0.1"}
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment) as process:
@@ -245,3 +248,120 @@ def test_calls_that_persist_write_the_mot_file_of_one_call(model, tmp_path):
         model.track(frame, imgsz=SIZE, save_mot=True, project="loop", persist=index > 0)
     (once,), (loop,) = ((tmp_path / name).rglob("*.txt") for name in ("once", "loop"))
     assert loop.read_text() == once.read_text() and once.read_text().splitlines()[-1].startswith(f"{COUNT},")
+
+
+@pytest.mark.parametrize("workers", [2, 4])
+def test_videos_that_are_followed_at_once_have_their_own_tracks(model, clips, workers):
+    alone, together = [ids(model.track(clip)) for clip in clips * 2], threading.Barrier(workers)
+
+    def follow(clip):
+        results = model.track(clip, stream=True, persist=True)
+        first = next(results)
+        together.wait(60)
+        return ids([first, *results])
+
+    with ThreadPoolExecutor(workers) as pool:
+        assert list(pool.map(follow, clips * 2)) == alone
+
+
+def test_one_video_after_another_goes_on_with_persist(model, clips):
+    first = ids(model.track(clips[0]))
+    assert max(ids(model.track(clips[1], persist=True))[-1]) > max(first[-1]) + 1
+
+
+def test_a_video_on_another_thread_leaves_a_cameras_tracks_alone(model, clips):
+    frames = sliding(0)[0] + sliding(1)[0]
+    expected, found = ids(model.track(frames)), []
+    with ThreadPoolExecutor(1) as pool:
+        for t, frame in enumerate(frames):
+            found += ids(model.track(frame, persist=t > 0))
+            if t in (5, COUNT + 5):
+                pool.submit(model.track, clips[1], persist=t == 5).result()
+    assert found == expected
+
+
+def test_each_name_has_its_own_tracks_from_whichever_thread(model):
+    cameras = {"door": sliding(0)[0], "yard": sliding(1)[0]}
+    found = {name: [] for name in cameras}
+    for t in range(COUNT):
+        for name, frames in cameras.items():
+            with ThreadPoolExecutor(1) as pool:
+                found[name] += pool.submit(model.track, frames[t], persist=name).result()
+    for name, frames in cameras.items():
+        assert [r.boxes.data.tolist() for r in found[name]] == [r.boxes.data.tolist() for r in model.track(frames)]
+
+
+@pytest.mark.parametrize("persist", [True, "door"])
+def test_two_calls_on_the_same_tracks_at_once_are_refused(model, persist):
+    frames = sliding(0)[0]
+    under_way = model.track(iter(frames), stream=True, persist=persist)
+    first = next(under_way)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match=r'threads.*persist="door"'):
+        pool.submit(model.track, frames[0], persist=persist).result()
+    assert ids([first, *under_way]) == ids(model.track(frames))
+    unfinished = [model.track(frame, stream=True, persist=persist) for frame in frames[:2]]
+    assert all(len(next(results)) for results in unfinished)
+
+
+@pytest.mark.parametrize("persist", [True, "door"])
+@pytest.mark.parametrize("line", ["model.predictor = None", "model.predictor.trackers[0].reset()"])
+def test_scripts_can_reset_the_tracks(model, persist, line):
+    exec(line)
+    model.track(sliding(0)[0], persist=persist)
+    exec(line)
+    assert ids(model.track(sliding(1)[0], persist=persist)) == ids(model.track(sliding(1)[0]))
+
+
+def test_editing_a_result_changes_nothing_that_is_saved(model, clips, tmp_path):
+    for name in ("plain", "edited"):
+        for result in model.track(clips[0], stream=True, save=True, save_txt=True, save_mot=True, project=name):
+            if name == "edited":
+                for array in (result.boxes.data, result.orig_img, *result.trails.values()):
+                    array[:] = 1
+    plain, edited = (
+        [path.read_bytes() for path in sorted((tmp_path / name).rglob("*.*"))] for name in ("plain", "edited")
+    )
+    assert plain == edited and len(plain) == COUNT + 2
+
+
+def playable_frames(path):
+    return [frame.video.index for frame in read_video(path)]
+
+
+@pytest.fixture(scope="module")
+def long_clip(tmp_path_factory):
+    return write_clip(tmp_path_factory.mktemp("long") / "a.mp4", sliding(0)[0] * 60, options={"preset": "ultrafast"})
+
+
+def whole_mot_frames(path):
+    rows = np.loadtxt(path, delimiter=",")
+    assert path.read_bytes().endswith(b"\n") and len(set(np.bincount(rows[:, 0].astype(int))[[2, -1]])) == 1
+    return int(rows[-1, 0])
+
+
+def test_what_was_recorded_before_a_kill_stays(long_clip, tmp_path):
+    command = [sys.executable, "-m", "npyolo", *TRACK, long_clip, "--save", "--save-mot", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert all(process.stdout.readline() for _ in range(150))
+        process.kill()
+    assert len(playable_frames("runs/detect/track/a.mp4")) >= 100
+    assert whole_mot_frames(tmp_path / "runs/detect/track/a.txt") >= 140
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on a file's size")
+@pytest.mark.parametrize(
+    "option, room", [("--save", 10), ("--save", 120_000), ("--save-mot", 10), ("--save-mot", 9000)]
+)
+def test_what_was_recorded_before_the_disk_was_full_stays(model, long_clip, tmp_path, option, room):
+    model.warmup()
+    script = f"from resource import *; setrlimit(RLIMIT_FSIZE, ({room}, {room})); "
+    script += "from npyolo.cli import main; exit(main())"
+    done = subprocess.run(
+        [sys.executable, "-Bc", script, *TRACK, long_clip, option, "--json"], capture_output=True, text=True
+    )
+    assert done.returncode == 1 and "File too large: 'runs/detect/track/a." in done.stderr
+    left = list((tmp_path / "runs/detect/track").iterdir())
+    assert len(left) == (room > 10)
+    for path in left:
+        kept = len(playable_frames(path)) if option == "--save" else whole_mot_frames(path)
+        assert kept >= max(len(done.stdout.splitlines()) - 30, 25)

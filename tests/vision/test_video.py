@@ -1,4 +1,5 @@
 import base64
+import re
 import sys
 from fractions import Fraction
 
@@ -7,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npyolo.vision.inputs.sources import Frames, VideoInfo
+from npyolo.vision.inputs.frame import VideoInfo
+from npyolo.vision.inputs.sources import Frames
 from npyolo.vision.outputs.output import Output
 from npyolo.vision.results.results import Results
 from npyolo.vision.video.reader import read_video
@@ -113,6 +115,32 @@ def test_a_file_that_was_cut_short_gives_its_frames_and_then_says_where(tmp_path
     assert any(f"{path} is damaged at frame {n} ({n / 25:.2f} s)" in message for n in (len(frames) - 1, len(frames)))
 
 
+@pytest.mark.parametrize(
+    "name, codec, options",
+    [
+        ("a.mp4", "libx264", {"movflags": "frag_keyframe+empty_moov"}),
+        ("a.mkv", "libx264", {}),
+        ("a.mkv", "libx264", {"live": "1"}),
+        ("a.ts", "libx264", {}),
+        ("a.m2ts", "mpeg2video", {}),
+        ("a.flv", "libx264", {}),
+        ("a.wmv", "wmv2", {}),
+        ("a.gif", "gif", {}),
+        ("a.mjpeg", "mjpeg", {}),
+        ("a.y4m", "rawvideo", {}),
+        ("a.mxf", "mpeg2video", {}),
+        ("a.ogv", "libvpx", {}),
+    ],
+)
+def test_no_cut_that_loses_a_frame_goes_unnoticed(tmp_path, name, codec, options):
+    path = write_clip(tmp_path / name, noisy(40), codec=codec, container_options=options)
+    whole = path.read_bytes()
+    assert len(list(read_video(path))) == 40
+    for size in np.random.default_rng(1).integers(len(whole) // 4, len(whole) * 0.95, 8).tolist():
+        path.write_bytes(whole[:size])
+        assert re.search(r"damaged at frame \d+", read_until_error(path)[1]), size
+
+
 def test_the_frames_after_a_hole_are_read_too(tmp_path):
     path = write_clip(tmp_path / "a.mp4", noisy(60), options={"g": "10", "bf": "0"})
     with av.open(path) as container:
@@ -207,8 +235,41 @@ def test_what_is_no_video_is_named(tmp_path):
 
 def test_without_pyav_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
+    for name in [name for name in sys.modules if name.startswith("npyolo.vision.video")]:
+        monkeypatch.delitem(sys.modules, name)
     with pytest.raises(ImportError, match="pip install av"):
-        next(read_video("a.mp4"))
+        next(Frames(0))
+
+
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    path = counting_clip(tmp_path / "a.avi", 3, codec="mpeg4")
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"Caf\xe9"))
+    assert len(list(read_video(path))) == 3
+
+
+def encoded(path, codec, frame, **settings):
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 25)
+        settings |= {"width": frame.width, "height": frame.height, "pix_fmt": frame.format.name}
+        for name, value in settings.items():
+            setattr(stream.codec_context, name, value)
+        container.mux(stream.encode(frame) + stream.encode(None))
+    return path
+
+
+def test_colours_that_ffmpeg_cannot_convert_are_named(tmp_path):
+    frame = av.VideoFrame.from_ndarray(numbered(5), "bgr24").reformat(format="yuv420p")
+    with pytest.raises(ValueError, match=r"a\.mp4: .*BT\.2020 with constant luminance"):
+        next(read_video(encoded(tmp_path / "a.mp4", "libx264", frame, colorspace=10)))
+
+
+def test_a_sensors_twelve_bits_in_sixteen_need_bits(tmp_path):
+    grey = noisy(1)[0][..., 0]
+    path = encoded(tmp_path / "a.mkv", "ffv1", av.VideoFrame.from_ndarray(grey.astype(np.uint16) * 16, "gray16le"))
+    with pytest.raises(ValueError, match=r"a\.mkv: .*bits=12"):
+        next(read_video(path))
+    np.testing.assert_array_equal(next(read_video(path, bits=12)).image[..., 1], grey)
 
 
 def write(path, images, times, fps=25):

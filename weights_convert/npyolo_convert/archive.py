@@ -39,6 +39,9 @@ class Archive:
         except _DAMAGE:
             raise not_an_archive(start) from None
         self.sizes = {entry.filename: entry.file_size for entry in self._zip.infolist()}
+        if not any(entry.CRC for entry in self._zip.infolist()):  # Torch can be told to compute no checksums.
+            for entry in self._zip.infolist():
+                del entry.CRC  # zipfile then checks none.
         self.budget = Budget(os.fstat(file.fileno()).st_size)
         if (unpacked := sum(self.sizes.values())) > self.budget.max_bytes:
             raise ModelError(f"it would unpack to {unpacked // MIB:,} MiB, past the limit for a file of its size")

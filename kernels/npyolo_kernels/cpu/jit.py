@@ -5,7 +5,6 @@ Loading needs llvmlite but not Numba, so a warm start never imports Numba.
 
 import ctypes
 from collections.abc import Callable
-from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -28,7 +27,7 @@ def load(target: Target) -> Callable[[str], int]:
 
     key = f"{target} {triple} {llvmlite.__version__}"
     notice = f"compiling the kernels for this CPU ({target.name}); this is done once"
-    code = cached(f"kernels-{target.name}", key, Path(__file__).parent, make, notice)
+    code = cached(f"kernels-{target.name}", key, make, notice)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import sys
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -44,6 +45,10 @@ def _prebuilt() -> Library:
 
 @cache
 def _compiled(target: Target) -> Library:
-    from npyolo_kernels.cpu.jit import load
+    try:
+        from npyolo_kernels.cpu.jit import load
+    except OSError as error:
+        hint = ": install Microsoft's Visual C++ Redistributable" if sys.platform == "win32" else ""
+        raise OSError(f"cannot load LLVM ({str(error).splitlines()[0]}){hint}") from error
 
     return Library(target, load(target))

@@ -25,12 +25,17 @@ def find_linker(target: Target, cc: str | None) -> list[str]:
     """The C compiler that does the linking: `cc` is a program, maybe with options."""
     usual = "cc" if target.machine == host_machine() else f"{target.machine}-linux-gnu-gcc"
     try:
-        command = [cc] if cc and shutil.which(cc) else shlex.split(cc or "") or [usual]
+        command = [cc] if cc and shutil.which(cc) else _words(cc or "") or [usual]
     except ValueError as error:
         raise ValueError(f"--cc {cc!r} is not a command: {error}") from None
     if not shutil.which(command[0]):
         raise FileNotFoundError(f"linking for {target.name} needs {command[0]}: install it, or name another with --cc")
     return command
+
+
+def _words(command: str) -> list[str]:
+    """On Windows a backslash is part of a path, not an escape."""
+    return shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
 
 
 def link(target: Target, linker: list[str], library: Path) -> None:

@@ -2,6 +2,8 @@
 
 import os
 import platform
+import sys
+import sysconfig
 from dataclasses import dataclass
 from importlib import import_module
 from typing import NamedTuple
@@ -104,16 +106,24 @@ TARGETS = {
 }  # fmt: skip
 
 
+ELSEWHERE = 'install a 64-bit system and Python, or use device="numpy"'
+
+
 def host_machine() -> str:
-    machine = platform.machine().lower()
-    return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+    """The instruction set of this process, which need not be the computer's.
+
+    An Arm laptop runs an x64 Python under emulation, and a Raspberry Pi may run a 32-bit one on a 64-bit kernel.
+    """
+    machine = (sysconfig.get_platform().removeprefix("win-") if sys.platform == "win32" else platform.machine()).lower()
+    machine = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+    return machine if sys.maxsize > 2**32 else f"32-bit {machine}"
 
 
 def host_target() -> Target:
     """The best target that this CPU runs, or the one that the variable NPYOLO_TARGET names."""
     usable = {name: target for name, target in TARGETS.items() if target.runs_here()}
     if not usable:
-        raise OSError(f'npyolo has kernels for x86-64 and 64-bit Arm, not {host_machine()}: use device="numpy"')
+        raise OSError(f"npyolo has kernels for x86-64 and 64-bit Arm, not {host_machine()}: {ELSEWHERE}")
     name = os.environ.get("NPYOLO_TARGET") or next(iter(usable))
     if name not in usable:
         raise ValueError(f"NPYOLO_TARGET is {name!r}, but this CPU runs only {', '.join(usable)}")

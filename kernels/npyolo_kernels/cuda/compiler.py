@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from cuda.bindings import nvjitlink
@@ -30,7 +29,6 @@ def machine_code(launch: Launch, capability: Pair) -> bytes:
     return cached(
         f"{name}-{target}",
         f"{launch.block} {version('numba-cuda')} {nvjitlink.version()}",
-        Path(__file__).parent,
         lambda: assemble(ptx_for(launch), capability)[0],
         f"compiling the kernel {name} for this GPU ({target}); this is done once",
     )

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from npyolo.address import Address, as_typed
 from npyolo.measure.val.classes import ClassWalk
 from npyolo.measure.val.dataset import class_folders, open_dataset
 from npyolo.measure.val.objects import ObjectWalk
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # The arguments that mean what they do to `predict`.
 SHARED_ARGUMENTS = {
     *("conf", "iou", "max_det", "classes", "agnostic_nms", "nms", "end2end", "imgsz", "rect", "batch", "device"),
+    "bits",
     *("half", "quantize", "int8", "augment", "workers", "verbose", "project", "name", "exist_ok", "task", "mode"),
 }
 
@@ -49,6 +51,8 @@ def measure(
     for name, switch in {"loss": loss, "save_json": save_json, "single_cls": single_cls}.items():
         if switch not in (True, False, None):
             raise TypeError(f"{name} must be True or False, not {switch!r}")
+    if isinstance(address := as_typed(os.fspath(data)), Address):
+        raise FileNotFoundError(f"a data set is a file or a folder, not an address: download {address} first")
     if not model.trained:
         raise ModelError(f"{model.path} has no trained weights to validate: give it some with .load(path)")
     if model.task == "classify" and (save_json or single_cls or arguments.get("classes") is not None):
@@ -57,11 +61,12 @@ def measure(
         warnings.warn("plots=True has no effect: val draws no plots", stacklevel=3)
 
     given = {key: value for key, value in arguments.items() if value is not None}
-    options = model.options({"conf": 0.01 if model.task == "obb" else 0.001, "batch": 16, **given})
+    defaults = {"conf": 0.01 if model.task == "obb" else 0.001, "batch": 16}
+    options = model.options({key: value for key, value in defaults.items() if key not in model.overrides} | given)
     predictor, place = Predictor(model, options), Path(data).expanduser()
     if model.task == "classify":
         return ClassWalk(predictor).run(class_folders(place, split), loss)
     dataset = open_dataset(place, split, model.task)
     if single_cls is None:
         single_cls = model.checkpoint.network.attrs.get("single_cls") is True
-    return ObjectWalk(predictor, dataset, single_cls).run(loss, save_json, "max_det" not in given)
+    return ObjectWalk(predictor, dataset, single_cls).run(loss, save_json, "max_det" not in model.overrides | given)

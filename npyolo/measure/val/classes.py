@@ -11,8 +11,7 @@ from npyolo.measure.val.report import ClassificationReport
 from npyolo.measure.val.walk import Walk
 from npyolo.net.graph import Array
 from npyolo.predict.forward import raw_maps
-from npyolo.vision.inputs.pictures import read_picture
-from npyolo.vision.inputs.sources import Frame
+from npyolo.vision.inputs.frame import Frame
 
 
 class ClassWalk(Walk):
@@ -53,4 +52,4 @@ class ClassWalk(Walk):
 
     def _read(self, sample: tuple[Path, int]) -> Array:
         with self.timed("preprocess"):
-            return self.predictor.input([Frame(read_picture(sample[0], grey=self.predictor.grey), str(sample[0]))])
+            return self.predictor.input([Frame(self.picture(sample[0]), str(sample[0]))])

@@ -19,9 +19,9 @@ from npyolo.measure.val.walk import Walk
 from npyolo.net.graph import Array, Pair
 from npyolo.predict.forward import forward, raw_maps
 from npyolo.predict.predictor import Predictor
-from npyolo.vision.inputs.pictures import picture_size, read_picture
+from npyolo.vision.inputs.pictures import picture_size
 from npyolo.vision.letterbox import Letterbox, for_channels, network_input
-from npyolo.vision.outputs.output import make_folder
+from npyolo.vision.outputs.folders import make_folder
 from npyolo.vision.postprocess import Found, choose
 
 LEAST_SIDE = 10  # Ultralytics leaves out smaller pictures.
@@ -128,7 +128,7 @@ class ObjectWalk(Walk):
     def _read(self, item: tuple[Path, Letterbox, int]) -> tuple[Array, Labels]:
         path, letterbox, _ = item
         with self.timed("preprocess"):
-            picture = for_channels(read_picture(path, grey=self.predictor.grey), self.predictor.network.input.channels)
+            picture = for_channels(self.picture(path), self.predictor.network.input.channels)
             canvas = np.empty((1, *letterbox.canvas, picture.shape[2]), np.uint8)
             letterbox.paint(picture, canvas[0], self.predictor.runner.resize)
             return canvas, self._labels(path)

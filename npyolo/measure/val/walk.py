@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeVar
 
 from tqdm import tqdm
 
 from npyolo.measure.val.report import LeftOut
+from npyolo.net.graph import Array
 from npyolo.predict.predictor import Predictor
 from npyolo.vision.ahead import read_ahead
+from npyolo.vision.inputs.pictures import read_picture
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -47,6 +50,9 @@ class Walk:
                     yield item, outcome
         if not any_read:
             raise ValueError(f"every picture was left out; the first problem: {self.left_out.problems[0]}")
+
+    def picture(self, path: Path) -> Array:
+        return read_picture(path, grey=self.predictor.grey, bits=self.predictor.options.bits)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:

@@ -22,11 +22,11 @@ def check_channels(channels: str) -> None:
         raise ValueError(f'channels must be "bgr" or "rgb", not {channels!r}')
 
 
-def from_array(array: Array, channels: str = "bgr") -> Array:
+def from_array(array: Array, channels: str = "bgr", bits: int | None = None) -> Array:
     """The picture in a grey or colour array, with or without alpha. One that needs no change is not copied."""
     array = np.asarray(array)
     _check_shape(array.shape)
-    array = _to_bytes(np.atleast_3d(array))
+    array = _to_bytes(np.atleast_3d(array), bits)
     if array.shape[2] == 3 and array.strides[1:] == (3, 1) and channels == "bgr":
         return np.ascontiguousarray(array)
     planes = (0, 0, 0) if array.shape[2] < 3 else (0, 1, 2) if channels == "bgr" else (2, 1, 0)
@@ -49,12 +49,12 @@ def _check_shape(shape: tuple[int, ...]) -> None:
     check_size(*shape[:2])
 
 
-def _to_bytes(array: Array) -> Array:
+def _to_bytes(array: Array, bits: int | None) -> Array:
     kind, size = array.dtype.kind, array.dtype.itemsize
     if kind == "u" and size == 1:
         return array
     if kind == "u" and size == 2:
-        return (array >> 8).astype(np.uint8)
+        return (array >> (_used_bits(array, bits) - 8)).astype(np.uint8)
     if kind == "b":
         return array.astype(np.uint8) * np.uint8(255)
     if kind != "f":
@@ -66,6 +66,20 @@ def _to_bytes(array: Array) -> Array:
         raise ValueError(f"the picture holds values from {low:g} to {high:g}: bring them to 0..255, unnormalised")
     rounded: Array = np.rint(array).astype(np.uint8)
     return rounded
+
+
+def _used_bits(array: Array, bits: int | None) -> int:
+    """Cameras put 10 or 12 bits into 16. Nothing tells such a picture from a very dark one, so we do not guess."""
+    top = int(array[..., : 3 if array.shape[2] > 2 else 1].max())
+    if bits is None and 0 < top < 1 << 12:
+        likely = next(bits for bits in (8, 10, 12) if top < 1 << bits)
+        raise ValueError(
+            f"its 16-bit values reach only {top}, so it would be black: say how many bits it uses, "
+            f"such as bits={likely} (--bits), or bits=16 if it is that dark"
+        )
+    if bits is not None and top >> bits:
+        raise ValueError(f"its values reach {top}, which is more than bits={bits} can hold")
+    return bits or 16
 
 
 def is_torch_tensor(value: object) -> bool:

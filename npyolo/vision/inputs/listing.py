@@ -1,12 +1,13 @@
 """From what a user types (a file, a folder, a pattern or a .txt list) to the files that it means."""
 
+import json
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
 
 from npyolo.vision.inputs.pictures import is_still_picture
-from npyolo.vision.text import printable, without_password
+from npyolo.vision.text import printable
 
 PICTURE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
@@ -25,10 +26,6 @@ CAMERA_PATHS = ("/dev/video", "/dev/v4l/")
 
 def suffix(path: str) -> str:
     return os.path.splitext(path)[1].lower()
-
-
-def is_url(text: str) -> bool:
-    return re.match(r"[a-z][a-z0-9+]+://", text, re.IGNORECASE) is not None
 
 
 def is_video_file(path: str) -> bool:
@@ -52,9 +49,10 @@ def is_list_file(path: str) -> bool:
 def read_list(path: str) -> list[str]:
     """The lines of a list. A relative path is looked for beside the list, then in the working folder."""
     try:
-        text = Path(path).read_text("utf-8-sig")
+        data = Path(path).read_bytes()
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
-        raise ValueError(f"cannot read the list {printable(path)}: save it as UTF-8") from None
+        raise ValueError(f"cannot read the list {printable(path)}: save it as UTF-8 or UTF-16") from None
     lines = [line.strip().strip('"') for line in text.splitlines() if line.strip()]
     if not lines:
         raise ValueError(f"the list {printable(path)} is empty")
@@ -75,7 +73,7 @@ def list_files(text: str) -> list[str]:
         problem = "no pictures or videos match" if "*" in path else "no such file or folder:"
     files = sorted(filter(_is_media, found))
     if not files:
-        raise FileNotFoundError(f"{problem} {printable(without_password(text)) or repr(text)}")
+        raise FileNotFoundError(f"{problem} {printable(text) or repr(text)}")
     return files
 
 

@@ -16,6 +16,9 @@ import numpy as np
 
 from npyolo.net.graph import Array, Pair
 from npyolo.vision.inputs.arrays import check_channels, check_size, from_array
+from npyolo.vision.inputs.depth import Depth
+from npyolo.vision.inputs.png import without_metadata
+from npyolo.vision.inputs.tiff import open_tiff
 from npyolo.vision.text import printable
 
 if TYPE_CHECKING:
@@ -55,24 +58,25 @@ _TURNS = {
 }
 
 
-def read_picture(source: Any, channels: str = "bgr", grey: bool = False) -> Array:
+def read_picture(source: Any, channels: str = "bgr", grey: bool = False, bits: int | None = None) -> Array:
     """The upright (height, width, 3) uint8 BGR picture in a path, bytes, a file object, a Pillow image or an array.
 
     `channels` is the order of an array. The other kinds know their own.
     `grey` is for a one-channel model: a JPEG file then gives the grey that it stores, as it did in training.
+    `bits` is how many bits a 16-bit picture uses, if it does not say so itself.
     """
     check_channels(channels)
     if isinstance(source, np.ndarray):
-        return from_array(source, channels)
+        return from_array(source, channels, bits)
     if isinstance(source, str | os.PathLike):
         with open(source, "rb") as file:
-            return decode(file, os.fspath(source), grey)
+            return decode(file, os.fspath(source), grey, bits)
     if isinstance(source, bytes | bytearray | memoryview):
-        return decode(io.BytesIO(source), "the bytes", grey)
+        return decode(io.BytesIO(source), "the bytes", grey, bits)
     if isinstance(source, getattr(sys.modules.get("PIL.Image"), "Image", ())):
-        return _from_users_image(source)
+        return _from_users_image(source, bits)
     if hasattr(source, "read"):
-        return decode(source, str(getattr(source, "name", "the file")), grey)
+        return decode(source, str(getattr(source, "name", "the file")), grey, bits)
     if source is None:
         raise TypeError("the picture is None, as cv2.imread or a camera gives when it fails: check the path or camera")
     raise TypeError(
@@ -80,15 +84,16 @@ def read_picture(source: Any, channels: str = "bgr", grey: bool = False) -> Arra
     )
 
 
-def _from_users_image(image: Any) -> Array:
-    path, is_unread = getattr(image, "filename", ""), bool(getattr(image, "tile", None))
-    if is_unread and path and image.format == "TIFF" and image.tell() == 0:
-        return read_picture(path)  # Pillow maps such a file into memory, and so scrambles one that lies sideways.
-    with _naming_damage(str(path or "the Pillow image")):
+def _from_users_image(image: Any, bits: int | None) -> Array:
+    name, is_unread = str(getattr(image, "filename", "") or "the Pillow image"), bool(getattr(image, "tile", None))
+    if is_unread and image.fp and image.format in ("TIFF", "PNG", "PPM", "JPEG2000") and image.tell() == 0:
+        return decode(image.fp, name, bits=bits)  # Left to itself, Pillow loses low bytes, and scrambles some TIFFs.
+    with _naming_damage(name):
         if is_unread and image.fp is None:
             raise ValueError("it was closed before it was read: use it inside its `with` block, or pass its path")
         check_size(image.height, image.width)
-        return from_pillow(_loaded(image))
+        depth = Depth(image)
+        return _from_deep_grey(_loaded(image), depth, bits) if image.mode[0] in "IF" else from_pillow(_loaded(image))
 
 
 def picture_format(head: bytes) -> str | None:
@@ -104,16 +109,26 @@ def is_still_picture(path: str) -> bool:
     return False
 
 
-def decode(file: IO[bytes], name: str, grey: bool = False) -> Array:
+def decode(file: IO[bytes], name: str, grey: bool = False, bits: int | None = None) -> Array:
     """The picture in a binary file, from its start. `name` is for the error message."""
     if isinstance(file, io.TextIOBase):
         raise TypeError(f'{printable(name)} is open as text: open it with mode "rb"')
     with _naming_damage(name):
-        seekable = hasattr(file, "seekable") and file.seekable()
-        image = _open(file if seekable else read_stream(file))
+        file = file if hasattr(file, "seekable") and file.seekable() else read_stream(file)
+        image = _open(file)
         if grey:
             image.draft("L", None)
-        return from_pillow(_loaded(image))
+        depth = Depth(image)
+        if image.mode[0] in "IF":
+            return _from_deep_grey(_loaded(image), depth, bits)
+        picture = from_pillow(_loaded(image))
+        if not depth.is_deep or bits == 16 or (bits is None and depth.declared is None and picture.max() >= 16):
+            return picture
+        if not depth.has_low_bytes:
+            raise ValueError("it does not use all of its 16 bits, which in this layout needs bits=16: save it as a PNG")
+        depth.keep_low_bytes(twin := _open(file))
+        values = picture.astype(np.uint16) << 8 | from_pillow(_loaded(twin))
+        return from_array(values, "bgr", depth.bits(values, bits))
 
 
 def picture_size(path: str | os.PathLike[str]) -> Pair:
@@ -132,10 +147,9 @@ def _naming_damage(name: str) -> Iterator[None]:
         raise ValueError(printable(f"cannot read {name}: {str(error) or type(error).__name__}")) from error
 
 
-def read_stream(stream: IO[bytes], head: bytes = b"") -> io.BytesIO:
-    """A file in memory that holds `head` and the rest of `stream`."""
+def read_stream(stream: IO[bytes] | io.RawIOBase) -> io.BytesIO:
+    """A file in memory that holds the rest of `stream`."""
     file = io.BytesIO()
-    file.write(head)
     while chunk := stream.read(1 << 20):
         if file.tell() + len(chunk) > MAX_STREAM_BYTES:
             raise ValueError(f"it is longer than the limit of {MAX_STREAM_BYTES >> 20} MB")
@@ -155,7 +169,12 @@ def _open(file: IO[bytes]) -> Any:
         plug_in = import_module("pillow_heif" if kind == "Heif" else f"PIL.{kind}ImagePlugin")
     except ImportError as error:
         raise ValueError(_MISSING.get(kind, error)) from None
-    image = getattr(plug_in, f"{kind}ImageFile")(file)
+    significant_bits = None
+    if kind == "Png":
+        file, significant_bits = without_metadata(file)
+        file.seek(0)
+    image = open_tiff(file) if kind == "Tiff" else getattr(plug_in, f"{kind}ImageFile")(file)
+    image.info["significant_bits"] = significant_bits
     check_size(image.height, image.width)
     if kind == "Tiff":  # This plug-in warns of a large picture when it allocates the pixels itself.
         from PIL import Image
@@ -180,7 +199,7 @@ def _loaded(image: Any) -> Any:
     The decoder then only lacks the few bytes that it looks ahead. If any bytes will do there, no pixel is missing.
     """
     try:
-        image.load()
+        _load_whole(image)
     except OSError:
         if image.format not in ("JPEG", "MPO"):
             raise
@@ -190,19 +209,38 @@ def _loaded(image: Any) -> Any:
         for padded in (one, other):
             padded.draft(image.mode, None)
         with suppress(OSError):
-            if one.tobytes() == other.tobytes():
+            if _load_whole(one).tobytes() == _load_whole(other).tobytes():
                 return one
         raise
     return image
 
 
-def from_pillow(image: Image) -> Array:
+def _load_whole(image: Any) -> Any:
+    """Some libraries tell Pillow, for the whole process, to fill a truncated picture with grey. We want to know."""
+    if not getattr(image, "tile", None):
+        image.load()
+        return image
+    source = image.load_read if image.format == "PNG" else lambda size: image.fp.read(size)
+
+    def read(size: int) -> bytes:
+        with suppress(struct.error, IndexError):
+            if data := source(size):
+                return bytes(data)
+        raise OSError("image file is truncated")
+
+    image.load_read = read
+    try:
+        image.load()
+    finally:
+        del image.load_read
+    return image
+
+
+def from_pillow(image: Image, orientation: int | None = None) -> Array:
     """A loaded image as an upright BGR array. It goes strip by strip, so that no whole copy lies between the two."""
     from PIL.Image import Transpose
 
-    orientation = 1 if image.format == "TIFF" else _orientation(image)  # Loading has set a TIFF upright.
-    if image.mode[0] in "IF":
-        image = _grey_bytes(image)
+    orientation = orientation or _turn_left_to_do(image)
     sideways = orientation >= 5
     height, width = image.size if sideways else image.size[::-1]
     picture = np.empty((height, width, 3), np.uint8)
@@ -220,6 +258,10 @@ def from_pillow(image: Image) -> Array:
     return picture
 
 
+def _turn_left_to_do(image: Image) -> int:
+    return 1 if image.format == "TIFF" else _orientation(image)  # Loading has set a TIFF upright.
+
+
 def _orientation(image: Image) -> int:
     """The EXIF orientation. A damaged or senseless one counts as upright, as it does in a viewer."""
     from PIL import ExifTags, Image
@@ -235,8 +277,8 @@ def _orientation(image: Image) -> int:
     return int(orientation) if orientation in _TURNS else 1
 
 
-def _grey_bytes(image: Image) -> Image:
-    """An 8-bit twin of a deeper grey image, which Pillow's own conversion would clip to white."""
+def _from_deep_grey(image: Image, depth: Depth, bits: int | None) -> Array:
+    """Pillow's own conversion would clip it to white."""
     from PIL.ExifTags import Base
     from PIL.Image import fromarray
 
@@ -245,6 +287,7 @@ def _grey_bytes(image: Image) -> Image:
         if values.min() < 0 or values.max() > 65535:
             raise ValueError("the picture holds values outside 0..65535: scale it to 8 or 16 bits")
         values = values.astype(np.uint16 if image.format in ("PNG", "PPM") or values.max() > 255 else np.uint8)
+    grey = from_array(values, bits=depth.bits(values, bits) if values.dtype.kind == "u" else None)[..., 0]
     if image.mode.startswith("I;16") and getattr(image, "tag_v2", {}).get(Base.PhotometricInterpretation) == 0:
-        values = ~values  # A TIFF whose white is zero. Pillow turns only those of 8 bits.
-    return fromarray(from_array(values))
+        grey = ~grey  # A TIFF whose white is zero. Pillow turns only those of 8 bits.
+    return from_pillow(fromarray(grey), _turn_left_to_do(image))

@@ -1,43 +1,30 @@
 """Whatever `predict` takes as its source, as one lazy run of frames."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from npyolo.address import Address, as_typed
 from npyolo.net.graph import Array
 from npyolo.vision.inputs import listing
 from npyolo.vision.inputs.arrays import check_channels, from_tensor, is_torch_tensor, tensor_picture
-from npyolo.vision.inputs.pictures import read_picture
-from npyolo.vision.text import without_password
+from npyolo.vision.inputs.frame import Frame
+from npyolo.vision.inputs.pictures import decode, picture_format, read_picture, read_stream
+from npyolo.vision.text import printable
 from npyolo_kernels.record import record
 
 OnError = Callable[[str, Exception], None]
 
 
-@dataclass(frozen=True)
-class VideoInfo:
-    """Where in its video a frame is."""
-
-    index: int  # From 0, counting the frames that were skipped.
-    time: float  # Seconds from the start.
-    fps: float
-    live: bool = False
-    total: int | None = None  # The number of frames in the video, if it is known.
-    pixel_aspect: float = 1  # A pixel's width over its height. Many security cameras and DVDs do not have 1.
-
-
 @record
-class Frame:
-    """One picture on its way to the network."""
+class _Lazy:
+    """An iterable of the caller's. It may be endless, and may refill one buffer."""
 
-    image: Array  # (height, width, 3) uint8 BGR, upright. It may be the caller's own array: never write to it.
-    path: str
-    video: VideoInfo | None = None
-    tensor: Array | None = None  # From a torch tensor: the float32 RGB planes that `image` is rounded from.
+    items: Iterable[Any]
 
 
 @record
@@ -67,6 +54,7 @@ class Frames(Iterator[Frame]):
         *,
         channels: str = "bgr",
         grey: bool = False,
+        bits: int | None = None,
         vid_stride: int = 1,
         stream_buffer: bool = False,
         as_video: bool = False,
@@ -74,18 +62,11 @@ class Frames(Iterator[Frame]):
     ) -> None:
         check_channels(channels)
         self._channels, self._vid_stride, self._stream_buffer = channels, vid_stride, stream_buffer
-        self._grey, self._as_video, self._on_error = grey, as_video, on_error
+        self._grey, self._bits, self._as_video, self._on_error = grey, bits, as_video, on_error
         self.files: list[str] | None = []  # The input files, which no output may replace. None if not known ahead.
-        self.total: int | None = None  # The number of frames, where the source is a known number of pictures.
-        inputs: Iterable[Any]
-        if isinstance(source, Iterator) and _is_collection(source):
-            self.files = None
-            # We may read ahead of the network, and a generator may refill one buffer.
-            items = (item.copy() if isinstance(item, np.ndarray) else item for item in source)
-            inputs = (one for item in items for one in self._expand(item))
-        else:
-            inputs = self._expand(source)
-            self.total = None if any(isinstance(one, _Video) for one in inputs) else len(inputs)
+        inputs = self._expand(source)
+        self.is_lazy = any(isinstance(one, _Lazy) for one in inputs)
+        self.total = None if any(isinstance(one, _Video | _Lazy) for one in inputs) else len(inputs)  # Of frames.
         self._frames = self._read_all(inputs)
 
     def __next__(self) -> Frame:
@@ -98,8 +79,8 @@ class Frames(Iterator[Frame]):
     def _expand(self, source: Any) -> list[Any]:
         """The single pictures and videos that `source` stands for."""
         if isinstance(source, str | os.PathLike):
-            with self._reporting(without_password(os.fsdecode(source))):
-                return self._expand_text(os.fsdecode(source))
+            with self._reporting(text := as_typed(os.fsdecode(source))):
+                return self._expand_text(text)
             return []
         if isinstance(source, int | np.integer) and not isinstance(source, bool):
             return [_Video(int(source))]
@@ -110,12 +91,14 @@ class Frames(Iterator[Frame]):
         if not _is_collection(source):
             self._protect(filter(None, [_path_of(source)]))
             return [source]
-        items = list(source)
-        if not items:
+        if isinstance(source, Sized) and not len(source):
             raise ValueError("the list of pictures is empty")
-        if any(isinstance(item, list | tuple) for item in items):
+        if not isinstance(source, list | tuple):
+            self.files = None
+            return [_Lazy(source)]
+        if any(isinstance(item, list | tuple) for item in source):
             raise TypeError("a list of pictures cannot hold lists: flatten it, or make pixels an array with np.array")
-        return [one for item in items for one in self._expand(item)]
+        return [one for item in source for one in self._expand(item)]
 
     def _expand_text(self, text: str) -> list[Any]:
         if text.isdecimal() and not os.path.exists(text):
@@ -124,8 +107,8 @@ class Frames(Iterator[Frame]):
             return self._locate(text)
         self._protect([text])
         inputs = []
-        for line in listing.read_list(text):
-            with self._reporting(without_password(line)):
+        for line in map(as_typed, listing.read_list(text)):
+            with self._reporting(line):
                 inputs += self._locate(line)
         return inputs
 
@@ -134,10 +117,13 @@ class Frames(Iterator[Frame]):
             from urllib.request import url2pathname
 
             text = url2pathname(text[len("file://") :])
-        if listing.is_url(text):
-            on_web = text.lower().startswith(("http://", "https://"))
-            is_video = listing.suffix(text.partition("?")[0]) in listing.VIDEO_SUFFIXES
-            return [text if on_web and not is_video else _Video(text)]
+        if isinstance(text, Address):
+            if not text.scheme:
+                raise FileNotFoundError(
+                    f"no such file, and an address starts like rtsp:// or http://: {printable(text)}"
+                )
+            is_video = listing.suffix(text.partition("?")[0]) in (*listing.VIDEO_SUFFIXES, ".m3u8")
+            return [text if text.scheme in ("http", "https") and not is_video else _Video(text)]
         files = listing.list_files(text)
         if self._as_video:
             files.sort(key=listing.counting_order)
@@ -149,25 +135,61 @@ class Frames(Iterator[Frame]):
             self.files += paths
 
     def _read_all(self, inputs: Iterable[Any]) -> Generator[Frame, None, None]:
-        for number, one in enumerate(inputs):
+        for number, one in enumerate(self._unfolded(inputs)):
             path = _path_of(one) or f"image{number}.jpg"
             with self._reporting(path):
                 yield from self._read(one, path)
 
+    def _unfolded(self, inputs: Iterable[Any]) -> Iterator[Any]:
+        for one in inputs:
+            if not isinstance(one, _Lazy):
+                yield one
+                continue
+            for item in one.items:
+                for inner in self._unfolded(self._expand(item)):
+                    if isinstance(inner, _Planes):
+                        inner = replace(inner, values=inner.values.copy())
+                    yield inner.copy() if isinstance(inner, np.ndarray) else inner
+
     def _read(self, one: Any, path: str) -> Iterator[Frame]:
         if isinstance(one, _Video):
-            from npyolo.vision.video.reader import read_video
-
-            yield from read_video(one.source, vid_stride=self._vid_stride, stream_buffer=self._stream_buffer)
+            yield from self._read_video(one.source)
         elif isinstance(one, _Planes):
             yield Frame(tensor_picture(one.values), path, tensor=one.values)
-        elif isinstance(one, str) and listing.is_url(one):
-            from npyolo.vision.inputs.fetch import fetch_picture
-
-            picture = fetch_picture(one, self._grey)
-            yield from self._read(_Video(one), path) if picture is None else [Frame(picture, path)]
+        elif isinstance(one, Address):
+            yield from self._read_web(one, path)
         else:
-            yield Frame(read_picture(one, self._channels, self._grey), path)
+            yield Frame(read_picture(one, self._channels, self._grey, self._bits), path)
+
+    def _read_video(self, source: int | str, answered: Any = None) -> Iterator[Frame]:
+        from npyolo.vision.video.reader import read_video
+
+        return read_video(
+            source, vid_stride=self._vid_stride, stream_buffer=self._stream_buffer, bits=self._bits, answered=answered
+        )
+
+    def _read_web(self, address: Address, path: str) -> Iterator[Frame]:
+        """One request decides whether it is a picture or a video: some addresses work only once."""
+        from npyolo.vision.inputs.web import Download, Site
+
+        site = Site(address)
+        try:
+            download = Download(site, address.url)
+        except OSError as error:
+            raise OSError(printable(f"cannot fetch {path}: {error}")) from None
+        with download:
+            if picture_format(download.head) and not download.kind.startswith("video/"):  # Motion JPEG starts so too.
+                try:
+                    file = read_stream(download)
+                    if download.failure:
+                        raise ValueError(download.failure)
+                except ValueError as error:
+                    raise OSError(printable(f"cannot fetch {path}: {error}")) from None
+                yield Frame(decode(file, path, self._grey, self._bits), path)
+            elif download.kind.startswith(("image/", "text/html", "application/json")):
+                raise OSError(printable(f"cannot fetch {path}: the server sent {download.kind}, which is no picture"))
+            else:
+                yield from self._read_video(address, (site, download))
 
     @contextmanager
     def _reporting(self, path: str) -> Iterator[None]:
@@ -176,21 +198,22 @@ class Frames(Iterator[Frame]):
         except (OSError, ValueError, ImportError) as error:
             if self._on_error is None:
                 raise
-            self._on_error(path, error)
+            self._on_error(str(path), error)
 
 
 def _is_collection(source: Any) -> bool:
     """Files, bytes and other libraries' arrays can be iterated too, but what they give is no pictures."""
     if isinstance(source, bytes | bytearray | memoryview | Mapping):
         return False
-    return isinstance(source, Iterable) and not hasattr(source, "read") and not hasattr(source, "__array__")
+    is_iterable = isinstance(source, Iterable) or (isinstance(source, Sized) and hasattr(source, "__getitem__"))
+    return is_iterable and not hasattr(source, "read") and not hasattr(source, "__array__")
 
 
 def _path_of(one: Any) -> str | None:
     """The name that an input goes by, if it has one."""
     if isinstance(one, _Video):
-        one = str(one.source)
+        return str(one.source)
     if isinstance(one, str):
-        return without_password(one) if listing.is_url(one) else one
+        return str(one)
     name = getattr(one, "filename", None) or getattr(one, "name", None)
-    return os.fsdecode(name) if isinstance(name, str | os.PathLike) else None
+    return str(as_typed(os.fsdecode(name))) if isinstance(name, str | os.PathLike) else None

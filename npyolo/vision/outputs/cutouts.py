@@ -1,8 +1,5 @@
 """Each found object as a picture of its own."""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +15,12 @@ def save_cutouts(results: Results, folder: Path, stem: str) -> None:
     objects = results.objects
     if objects is None:
         raise ValueError("save_crop needs boxes, and a classifier finds none")
-    numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
     for box, cls in zip(objects.xyxy.numpy(), objects.cls.tolist(), strict=True):
         cutout = _cut_out(results.orig_img, box)
         if cutout.size:
             name = file_name(results.class_name(cls))
             wanted = folder / name / (file_name(stem) + photo_suffix(cutout))
-            write_new_picture(to_pillow(cutout), wanted, numbers[name])
+            write_new_picture(to_pillow(cutout), wanted)
 
 
 def _cut_out(picture: Array, box: Array) -> Array:

@@ -10,6 +10,7 @@ from PIL.Image import Image
 
 from npyolo.net.graph import Array
 from npyolo.vision.inputs.pictures import read_picture
+from npyolo.vision.nms import check_flag
 from npyolo.vision.outputs.canvas import Canvas, Colour, Rectangle
 from npyolo.vision.outputs.files import to_pillow
 from npyolo.vision.outputs.fonts import OWN, font_for, named_font
@@ -82,6 +83,8 @@ class Style:
             size = getattr(self, name)
             if size is not None and not (isinstance(size, Real) and 0 <= float(size) <= 1000):
                 raise ValueError(f"{name} must be a number of pixels from 0 to 1000, not {size!r}")
+        for name in ("boxes", "labels", "conf", "masks", "probs", "trails", "kpt_line"):
+            check_flag(name, getattr(self, name))
         named_font(self.font)
 
 

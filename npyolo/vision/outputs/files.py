@@ -1,7 +1,6 @@
 """Picture files, written whole or not at all."""
 
 import io
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from npyolo.net.graph import Array
+from npyolo.vision.outputs.folders import free_name
 from npyolo.vision.text import numbered, printable
 from npyolo_convert.atomic import atomic_write
 
@@ -29,6 +29,19 @@ def photo_suffix(picture: Array) -> str:
 
 def write_picture(image: Image.Image, path: Path) -> None:
     """Write the whole file or none of it, in the format that its suffix names."""
+    _write(_encoded(image, path), path, replace=True)
+
+
+def write_new_picture(image: Image.Image, wanted: Path) -> Path:
+    """Write under a free name of `wanted`, wanted-2 and so on. Nothing is replaced, whoever else is writing."""
+    encoded = _encoded(image, wanted)
+    while True:
+        with suppress(FileExistsError):
+            _write(encoded, path := free_name(lambda n: wanted.with_stem(numbered(wanted.stem, n))), replace=False)
+            return path
+
+
+def _encoded(image: Image.Image, path: Path) -> memoryview:
     suffix = path.suffix.lower()
     kind = "JPEG" if suffix == ".jpg" else Image.registered_extensions().get(suffix)  # The latter loads all plug-ins.
     if kind is None or (kind != "JPEG" and kind not in Image.SAVE):
@@ -36,21 +49,9 @@ def write_picture(image: Image.Image, path: Path) -> None:
     encoded = io.BytesIO()  # Given a real file, Pillow overlooks a write that a full disk cuts short.
     image.save(encoded, kind, **({"quality": 95} if kind == "JPEG" else {}))
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
-        file.write(encoded.getbuffer())
+    return encoded.getbuffer()
 
 
-def write_new_picture(image: Image.Image, wanted: Path, numbers: Iterator[int]) -> Path:
-    """Write under the first free name of `wanted`, wanted-2 and so on, which no other process can then take."""
-    wanted.parent.mkdir(parents=True, exist_ok=True)
-    while True:
-        path = wanted.with_stem(numbered(wanted.stem, next(numbers)))
-        with suppress(FileExistsError):
-            path.touch(exist_ok=False)
-            break
-    try:
-        write_picture(image, path)
-    except BaseException:
-        path.unlink()
-        raise
-    return path
+def _write(data: memoryview, path: Path, replace: bool) -> None:
+    with atomic_write(path, replace) as file:
+        file.write(data)

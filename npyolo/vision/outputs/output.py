@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
-from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from npyolo.vision.inputs.pictures import from_pillow
-from npyolo.vision.outputs.stems import Stems
+from npyolo.vision.outputs.folders import Run, Runs
 from npyolo.vision.results.results import Results, StrPath, stem_of
-from npyolo.vision.text import numbered
-from npyolo.vision.tracking.mot import MotFile, MotWriter
+from npyolo.vision.tracking.mot import MotFile
 
 if TYPE_CHECKING:
-    from npyolo.vision.video.writer import VideoWriter
+    from typing_extensions import Self
 
-Runs = dict[tuple[int, str], tuple[Path, Stems]]  # By process and wanted folder: the one that was made, and its names.
+    from npyolo.vision.video.writer import VideoWriter
 
 
 class Output:
@@ -50,7 +47,6 @@ class Output:
         font: StrPath | None = None,
         inputs: Iterable[StrPath] | None = (),
         runs: Runs | None = None,
-        mot_file: MotFile | None = None,
     ) -> None:
         if save_crop and task == "classify":
             raise ValueError("save_crop needs boxes, and a classifier finds none")
@@ -67,24 +63,28 @@ class Output:
                 line_width=line_width,
                 font=font,
             )
-        self.folder: Path | None = None
-        self._is_new = False
-        self._stems = Stems()
-        self._runs = {} if runs is None or exist_ok else runs
-        if save or save_txt or save_crop or save_mot:
-            wanted = Path(project or Path("runs", task), str(name or "predict")).expanduser()
-            self._run = os.getpid(), os.path.abspath(wanted)
-            if (earlier := self._runs.get(self._run)) and earlier[0].is_dir():
-                self.folder, self._stems = earlier
-            else:
-                self._is_new = not (exist_ok and wanted.is_dir())
-                self.folder = make_folder(wanted, exist_ok)
-        self._inputs = set() if self._is_new else {_identity(path) for path in inputs or ()} - {None}
-        self._knows_inputs = inputs is not None
+        self._save_mot, self._saves = save_mot, save or save_txt or save_crop or save_mot
+        self._wanted = Path(project or Path("runs", task), str(name or "predict")).expanduser()
+        self._runs, self._exist_ok = runs or Runs(), exist_ok
+        self._run: Run | None = None
+        self._input_paths = inputs
         self.stem = ""  # What the files of the latest picture or video are called, less their suffix.
         self._last_frame: tuple[str, int] | None = None  # The path and the number.
         self._writer: VideoWriter | None = None
-        self._mot = MotWriter(mot_file) if save_mot else None
+        self._mot: MotFile | None = None
+
+    @property
+    def folder(self) -> Path | None:
+        """None until there is something to save."""
+        return self._run.folder if self._run else None
+
+    def prepare(self, results: Results) -> None:
+        """Make the folder if this is the first result, and tell the result of it."""
+        if self._saves and not self._run:
+            self._run = self._runs.join(self._wanted, self._exist_ok)
+            self._inputs = set() if self._run.is_new else {_identity(path) for path in self._input_paths or ()}
+        if self._run:
+            results.save_dir = str(self._run.folder)
 
     def __enter__(self) -> Self:
         return self
@@ -93,36 +93,30 @@ class Output:
         self.close()
 
     def close(self) -> None:
-        """Finish the video in hand. A new folder that got no result is removed."""
-        try:
-            self._end_video()
-        finally:
-            if self._mot:
-                self._mot.close()
+        """Finish the video in hand."""
+        self._end_video()
         if self._show and self._last_frame:
             from npyolo.vision.outputs import window
 
             window.close()
-        if self.folder and self._is_new and not self.stem:
-            with suppress(OSError):
-                self.folder.rmdir()
 
-    def write(self, results: Results) -> None:
-        """Save and show one result. Only the main thread can show."""
+    def write(self, results: Results, sequence: MotFile | None = None) -> None:
+        """Save and show one result. Only the main thread can show. A picture's tracks go on in `sequence`."""
+        self.prepare(results)
         if not self._continues_video(results):
-            self._end_video()
-            self.stem = self._new_stem(results, self.folder) if self.folder else ""
+            if results.video or self._last_frame:
+                self._end_video()
+            self.stem = self._new_stem(results, self._run) if self._run else ""
         self._last_frame = (results.path, results.video.index) if results.video else None
         if self.folder:
-            self._runs[self._run] = self.folder, self._stems  # Only now: a folder that gets no result is removed.
-            results.save_dir = str(self.folder)
             stem = results.frame_stem(self.stem)
             if self._save_txt:
                 (self.folder / "labels").mkdir(exist_ok=True)
                 results.save_txt(self.folder / "labels" / f"{stem}.txt", self._save_conf)
             if self._save_crop:
                 results.save_crop(self.folder / "crops", f"{stem}.jpg")
-            if self._mot:
+            if self._save_mot:
+                self._mot = self._mot or (MotFile() if results.video else sequence) or MotFile()
                 self._mot.write(results, self.folder / f"{self.stem}.txt")
         if self._save or self._show:
             self._present(results)
@@ -151,38 +145,29 @@ class Output:
         path, index = self._last_frame
         return results.path == path and results.video.index > index
 
-    def _new_stem(self, results: Results, folder: Path) -> str:
+    def _new_stem(self, results: Results, run: Run) -> str:
         while True:
-            stem = self._stems.claim(stem_of(results.path), is_video=results.video is not None)
-            targets = [folder / f"{stem}{suffix}" for suffix in (".jpg", ".png", ".mp4", ".txt")]
-            if not any(self._is_input(target, results) for target in (*targets, folder / "labels" / f"{stem}.txt")):
+            stem = run.stems.claim(stem_of(results.path), is_video=results.video is not None)
+            targets = [run.folder / f"{stem}{suffix}" for suffix in (".jpg", ".png", ".mp4", ".txt")]
+            targets.append(run.folder / "labels" / f"{stem}.txt")
+            if run.is_new or not any(self._is_input(target, results) for target in targets):
                 return stem
 
     def _is_input(self, target: Path, results: Results) -> bool:
         """Whether a file may be an input, or lies beside this one, and so is the user's rather than a run's."""
-        if self._is_new or not target.exists():
+        if not target.exists():
             return False
         beside = os.path.isfile(results.path) and target.parent.samefile(Path(results.path).parent)
-        return beside or not self._knows_inputs or _identity(target) in self._inputs
+        return beside or self._input_paths is None or _identity(target) in self._inputs
 
     def _end_video(self) -> None:
-        writer, self._writer = self._writer, None
-        if writer:
-            writer.close()
-
-
-def make_folder(wanted: Path, exist_ok: bool = False) -> Path:
-    """Create `wanted`, or else wanted-2 and so on. Creating is the test, so two processes never get the same one."""
-    wanted.parent.mkdir(parents=True, exist_ok=True)
-    if exist_ok:
-        wanted.mkdir(exist_ok=True)
-        return wanted
-    numbers = count(1)
-    while True:
-        folder = Path(numbered(str(wanted), next(numbers)))
-        with suppress(FileExistsError):
-            folder.mkdir()
-            return folder
+        (writer, mot), self._writer, self._mot = (self._writer, self._mot), None, None
+        try:
+            if writer:
+                writer.close()
+        finally:
+            if mot:
+                mot.close()
 
 
 def _identity(path: StrPath) -> tuple[int, int] | None:

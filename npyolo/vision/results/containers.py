@@ -1,15 +1,20 @@
 """What a model found in one picture: Boxes, OBB, Masks, Keypoints and Probs, with Ultralytics' members."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from copy import copy
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from npyolo.net.graph import Array, Pair
 from npyolo.vision.results.patches import Patches
 from npyolo.vision.results.tensor import OnHost, Tensor, TensorOfScalars, as_array, as_tensor, plain_index
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 __all__ = ["OBB", "Boxes", "Keypoints", "Masks", "Objects", "Patches", "Probs"]
 

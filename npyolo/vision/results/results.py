@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from copy import copy
-from itertools import count
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from npyolo.address import HIDDEN
 from npyolo.net.graph import Array, Pair
 from npyolo.vision.inputs.pictures import from_pillow
+from npyolo.vision.nms import check_flag
 from npyolo.vision.results import records
 from npyolo.vision.results.containers import OBB, Boxes, Keypoints, Masks, Objects, Probs
 from npyolo.vision.results.tensor import OnHost
@@ -22,7 +23,7 @@ from npyolo_convert.atomic import atomic_write
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from npyolo.vision.inputs.sources import VideoInfo
+    from npyolo.vision.inputs.frame import VideoInfo
 
 StrPath = str | os.PathLike[str]
 _CONTAINERS = {"boxes": Boxes, "masks": Masks, "probs": Probs, "keypoints": Keypoints, "obb": OBB}
@@ -118,6 +119,11 @@ class Results(OnHost):
         empty.boxes = empty.masks = empty.probs = empty.keypoints = empty.obb = None
         return empty
 
+    def snapshot(self) -> Results:
+        """A copy that no later edit of this result can change."""
+        twin: Results = deepcopy(self, {id(self.names): copy(self.names)})
+        return twin
+
     def numpy(self) -> Results:
         twin = copy(self)
         twin._hold(**{name: part.numpy() for name, part in self._parts().items()})
@@ -156,6 +162,7 @@ class Results(OnHost):
 
     def save_txt(self, txt_file: StrPath, save_conf: bool = False) -> str:
         """Write a label file, a line an object. With no objects no file is made, and an old one is emptied."""
+        check_flag("save_conf", save_conf)
         path = self._not_the_input(txt_file)
         text = records.label_text(self, save_conf)
         if text or path.exists():
@@ -217,7 +224,7 @@ class Results(OnHost):
         suffix = Path(self.path).suffix
         if suffix.lower() not in (".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"):
             suffix = photo_suffix(self.orig_img)
-        return str(write_new_picture(image, Path(f"results_{self.frame_stem(stem_of(self.path))}{suffix}"), count(1)))
+        return str(write_new_picture(image, Path(f"results_{self.frame_stem(stem_of(self.path))}{suffix}")))
 
     def frame_stem(self, stem: str) -> str:
         """`stem`, and for a video the frame's number, which in file names counts from 1 as Ultralytics' do."""
@@ -235,5 +242,5 @@ def stem_of(path: str) -> str:
         from urllib.parse import unquote, urlsplit
 
         address = urlsplit(path)
-        path = unquote(address.path).strip("/") or f"{address.hostname}.stream"
+        path = unquote(address.path).replace(HIDDEN, "").strip("/:=") or f"{address.hostname}.stream"
     return file_name(Path(path).stem)

@@ -6,7 +6,7 @@ import builtins
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from npyolo.net.graph import Array
 from npyolo.vision.inputs.arrays import is_torch_tensor
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     _NumpyArray = np.ndarray[Any, np.dtype[Any]]
 else:
     _NumpyArray = np.ndarray

@@ -1,12 +1,9 @@
 """Tracks as the MOTChallenge benchmarks take them."""
 
-from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
+from npyolo.vision.outputs.growing import GrowingFile
 from npyolo.vision.results.results import Results
-from npyolo_convert.atomic import atomic_write
 
 
 def mot_lines(results: Results, frame: int) -> str:
@@ -21,40 +18,25 @@ def mot_lines(results: Results, frame: int) -> str:
     )
 
 
-@dataclass
 class MotFile:
-    """The file of a run of pictures, and its frames so far. Calls with `persist=True` share one."""
+    """The file of one video, or of a run of pictures, which later calls may go on with. Frames count from 1."""
 
-    path: Path | None = None
-    frames: int = 0
-
-
-class MotWriter:
-    """One file for each video, and one for each run of pictures. Frames count from 1."""
-
-    def __init__(self, pictures: MotFile | None = None) -> None:
-        self._closing = ExitStack()
-        self._file: BinaryIO | None = None
-        self._video: Path | None = None
-        self._pictures = pictures or MotFile()
+    def __init__(self) -> None:
+        self._file: GrowingFile | None = None
+        self._frames = 0
+        self._is_blank = False  # No frame has had a track yet.
 
     def write(self, results: Results, path: Path) -> None:
-        """Add a frame. `path` is its video's own file; pictures all go to that of the first of them."""
-        video = path if results.video else None
-        if self._file is None or video != self._video:
-            self.close()
-            self._file, self._video = self._open(path, video is not None), video
-        self._pictures.frames += 1
-        frame = results.video.index + 1 if results.video else self._pictures.frames
-        self._file.write(mot_lines(results, frame).encode())
-
-    def _open(self, path: Path, is_video: bool) -> BinaryIO:
-        earlier = self._pictures.path
-        if not is_video and earlier and earlier.parent == path.parent and earlier.exists():
-            return self._closing.enter_context(earlier.open("ab"))
-        self._pictures.path, self._pictures.frames = None if is_video else path, 0
-        return self._closing.enter_context(atomic_write(path))
+        """Add a frame. All go to the `path` of the first, as long as that is in the same folder."""
+        file = self._file
+        if file is None or file.path.parent != path.parent or (file.size and not file.path.exists()):
+            file, self._frames, self._is_blank = GrowingFile(path), 0, True
+        self._file, self._frames = file, self._frames + 1
+        if lines := mot_lines(results, results.video.index + 1 if results.video else self._frames):
+            self._is_blank = False
+            file.append(lines.encode())
 
     def close(self) -> None:
-        self._file = None
-        self._closing.close()
+        """The benchmarks want a file for a sequence with no tracks too."""
+        if self._file and self._is_blank:
+            self._file.append(b"")

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npyolo.predict.job import Job
-from npyolo.vision.inputs.sources import VideoInfo
+from npyolo.vision.inputs.frame import VideoInfo
 from npyolo.vision.results.results import Results
-from npyolo.vision.tracking.bytetrack import ByteTrack, Settings
-from npyolo.vision.tracking.mot import MotFile
+from npyolo.vision.tracking.bytetrack import Settings
+from npyolo.vision.tracking.tracks import Persist, Tracks
 
 if TYPE_CHECKING:
     from npyolo.model import YOLO
@@ -23,38 +23,43 @@ OTHER_TRACKERS = ("botsort", "tracktrack", "ocsort", "deepocsort", "fasttrack") 
 MAX_YAML_BYTES = 64 << 10
 
 
-def track(
-    model: "YOLO", source: Any, *, stream: bool = False, persist: bool = False, tracker: Choice = None, **arguments: Any
-) -> Any:
-    """`YOLO.track`. `tracker` is a ByteTrack YAML, or a dict of its keys."""
-    follower = Follower(model, tracker, persist)
-    options = model.options(follower.with_defaults(arguments))
-    results = Job(model, source, options, follow=follower, mot_file=follower.mot_file).results(stream)
+def track(model: "YOLO", source: Any, stream: bool, arguments: Mapping[str, Any]) -> Any:
+    """`YOLO.track`."""
+    arguments = {**model.overrides, **{key: value for key, value in arguments.items() if value is not None}}
+    follower = Follower(model, arguments.pop("tracker", None), arguments.pop("persist", False))
+    results = Job(model, source, model.options(follower.with_defaults(arguments)), follower=follower).results(stream)
     return results if stream else list(results)
 
 
 class Follower:
-    """Gives ids to the results of one call. They restart with each video; pictures count as frames of one."""
+    """Gives ids to the results of one call. They restart with each video; pictures count as frames of one.
 
-    def __init__(self, model: "YOLO", choice: Choice, persist: bool) -> None:
+    `choice` is a ByteTrack YAML, or a dict of its keys.
+    """
+
+    def __init__(self, model: "YOLO", choice: Choice, persist: Persist) -> None:
         if model.task == "classify":
             raise ValueError("tracking follows boxes, and a classifier finds none: use predict")
-        if not isinstance(persist, bool | np.bool_):
-            raise TypeError(f"persist must be True or False, not {persist!r}")
-        earlier: Follower | None = model.tracking
-        self._said: set[str] = earlier._said if earlier else set()
-        self._choice = dict(choice) if isinstance(choice, Mapping) else choice
-        if earlier and persist:
-            self._tracker: ByteTrack = earlier._tracker
-            if self._choice != earlier._choice:
-                self._tracker.settings = read_settings(choice, self._say_once)
-        else:
-            self._tracker = ByteTrack(read_settings(choice, self._say_once))
-        self.mot_file: MotFile = earlier.mot_file if earlier and persist else MotFile()
-        self._defaults = {"conf": self._tracker.settings.track_low_thresh, "name": "track"} | model.overrides
+        is_name = isinstance(persist, str) and persist.strip().lower() not in ("", "true", "false")
+        if not is_name and not isinstance(persist, bool | np.bool_):
+            raise TypeError(f'persist must be True, False or a name such as "door", not {persist!r}')
+        self._store, self._persist = model.tracks, persist if is_name else bool(persist)
+        choice, latest = dict(choice) if isinstance(choice, Mapping) else choice, self._store.latest_choice
+        self._settings = latest[1] if persist and latest[0] == choice else read_settings(choice, self._say_once)
+        self._store.latest_choice = choice, self._settings
+        self._defaults = {"conf": self._settings.track_low_thresh, "name": "track"} | model.overrides
         self._has_masks = model.task == "segment"
         self._previous: tuple[str, VideoInfo | None] | None = None
-        model.tracking = self
+        self.tracks: Tracks | None = None
+
+    def begin(self, is_video: bool) -> None:
+        """Take the tracks, before the network runs on the first frame: two calls at once then meet here."""
+        self.tracks = self._store.take(self._persist, is_video)
+
+    def end(self) -> None:
+        if self.tracks:
+            tracks, self.tracks = self.tracks, None
+            self._store.give_back(tracks)
 
     def with_defaults(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The call's arguments, with a `conf` low enough for the tracker to see its doubtful detections."""
@@ -62,13 +67,14 @@ class Follower:
 
     def __call__(self, results: Results) -> Results:
         """Only the objects that have an id. Upright boxes are smoothed by the tracker's filter."""
+        assert self.tracks
         if self._starts_anew(results):
-            self._tracker = ByteTrack(self._tracker.settings)
+            self.tracks.reset()
         self._previous = results.path, results.video
         assert results.objects is not None
         rows = results.objects.data.numpy()
         rotated = None if results.obb is None else rows[:, :5]
-        seen = self._tracker.update(results.objects.xyxy.numpy(), rows[:, -2], rotated)
+        seen = self.tracks.tracker(self._settings).update(results.objects.xyxy.numpy(), rows[:, -2], rotated)
         rows = rows[seen.detections]
         places = seen.boxes if rotated is None else rows[:, :5]
         tracked = results[seen.detections]
@@ -87,8 +93,8 @@ class Follower:
         return bool(video or results.video)
 
     def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+        if message not in self._store.said:
+            self._store.said.add(message)
             warnings.warn(message, stacklevel=6)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from npyolo.vision.video.decoder import frame_rate
+from npyolo.vision.video.endings import Ends, is_cut
 
 SLACK = 0.25  # Seconds by which a sound file's last packet may end before its stated length.
 MOST_OVERHEAD = 4096  # Bytes between two packets. More than that were skipped, or are padding.
@@ -23,10 +23,12 @@ def length(container: InputContainer, stream: av.VideoStream) -> float:
 class Damage:
     """Sees a recording's packets and frames go by, and keeps the first fault."""
 
-    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
+    def __init__(self, container: InputContainer, stream: av.VideoStream, fps: float) -> None:
         self.fault: str | None = None
-        self._container, self._stream, self._format = container, stream, container.format.name.split(",")[0]
-        self._period = 1 / frame_rate(stream)
+        self._format, self._period = container.format.name.split(",")[0], 1 / fps
+        self._stated = _stated_length(self._format, container, stream)
+        # Without a length of its own the video has the file's, which may be that of a longer sound track.
+        self._timed = stream.index if stream.duration else None
         self._count, self._due = 0, 0.0  # The next frame's number and time.
         self._reached = 0.0  # On the file's own clock.
         self._end: int | None = None  # Of the last packet, in bytes.
@@ -37,9 +39,8 @@ class Damage:
         self.fault = self.fault or f"{place or self._place()}: {reason}"
 
     def see_packet(self, packet: "av.Packet[Any]") -> None:
-        # Without a length of its own the video has the file's, which may be that of a longer sound track.
         stamp = packet.dts if self._format == "avi" else packet.pts
-        if stamp is not None and (packet.stream is self._stream or not self._stream.duration):
+        if stamp is not None and self._timed in (None, packet.stream_index):
             self._reached = max(self._reached, float((stamp + (packet.duration or 0)) * packet.time_base))
         if packet.is_corrupt and self._format == "mpegts":  # There it also marks a harmless joint.
             self._has_joint = True
@@ -60,19 +61,20 @@ class Damage:
             self.note("some frames are missing")
         self._count, self._due = self._count + 1, time + self._period
 
-    def see_end(self) -> None:
-        stated = self._stated_length()
-        if self._reached >= stated - SLACK - self._period:
-            return
-        if self._format == "avi" and self._largest_skip:  # Its frames have no times, so a hole shows only now.
-            self.note("some frames are missing", self._place_of_largest)
-        self.note(f"it ends early, and should last {stated:.2f} s")
+    def see_end(self, ends: Ends | None) -> None:
+        if self._reached < self._stated - SLACK - self._period:
+            if self._format == "avi" and self._largest_skip:  # Its frames have no times, so a hole shows only now.
+                self.note("some frames are missing", self._place_of_largest)
+            self.note(f"it ends early, and should last {self._stated:.2f} s")
+        if ends and is_cut(self._format, ends, self._end or 0):
+            self.note("it ends early, in the middle of its data")
 
     def _place(self) -> str:
         return f"frame {self._count} ({self._due:.2f} s)"
 
-    def _stated_length(self) -> float:
-        """In seconds, from a header. For other formats FFmpeg guesses it, so it proves nothing."""
-        if self._format == "avi" and self._stream.frames < UNKNOWN_AVI_LENGTH:
-            return float(self._stream.frames * (self._stream.time_base or 0))
-        return length(self._container, self._stream) if self._format in ("mov", "matroska") else 0
+
+def _stated_length(format: str, container: InputContainer, stream: av.VideoStream) -> float:
+    """In seconds, from a header. For other formats FFmpeg guesses it, so it proves nothing."""
+    if format == "avi" and stream.frames < UNKNOWN_AVI_LENGTH:
+        return float(stream.frames * (stream.time_base or 0))
+    return length(container, stream) if format in ("mov", "matroska", "flv") else 0

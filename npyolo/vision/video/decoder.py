@@ -1,90 +1,92 @@
-"""From a video's packets to upright BGR frames. Importing this needs PyAV."""
+"""From an opened video to its frames, each with its time, and to a verdict on whether any were lost."""
 
 from collections.abc import Iterator
-from fractions import Fraction
 from typing import Any
 
 import av
-import av.filter
-import numpy as np
-from av.container import InputContainer
-from av.sidedata.sidedata import Type
-from av.video.reformatter import VideoReformatter
 
-from npyolo.net.graph import Array
+from npyolo.vision.video.damage import Damage, length
+from npyolo.vision.video.opening import Opened, reason
 
 ASSUMED_FPS = 25  # For a source that states no rate, as in FFmpeg.
 
 
-def video_stream(container: InputContainer, name: str) -> av.VideoStream:
-    """The container's main video. An album cover is none."""
-    stream = container.streams.best("video")
-    if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
-        raise ValueError(f"{name} holds no video")
-    if stream.codec_context is None:
-        raise ValueError(f"{name} holds video in a codec that PyAV cannot decode: convert it to H.264")
-    return stream
+class Decoder:
+    """`packets` reads the source. `frames` takes what that gives, in order, and works on after the source is closed."""
 
+    def __init__(self, opened: Opened) -> None:
+        container, self._opened = opened.container, opened
+        stream = container.streams.best("video")
+        if not isinstance(stream, av.VideoStream) or stream.disposition & av.stream.Disposition.attached_pic:
+            raise ValueError(f"{opened.name} holds no video")  # An album cover is none.
+        if stream.codec_context is None:
+            raise ValueError(f"{opened.name} holds video in a codec that PyAV cannot decode: convert it to H.264")
+        self._codec, self._index, self._tick = stream.codec_context, stream.index, stream.time_base or 0
+        self._by_dts = container.format.name == "avi"  # It stores nothing else.
+        self.fps = float(stream.guessed_rate or stream.average_rate or ASSUMED_FPS)
+        self.total = stream.frames or round(length(container, stream) * self.fps) or None
+        self.aspect = stream.sample_aspect_ratio
+        self.has_clock = av.format.Flags.no_timestamps not in av.format.Flags(container.format.flags)
+        self._damage = Damage(container, stream, self.fps)
+        self._count, self._time = 0, -1 / self.fps
+        self._start: float | None = None  # The source's clock at our time 0.
 
-def has_size(container: InputContainer) -> bool:
-    return 0 < (container.size or 0) < 2**62
+    def packets(self) -> "Iterator[av.Packet[Any] | str | None]":
+        """Each packet, the reason wherever some were lost, and None at the end."""
+        failure, told = "", False
+        while True:
+            try:
+                for packet in self._opened.container.demux():
+                    if self._opened.container.format.name == "hls" and self._opened.failure() and not told:
+                        told = True
+                        yield self._opened.failure()
+                    if packet.size:  # An empty packet would end the decoding.
+                        yield packet
+            except av.BlockingIOError:  # A Mac's camera has no frame yet, or MPEG-TS has long searched in vain.
+                yield "some of its bytes are no video"
+                continue
+            except av.FFmpegError as error:
+                failure = reason(error)
+            break
+        yield None
+        if failure := self._opened.failure() or failure:
+            yield failure
 
+    def is_video(self, packet: "av.Packet[Any]") -> bool:
+        return packet.stream_index == self._index
 
-def frame_rate(stream: av.VideoStream) -> float:
-    return float(stream.guessed_rate or stream.average_rate or ASSUMED_FPS)
+    def frames(self, packet: "av.Packet[Any] | str | None") -> Iterator[tuple[av.VideoFrame, float]]:
+        if isinstance(packet, str):
+            self._damage.note(packet)
+            return
+        if packet is not None:
+            self._damage.see_packet(packet)
+        try:
+            for frame in self._codec.decode(packet) if packet is None or self.is_video(packet) else ():
+                if frame.is_corrupt:
+                    self._damage.note("the decoder had to guess a part of it")
+                yield frame, self._time_of(frame)
+        except av.FFmpegError as error:
+            self._damage.note(reason(error))
 
+    def _time_of(self, frame: av.VideoFrame) -> float:
+        ticks = frame.dts if self._by_dts else frame.pts
+        stamp = None if ticks is None else float(ticks * self._tick)
+        if stamp is None or self._start is None or stamp - self._start <= self._time:  # Or a clock was set back.
+            self._time += 1 / self.fps
+            self._start = self._start if stamp is None else stamp - self._time
+        else:
+            self._time = stamp - self._start
+        self._count += 1
+        self._damage.see_frame(self._time)
+        return self._time
 
-def pixel_aspect(stored: Fraction | None, frame: av.VideoFrame) -> float:
-    """The shape of the upright frame's pixels, from that of the stored ones."""
-    aspect = float(stored or 1)
-    return 1 / aspect if aspect != 1 and "transpose" in dict(_turning_filters(frame)) else aspect
-
-
-def reason(error: av.FFmpegError) -> str:
-    """What went wrong, without the address, which may hold a password."""
-    return "no answer in time" if isinstance(error, av.ExitError) else str(error.strerror)
-
-
-class Converter:
-    """Turns the decoded frames of one video into upright BGR arrays."""
-
-    def __init__(self) -> None:
-        self._reformatter = VideoReformatter()
-        self._layout: tuple[int, int, str] | None = None
-        self._turn: av.filter.Graph | None = None
-
-    def __call__(self, frame: av.VideoFrame) -> Array:
-        layout = (frame.width, frame.height, frame.format.name)
-        if layout != self._layout:
-            self._layout, self._turn = layout, _turning_graph(frame)
-        if self._turn:
-            self._turn.vpush(frame)
-            frame = self._turn.vpull()
-        return np.ascontiguousarray(self._reformatter.reformat(frame, format="bgr24", threads=1).to_ndarray())
-
-
-def _turning_graph(frame: av.VideoFrame) -> av.filter.Graph | None:
-    """Filters that set such frames upright. They turn the planes, which is far quicker than turning BGR."""
-    filters = list(_turning_filters(frame))
-    if not filters:
-        return None
-    graph = av.filter.Graph()
-    graph.threads = 1
-    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
-    graph.link_nodes(source, *(graph.add(*entry) for entry in filters), graph.add("buffersink")).configure()
-    return graph
-
-
-def _turning_filters(frame: av.VideoFrame) -> Iterator[tuple[str, str | None]]:
-    matrix: Any = frame.side_data.get(Type.DISPLAYMATRIX)
-    if matrix is None:
-        return
-    # The pixel (x, y) is shown at (a x + c y, b x + d y).
-    (a, b), (c, d) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2].tolist()
-    if abs(b) > abs(a):
-        yield "transpose", "cclock_flip"
-        a, d = c, b
-    if a < 0:
-        yield "hflip", None
-    if d < 0:
-        yield "vflip", None
+    def check_whole(self) -> None:
+        """After the last packet of a recording, raise if any frame was lost."""
+        self._damage.see_end(self._opened.ends())
+        if self._damage.fault:
+            raise ValueError(
+                f"{self._opened.name} is damaged at {self._damage.fault}; {self._count} frames could be read"
+            )
+        if not self._count:
+            raise ValueError(f"{self._opened.name} holds no frames")

@@ -1,139 +1,200 @@
-"""Frames from a camera or a stream, which go on whether or not we keep up."""
+"""Frames from a source with no stated end, which may go on whether or not we keep up."""
 
-import contextlib
 import sys
 import threading
-import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
-from typing import Any
+from time import monotonic, sleep
+from typing import Any, NamedTuple
 
 import av
-from av.container import InputContainer
 
-from npyolo.vision.inputs.sources import Frame, VideoInfo
-from npyolo.vision.video.decoder import Converter, frame_rate, pixel_aspect, reason, video_stream
+from npyolo.vision.inputs.frame import Frame, VideoInfo
+from npyolo.vision.video.converter import Converter, pixel_aspect
+from npyolo.vision.video.decoder import Decoder
+from npyolo.vision.video.opening import STUDY, Opened
+from npyolo.vision.video.pace import Pace
 
 RETRY_PAUSE = 0.25  # Seconds between attempts to reconnect.
-Shot = tuple[av.VideoFrame, VideoInfo]
+FASTEST_CAMERA = 240  # Frames a second: the clock of a stream that has none of its own.
+MOST_AHEAD = 64 << 20  # Bytes of a recording that wait in memory.
 
 
 def read_live(
-    container: InputContainer,
-    reconnect: Callable[[], InputContainer],
-    name: str,
-    vid_stride: int,
-    keep_all: bool,
-    timeout: float,
+    opened: Opened, reconnect: Callable[[], Opened], convert: Converter, vid_stride: int, keep_all: bool, timeout: float
 ) -> Iterator[Frame]:
-    """Yield frames until none has come for `timeout` seconds, which is an error. Closes the container.
-
-    A web server may send a recording without its size, so that it looks live. It ends when it would start again.
-    """
-    receiver = _Receiver(reconnect, name, vid_stride, keep_all)
-    thread = threading.Thread(target=receiver.run, args=(container,), name="npyolo-live", daemon=True)
+    """Yield frames until none has come for `timeout` seconds, which is an error, or a recording has ended."""
+    backlog = _Backlog(vid_stride, keep_all)
+    receiver = _Receiver(backlog, reconnect)
+    thread = threading.Thread(target=receiver.run, args=(opened,), name="npyolo-live", daemon=True)
     thread.start()
-    convert = Converter()
     try:
-        while (shots := receiver.take(timeout)) is not None:
-            for decoded, info in shots:
-                yield Frame(convert(decoded), name, info)
-        if not receiver.stopped.is_set():
-            raise TimeoutError(f"{name} gave no frame for {timeout:g} s: {receiver.trouble}")
+        while True:
+            left = 0 if receiver.stopped else receiver.heard + timeout - monotonic()
+            if shot := backlog.take():
+                yield Frame(convert(shot[0]), opened.name, shot[1])
+            elif left > 0:
+                with suppress(Empty):
+                    receiver.news.get(timeout=left)
+            else:
+                break
+        if not receiver.recording:
+            raise TimeoutError(f"{opened.name} gave no frame for {timeout:g} s: {receiver.trouble}")
+        receiver.recording.check_whole()
     finally:
-        receiver.stopped.set()
+        receiver.stopped = True
         if not sys.is_finalizing():
             thread.join(1)  # Mostly enough to free a camera for the next call. A stalled stream ends later.
+
+
+@dataclass
+class _Arrival:
+    packet: "av.Packet[Any] | str | None"  # As `Decoder.packets` gives it.
+    decoder: Decoder
+    time: float
+    size: int
+    is_early: bool | None = None  # Only once it is known not to be may its frames be dropped.
+
+
+class _Decoded(NamedTuple):
+    frame: av.VideoFrame
+    number: int
+    time: float
+    arrival: _Arrival
+
+
+class _Backlog:
+    """What has arrived and is not yet taken. It waits as packets, which are a small fraction of their frames' size."""
+
+    def __init__(self, vid_stride: int, keep_all: bool) -> None:
+        self._vid_stride, self._keep_all = vid_stride, keep_all
+        self._packets: deque[_Arrival] = deque()
+        self._frames: deque[_Decoded] = deque()
+        self._decoding = threading.Lock()
+        self._bytes_in = self._bytes_out = self._count = 0
+        self._decoder: Decoder | None = None
+        self._began = self._offset = self._time = 0.0
+
+    @property
+    def size(self) -> int:
+        return self._bytes_in - self._bytes_out
+
+    def put(self, arrival: _Arrival) -> None:
+        """The receiver decodes too, so that the newest frame is ready when it is asked for."""
+        self._bytes_in += arrival.size
+        self._packets.append(arrival)
+        if self._decoding.acquire(blocking=False):
+            try:
+                self._advance()
+            finally:
+                self._decoding.release()
+
+    def take(self) -> tuple[av.VideoFrame, VideoInfo] | None:
+        with self._decoding:
+            self._advance()
+            if not self._frames:
+                return None
+            frame, index, time, arrival = self._frames.popleft()
+        aspect = pixel_aspect(arrival.decoder.aspect, frame)
+        return frame, VideoInfo(index, time, arrival.decoder.fps, not arrival.is_early, pixel_aspect=aspect)
+
+    def _advance(self) -> None:
+        """Decode until the first frame is one that must be kept, or is the newest."""
+        budget = len(self._packets)  # More may keep coming meanwhile.
+        while not self._frames or (self._frames[0].arrival.is_early is False and not self._keep_all):
+            if len(self._frames) > 1:
+                self._frames.popleft()
+            elif self._packets and (budget > 0 or not self._frames):
+                budget -= 1
+                self._decode(self._packets.popleft())
+            else:
+                return
+
+    def _decode(self, arrival: _Arrival) -> None:
+        """The numbers and times of a connection's frames go on from those of the last."""
+        self._bytes_out += arrival.size
+        for frame, time in arrival.decoder.frames(arrival.packet):
+            self._began = self._began or arrival.time
+            if arrival.decoder is not self._decoder:
+                self._decoder, self._offset = arrival.decoder, max(arrival.time - self._began, self._time)
+            by_arrival = not arrival.decoder.has_clock and not arrival.is_early
+            self._time = max(arrival.time - self._began if by_arrival else self._offset + time, self._time)
+            if self._count % self._vid_stride == 0:
+                self._frames.append(_Decoded(frame, self._count, self._time, arrival))
+            self._count += 1
 
 
 class _Receiver:
     """Takes packets from the source as they come, on its own thread, and reconnects when it drops."""
 
-    def __init__(self, reconnect: Callable[[], InputContainer], name: str, vid_stride: int, keep_all: bool) -> None:
-        self._reconnect, self._name, self._vid_stride, self._keep_all = reconnect, name, vid_stride, keep_all
-        self._waiting: deque[Iterable[Shot]] = deque(maxlen=None if keep_all else 1)
-        self._news: SimpleQueue[None] = SimpleQueue()  # No Condition, which Ctrl-C can leave locked.
-        self._began: float | None = None  # When the first frame came.
-        self._heard = time.monotonic()  # When the last one did.
-        self._time = 0.0
-        self._count = 0
-        self._opening: tuple[int | None, bytes] | None = None  # The time and data that the last connection began with.
+    def __init__(self, backlog: _Backlog, reconnect: Callable[[], Opened]) -> None:
+        self._backlog, self._reconnect = backlog, reconnect
+        self.news: SimpleQueue[None] = SimpleQueue()  # No Condition, which Ctrl-C can leave locked.
+        self.heard = monotonic()  # When the last frame came.
         self.trouble = "it sends nothing"
-        self.stopped = threading.Event()
+        self.stopped = False
+        self.recording: Decoder | None = None  # Set once the source has turned out to be one, and has ended.
+        self._previous: tuple[Decoder, int | None, bytes] | None = None  # A connection, and its first packet.
+        self._was_live = False
 
-    def take(self, timeout: float) -> Iterable[Shot] | None:
-        """The next frames, or None once the last one is `timeout` seconds old or the source has stopped."""
-        while True:
-            left = 0 if self.stopped.is_set() else self._heard + timeout - time.monotonic()
-            if self._waiting:
-                return self._waiting.popleft()
-            if left <= 0:
-                return None
-            with contextlib.suppress(Empty):
-                self._news.get(timeout=left)
-
-    def run(self, container: InputContainer | None) -> None:
-        while container or not self.stopped.wait(RETRY_PAUSE):
+    def run(self, opened: Opened | None) -> None:
+        while opened or not self.stopped:
             try:
-                with container or self._reconnect() as connection:
+                with closing(opened or self._reconnect()) as connection:
                     self._receive(connection)
-                self.trouble = "the stream ended"
-            except av.FFmpegError as error:
-                self.trouble = reason(error)
             except (OSError, ValueError) as error:
                 self.trouble = str(error)
-            container = None
+            opened = None
+            self._tell()
+            sleep(0 if self.stopped else RETRY_PAUSE)
 
-    def _receive(self, container: InputContainer) -> None:
-        stream = video_stream(container, self._name)
-        stamped = av.format.Flags.no_timestamps not in av.format.Flags(container.format.flags)
-        decode = self._decoder(stream.codec_context, frame_rate(stream), stamped)
-        may_replay = stamped and self._name.lower().startswith("http")
-        while not self.stopped.is_set():
-            try:
-                for packet in container.demux(stream):
-                    if may_replay and packet.size:
-                        self._stop_if_replayed(packet)
-                        may_replay = False
-                    if self.stopped.is_set():
-                        break
-                    self._hand_over(decode(packet, time.monotonic()))
+    def _receive(self, opened: Opened) -> None:
+        decoder, pace = Decoder(opened), Pace(excused=min(opened.seconds, 1.5 * STUDY))
+        may_be_recording = opened.may_be_recording and not opened.is_camera
+        undecided: list[_Arrival] = []
+        count, held_up = 0, 0.0
+        for packet in decoder.packets():
+            arrival = _Arrival(packet, decoder, monotonic(), packet.size if isinstance(packet, av.Packet) else 0)
+            undecided.append(arrival)
+            if not isinstance(packet, av.Packet):
+                self.trouble = packet or "the stream ended"
+                sleep(0.005)  # A Mac's camera says so that its next frame is not ready.
+            elif decoder.is_video(packet):
+                if not count and may_be_recording and decoder.has_clock and self._is_replay(decoder, packet):
+                    return
+                count, self.heard = count + 1, arrival.time
+                ticks = packet.pts if packet.dts is None else packet.dts
+                stamp = (
+                    float(ticks * packet.time_base)
+                    if decoder.has_clock and ticks is not None
+                    else count / FASTEST_CAMERA
+                )
+                if (verdict := not opened.is_camera and pace.is_early(stamp, arrival.time - held_up)) is not None:
+                    while undecided:
+                        undecided.pop().is_early = verdict
+            self._backlog.put(arrival)
+            self._tell()
+            while arrival.is_early and self._backlog.size > MOST_AHEAD and not self.stopped:
+                before = monotonic()
+                sleep(0.02)
+                self.heard = monotonic()
+                held_up += self.heard - before
+            if self.stopped:
                 return
-            except av.BlockingIOError:  # How a Mac's camera says that its next frame is not ready.
-                time.sleep(0.005)
+        self._was_live |= pace.was_live
+        if may_be_recording and pace.was_early and not self._was_live:
+            self.recording, self.stopped = decoder, True
 
-    def _stop_if_replayed(self, first: "av.Packet[Any]") -> None:
-        earlier, self._opening = self._opening, (first.pts, bytes(first))
-        if self._opening == earlier:
-            self.stopped.set()
-            self._news.put(None)
+    def _is_replay(self, decoder: Decoder, first: "av.Packet[Any]") -> bool:
+        """A server that starts the same video again was sending a recording, if only as fast as it plays."""
+        previous, self._previous = self._previous, (decoder, first.pts, bytes(first))
+        if previous and previous[1:] == self._previous[1:]:
+            self.recording, self.stopped = previous[0], True
+        return self.stopped
 
-    def _hand_over(self, shots: Iterator[Shot]) -> None:
-        # A backlog waits undecoded, as packets are a small fraction of their frames' size.
-        ready: list[Iterable[Shot]] = [shots] if self._keep_all else [[shot] for shot in shots]
-        self._waiting.extend(ready)
-        if self._news.empty():
-            self._news.put(None)
-
-    def _decoder(
-        self, codec: av.VideoCodecContext, fps: float, stamped: bool
-    ) -> Callable[["av.Packet[Any]", float], Iterator[Shot]]:
-        """The decoder of one connection. Its frames' numbers and times go on from those of the last."""
-        start: float | None = None  # The source's clock at our time 0.
-
-        def decode(packet: "av.Packet[Any]", arrival: float) -> Iterator[Shot]:
-            nonlocal start
-            with contextlib.suppress(av.FFmpegError):  # Networks lose packets; the next key frame repairs that.
-                for frame in codec.decode(packet):
-                    self._began, self._heard = self._began or arrival, arrival
-                    stamp = frame.time if stamped and frame.pts is not None else arrival
-                    if start is None or stamp - start < self._time:
-                        start = stamp - max(arrival - self._began, self._time)
-                    self._time = max(stamp - start, self._time)  # The line above rounds.
-                    self._count += 1
-                    if (self._count - 1) % self._vid_stride == 0:
-                        aspect = pixel_aspect(codec.sample_aspect_ratio, frame)
-                        yield frame, VideoInfo(self._count - 1, self._time, fps, live=True, pixel_aspect=aspect)
-
-        return decode
+    def _tell(self) -> None:
+        if self.news.empty():
+            self.news.put(None)

@@ -1,0 +1,51 @@
+"""URLs hold passwords and tokens. Each becomes an Address where it enters, and only that is passed on."""
+
+import os
+import re
+
+HIDDEN = "***"
+_URL = r"(?i)(?!file:)[a-z][a-z0-9+]+://"
+# What is no file was meant as an address if it has a broken scheme, a login before a host and more, or a query.
+_MISTYPED = r"(?i)(?!file:|[a-z]:[/\\])([a-z0-9+]+:/|(\w*//)?[^/\\]*:.*@(?![^/:]*\.[a-z]\w{1,4}$)|.*/.*\?\w+=)"
+
+
+class Address(str):
+    """The text of a URL that is safe to show. Only `url` has the whole of it, for whoever connects."""
+
+    url: str
+
+    def __new__(cls, url: str) -> "Address":
+        address = super().__new__(cls, _shown(url))
+        address.url = url
+        return address
+
+    @property
+    def scheme(self) -> str:
+        """In lower case, or empty if it is mistyped."""
+        return self.partition("://")[0].lower() if is_url(self) else ""
+
+
+def is_url(text: str) -> bool:
+    return re.match(_URL, text) is not None
+
+
+def as_typed(text: str) -> str:
+    """An Address if the text is a URL, or was meant as one. A path stays as it is."""
+    if isinstance(text, Address):
+        return text
+    return Address(text) if is_url(text) or (re.match(_MISTYPED, text) and not os.path.lexists(text)) else text
+
+
+def _shown(url: str) -> str:
+    """The URL without its login, its parameters' values, and all that follows a : or = in its path."""
+    parts = re.fullmatch(r"(\w[\w+]*:?//+|\w[\w+]*:/|/*)([^/?#]*)([^?#]*)(\?[^#]*)?(#.*)?", url, re.DOTALL)
+    assert parts
+    scheme, authority, path, query, _ = parts.groups("")
+    host = re.fullmatch(r"(\[[\w:.%]+\]|[^:]*)(:[0-9]+)?", authority.rpartition("@")[2])
+    # A password with a bare /, ? or # ends the authority early, and its start then poses as a host or a port.
+    may_be_login = ":" in authority and "@" in url[parts.end(2) :].partition("=")[0]
+    if not host or (may_be_login and not re.search(r"^\[|^localhost$|\..+\.", host[1])):
+        return scheme + HIDDEN
+    path = re.sub(r"(?is)([:=]|%3[ad]).*", rf"\1{HIDDEN}", path)
+    names = re.findall(r"[?&]([\w.\[\]-]+)=(?!=*(?:&|$))", query)  # Not a bare token that ends in base64's padding.
+    return scheme + host[0] + path + ("?" + ("&".join(f"{name}={HIDDEN}" for name in names) or HIDDEN) if query else "")
