@@ -9,7 +9,7 @@ site=$home/python/Lib/site-packages
 if [[ ! -e $home/ready ]]; then
     micromamba create -qy -p "$home/python" --platform win-64 -c conda-forge python=3.12 >/dev/null
     rm "$home/python/DLLs/_wmi.pyd"  # It crashes Wine 8.
-    python -m pip install -q --no-compile --target "$site" --platform win_amd64 --python-version 3.12 --only-binary=:all: \
+    python -m pip install -q --no-warn-conflicts --no-compile --target "$site" --platform win_amd64 --python-version 3.12 --only-binary=:all: \
         numpy 'numba<0.69' pyyaml pillow tqdm 'av<20' pillow-heif tifffile pytest pytest-xdist hypothesis colorama
     touch "$home/ready"
 fi

@@ -1,7 +1,6 @@
 """Compiled code, kept in the user's cache. Numba's own cache would miss an edit to a helper in another file."""
 
 import hashlib
-import marshal
 import os
 import pkgutil
 import sys
@@ -10,6 +9,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from npyolo_kernels.system import user_cache
@@ -47,9 +47,15 @@ def _fingerprint() -> bytes:
     numba_version = (spec for spec in _children(find_spec("numba")) if spec.name == "numba._version")
     for spec in (*_modules(find_spec("npyolo_kernels")), *numba_version):
         source = spec.loader.get_source(spec.name)
-        # Marshal's later versions depend on reference counts, and so differ from run to run.
-        digest.update(marshal.dumps((spec.name, spec.loader.get_code(spec.name) if source is None else source), 2))
+        digest.update(f"{spec.name} {_text(spec.loader.get_code(spec.name)) if source is None else source}".encode())
     return digest.digest()
+
+
+def _text(value: object) -> str:
+    """Of byte code or one of its constants, the same in every run. Marshal's bytes are not."""
+    if isinstance(value, CodeType):
+        return f"{value.co_code!r} {value.co_names} {value.co_varnames} {[*map(_text, value.co_consts)]}"
+    return str(sorted(map(repr, value))) if isinstance(value, frozenset) else repr(value)
 
 
 def _modules(spec: Any) -> Iterator[Any]:

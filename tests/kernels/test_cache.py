@@ -91,7 +91,10 @@ def test_an_edit_to_any_module_changes_the_key_also_without_source_files(tmp_pat
             for source in list(copy.rglob("*.py")):
                 source.unlink()
         program = "from npyolo_kernels.cache import _fingerprint; print(_fingerprint().hex())"
-        keys += [subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) for _ in range(2)]
+        keys += [
+            subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, stderr=subprocess.PIPE)
+            for _ in range(2)
+        ]
     assert keys[::2] == keys[1::2] and len(set(keys)) == 3
 
 

@@ -121,7 +121,7 @@ def test_torch_runs_nothing_that_a_file_names(path, tmp_path):
     checkpoint = torch.load(path, weights_only=False)
     torch.save({**checkpoint, "note": MakesAFolder(tmp_path / "made")}, tmp_path / "odd.pt")
     model = YOLO(path, device="numpy")
-    model.path = tmp_path / "odd.pt"
+    model.path = model.weights_file = tmp_path / "odd.pt"
     with pytest.raises(ModelError, match=r"restricted loader refuses odd\.pt.*--against numpy"):
         compare(model, imgsz=SIZE)
     assert not (tmp_path / "made").exists()

@@ -46,6 +46,8 @@ def open_tiff(file: IO[bytes]) -> Any:
 
 
 def _pillow_reads(tags: Any) -> bool:
+    import PIL
+
     bands, colours, is_packed = tags.get(BANDS, 1), tags.get(COLOURS, GREY), tags.get(COMPRESSION, 1) != 1
     bits = max(tags.get(BITS, (1,)))
     if colours in (WHITE_IS_ZERO, GREY) and bands > 2:  # Only the first band would be left.
@@ -53,6 +55,8 @@ def _pillow_reads(tags: Any) -> bool:
     if set(tags.get(NUMBERS, (UNSIGNED,))) != {UNSIGNED} and (
         bits == 8 or colours != GREY or (is_packed and tags.prefix == b"MM")
     ):
+        return False
+    if tags.get(PLANES, 1) == 2 and 0 in tags.get(EXTRA_BANDS, ()) and int(PIL.__version__.split(".")[0]) < 13:
         return False
     if tags.get(PLANES, 1) == 2 and not is_packed:
         return bits == 8 and (bands, colours, tags.get(EXTRA_BANDS, ())) in (

@@ -41,7 +41,7 @@ def write_new_picture(image: Image.Image, wanted: Path) -> Path:
             return path
 
 
-def _encoded(image: Image.Image, path: Path) -> memoryview:
+def _encoded(image: Image.Image, path: Path) -> bytes:
     suffix = path.suffix.lower()
     kind = "JPEG" if suffix == ".jpg" else Image.registered_extensions().get(suffix)  # The latter loads all plug-ins.
     if kind is None or (kind != "JPEG" and kind not in Image.SAVE):
@@ -49,9 +49,9 @@ def _encoded(image: Image.Image, path: Path) -> memoryview:
     encoded = io.BytesIO()  # Given a real file, Pillow overlooks a write that a full disk cuts short.
     image.save(encoded, kind, **({"quality": 95} if kind == "JPEG" else {}))
     path.parent.mkdir(parents=True, exist_ok=True)
-    return encoded.getbuffer()
+    return encoded.getvalue()
 
 
-def _write(data: memoryview, path: Path, replace: bool) -> None:
+def _write(data: bytes, path: Path, replace: bool) -> None:
     with atomic_write(path, replace) as file:
         file.write(data)
