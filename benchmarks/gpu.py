@@ -22,8 +22,10 @@ import torch
 from benchmarks.harness import ROOT, Row, options, publish
 from benchmarks.torch_graph import TorchHead
 from npyolo import YOLO
-from npyolo.measure.parity import relative_error, worst
-from npyolo.net.graph import Array
+from npyolo.arrays import Array
+from npyolo.engine.head import candidates
+from npyolo.engine.requests import for_head
+from npyolo.parity.report import relative_error, worst
 from npyolo_kernels import cuda
 
 NETWORK = "The network alone, with its input and output on the GPU: median milliseconds for a batch"
@@ -56,11 +58,11 @@ def our_jobs(model: YOLO, pictures: Array, x: Array) -> tuple[Array, float, dict
         return graphs[-1][0]
 
     with mock.patch.object(device, "record", keep):
-        values, _ = model.runner.predictions(network.input, network.head, x)
+        (values, *_), _ = model.runner.ask(for_head, {network.input: x}, network.head, False)
     conf = float(np.sort(values[0, 4 : 4 + network.head.nc].max(axis=0))[-PASSING:][0])
     return values, conf, {
         NETWORK: lambda: graphs[0][0](),
-        PICTURES: lambda: model.runner.candidates(network.input, network.head, pictures, conf),
+        PICTURES: lambda: candidates(model.runner, network.input, network.head, pictures, conf),
     }  # fmt: skip
 
 

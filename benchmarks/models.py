@@ -13,7 +13,7 @@ from PIL import Image
 
 from benchmarks.harness import QUIET_PEERS
 
-REAL = {
+TRAINED = {
     "yolov8n": "yolov8n.pt",
     "yolov8n-pose": "yolov8n-pose-dequantised.pt",
     "yolo11n": "yolo11n-dequantised.pt",
@@ -22,19 +22,24 @@ REAL = {
 }
 
 
+def origin(name: str) -> str:
+    """The rebuilt ones come from int8 exports of the released weights."""
+    return "seeded" if name not in TRAINED else "rebuilt" if "dequantised" in TRAINED[name] else "released"
+
+
 @dataclass(frozen=True)
 class Models:
     shared: Path
     cache: Path
 
     def checkpoint(self, name: str) -> Path:
-        """The real weights where we have them, else seeded ones."""
-        if name in REAL:
-            return self.shared / "models" / REAL[name]
+        """The trained weights where we have them, else seeded ones."""
+        if name in TRAINED:
+            return self.shared / "models" / TRAINED[name]
         path = self.cache / f"{name}-seeded.pt"
         if not path.exists():
             with self._scratch() as folder:
-                from tests.parity.seeded import seeded_checkpoint
+                from tests.against_torch.seeded import seeded_checkpoint
 
                 seeded_checkpoint(f"{name}.yaml", Path(folder)).replace(path)
         return path

@@ -4,10 +4,9 @@ import os
 import sys
 
 from benchmarks.harness import QUIET_PEERS, Row, options, publish
-from benchmarks.models import REAL, Models
-from npyolo import YOLO
-from npyolo.measure.compare import compare
-from npyolo.measure.parity import Report, worst
+from benchmarks.models import TRAINED, Models, origin
+from npyolo import YOLO, compare
+from npyolo.parity.report import Report, worst
 
 SEEDED = ["yolov8s", "yolov8m", "yolov8l", "yolov8x", "yolov8n-seg", "yolov8n-obb", "yolov8n-cls"]
 
@@ -28,19 +27,21 @@ def summary(report: Report) -> Row:
 
 def main() -> None:
     parser = options(__doc__)
-    parser.add_argument("--models", nargs="+", default=[*REAL, *SEEDED], help="real weights, or any config to seed")
+    parser.add_argument(
+        "--models", nargs="+", default=[*TRAINED, *SEEDED], help="trained weights, or any config to seed"
+    )
     parser.add_argument("--device", default="cpu", help="to check")
-    parser.add_argument("--imgsz", type=int, default=640, help="for real weights")
+    parser.add_argument("--imgsz", type=int, default=640, help="for trained weights")
     parser.add_argument("--seeded-imgsz", type=int, default=256, help="for seeded weights")
     args = parser.parse_args()
     os.environ.update(QUIET_PEERS)
     models, rows = Models(args.shared, args.cache), []
     for name in args.models:
         model = YOLO(models.checkpoint(name), device=args.device)
-        report = compare(model, models.photo(), imgsz=args.imgsz if name in REAL else args.seeded_imgsz)
+        report = compare(model, models.photo(), imgsz=args.imgsz if name in TRAINED else args.seeded_imgsz)
         print(name if report.passed else report, file=sys.stderr)
         size = "×".join(map(str, report.shape[2:]))
-        rows.append({"model": name, "weights": "real" if name in REAL else "seeded", "input": size, **summary(report)})
+        rows.append({"model": name, "weights": origin(name), "input": size, **summary(report)})
     publish(
         args.out, f"parity-{args.device}", {f"Worst errors on device {args.device}": rows}, ["torch", "ultralytics"]
     )

@@ -15,7 +15,7 @@ from benchmarks.engines import ENGINES, LIBRARIES
 from benchmarks.harness import Row, machine, options, publish
 from benchmarks.models import Models
 from benchmarks.workers import Turns, Worker, take_turns, workers
-from npyolo.measure.parity import relative_error, worst
+from npyolo.parity.report import relative_error, worst
 
 
 @dataclass(frozen=True)

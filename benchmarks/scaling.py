@@ -14,25 +14,17 @@ from benchmarks.harness import CORES, Row, environment, options, publish
 from benchmarks.models import Models
 from benchmarks.workers import Turns, take_turns, workers
 
+SHAPES = {"2016×2016": (1, 2016), "a batch of 4": (4, 640), "a batch of 16": (16, 640)}
 
-def by_shape(models: Models, shapes: list[tuple[int, int]], threads: int, turns: Turns) -> list[Row]:
-    """`forward` for each (batch, side), with its time per pixel as a multiple of the first one's."""
-    with workers(dict.fromkeys(shapes, threads)) as team:
+
+def by_shape(models: Models, threads: int, turns: Turns) -> Row:
+    """The time of `forward` for each pixel, as a multiple of that for one 640x640 picture."""
+    with workers(dict.fromkeys([(1, 640), *SHAPES.values()], threads)) as team:
         for (batch, side), worker in team.items():
             x = models.input((side, side)).repeat(batch, axis=0)
             worker.load(engines.npyolo_forward, models.checkpoint("yolov8n"), x, threads)
-        seconds = {shape: median(times) for shape, times in take_turns(team, *turns).items()}
-    per_pixel = {(batch, side): value / (batch * side**2) for (batch, side), value in seconds.items()}
-    return [
-        {
-            "threads": threads,
-            "batch": batch,
-            "size": side,
-            "ms a picture": 1000 * seconds[batch, side] / batch,
-            "time per pixel, relative": per_pixel[batch, side] / per_pixel[shapes[0]],
-        }
-        for batch, side in shapes
-    ]
+        each = {(n, side): median(times) / (n * side**2) for (n, side), times in take_turns(team, *turns).items()}
+    return {"threads": threads, **{name: each[shape] / each[1, 640] for name, shape in SHAPES.items()}}
 
 
 def compile_time(models: Models) -> list[Row]:
@@ -63,33 +55,31 @@ def busy_processes(count: int) -> Iterator[None]:
 
 def contention(models: Models, turns: Turns) -> list[Row]:
     """Throughput, from the mean, since a median would hide stalls. A fair share is the cores over those who ask."""
-    rows: list[Row] = []
-    with workers({threads: threads for threads in (CORES, 2 * CORES, 8 * CORES)}) as team:
-        for threads, worker in team.items():
-            worker.load(engines.npyolo_forward, models.checkpoint("yolov8n"), models.input((640, 640)), threads)
-        rates: dict[tuple[int, int], float] = {}
+    with workers({"npyolo": CORES}) as team:
+        team["npyolo"].load(engines.npyolo_forward, models.checkpoint("yolov8n"), models.input((640, 640)), CORES)
+        seconds = {}
         for busy in dict.fromkeys((0, 1, CORES)):
             with busy_processes(busy):
-                rates |= {(busy, threads): 1 / mean(times) for threads, times in take_turns(team, *turns).items()}
-    for (busy, threads), rate in rates.items():
-        row = {"busy processes": busy, "threads": threads, "pictures a second": rate}
-        rows.append({**row, "relative": rate / rates[0, CORES], "a fair share": CORES / (CORES + busy)})
-    return rows
+                seconds[busy] = mean(take_turns(team, *turns)["npyolo"])
+    return [
+        {"busy processes": busy, "throughput, relative": seconds[0] / taken, "a fair share": CORES / (CORES + busy)}
+        for busy, taken in seconds.items()
+        if busy
+    ]
 
 
 def main() -> None:
-    cases = ["size", "batch", "compile", "contention"]
+    cases = ["shape", "compile", "contention"]
     parser = options(__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases, help="to run")
-    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="thread counts, for size and batch")
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], help="thread counts, for shape")
     parser.add_argument("--rounds", type=int, default=3, help="turns for each setting")
     parser.add_argument("--seconds", type=float, default=0.4, help="the length of a turn")
     args = parser.parse_args()
     models, turns = Models(args.shared, args.cache), (args.rounds, args.seconds)
     tables = {}
-    for case, shapes in {"size": [(1, 640), (1, 2016)], "batch": [(1, 640), (4, 640), (16, 640)]}.items():
-        if case in args.cases:
-            tables[f"`forward` by {case}"] = [row for n in args.threads for row in by_shape(models, shapes, n, turns)]
+    if "shape" in args.cases:
+        tables["Time for each pixel"] = [by_shape(models, threads, turns) for threads in args.threads]
     if "compile" in args.cases:
         tables["Seconds to a first prediction"] = compile_time(models)
     if "contention" in args.cases:

@@ -7,12 +7,13 @@ import numpy as np
 
 from benchmarks.harness import options, publish
 from npyolo import YOLO
+from npyolo.arrays import Array
 from npyolo.measure.metrics import Metric, Tally
 from npyolo.measure.val.labels import LabelFormat, label_path, read_labels
-from npyolo.net.graph import Array
-from npyolo.vision.inputs.pictures import read_picture
+from npyolo.media.pictures import read_picture
 from npyolo.vision.letterbox import GREY, Letterbox
 from npyolo.vision.overlap import box_iou
+from npyolo_kernels import reference
 
 CELL, SIDE, MOSAICS = 640, 6, 3
 Labelled = tuple[Array, Array, Array]  # A picture, its objects' corners, and their classes.
@@ -24,7 +25,7 @@ def photos(model: YOLO, paths: list[Path]) -> Iterator[Labelled]:
         picture = read_picture(path)
         height, width = Letterbox.fit(picture.shape, (CELL, CELL)).size
         resized = np.empty((height, width, 3), np.uint8)
-        model.runner.resize(picture, resized)
+        reference.resize(picture, resized)
         labels = read_labels(label_path(path), LabelFormat("detect", len(model.names)))
         yield resized, labels.boxes * [width, height, width, height], labels.classes
 

@@ -9,26 +9,26 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from npyolo.net import graph
-from npyolo.net.build import head_maps
-from npyolo.net.graph import Array, Op, in_order
-from npyolo.net.network import Network
+from npyolo.arrays import Array
+from npyolo.graph import ops
+from npyolo.graph.network import Network
+from npyolo.graph.ops import Op, in_order
 
 
 class TorchHead:
-    """`values` and `candidates` do the work of a Runner's `predictions` and `candidates`."""
+    """`values` and `candidates` do the work of a Runner's head requests, dense and sparse."""
 
     def __init__(self, network: Network, device: str, layout: torch.memory_format) -> None:
         self.source, self.head, self.device, self.layout = network.input, network.head, device, layout
         self.bins = torch.arange(self.head.reg_max, dtype=torch.float32, device=device)[:, None]
-        outputs = head_maps(self.head)
-        ops = in_order(outputs)[1:]  # The first is the input.
-        readers = Counter([*outputs, *(source for op in ops for source in op.inputs)])
-        norms = [op for op in ops if isinstance(op, graph.BatchNorm)]
-        folded = {op: conv for op in norms if isinstance(conv := op.inputs[0], graph.Conv) and readers[conv] == 1}
+        outputs = self.head.maps
+        order = in_order(outputs)[1:]  # The first is the input.
+        readers = Counter([*outputs, *(source for op in order for source in op.inputs)])
+        norms = [op for op in order if isinstance(op, ops.BatchNorm)]
+        folded = {op: conv for op in norms if isinstance(conv := op.inputs[0], ops.Conv) and readers[conv] == 1}
         self.calls = [
             (op, folded[op].inputs, self._conv(folded[op], op)) if op in folded else (op, op.inputs, self._call(op))
-            for op in ops
+            for op in order
             if op not in folded.values()
         ]
 
@@ -38,9 +38,9 @@ class TorchHead:
         for op, inputs, call in self.calls:
             maps[op] = call(*[maps[source] for source in inputs])
         boxes, scores, *extra = (
-            torch.cat([maps[op].flatten(2) for op in ops], 2)
-            for ops in zip(*((level.box, level.cls, level.extra) for level in head.levels), strict=True)
-            if ops[0]
+            torch.cat([maps[op].flatten(2) for op in branch], 2)
+            for branch in zip(*((level.box, level.cls, level.extra) for level in head.levels), strict=True)
+            if branch[0]
         )
         if head.reg_max > 1:
             boxes = (boxes.unflatten(1, (4, head.reg_max)).softmax(2) * self.bins).sum(2)
@@ -58,7 +58,7 @@ class TorchHead:
         tensor = torch.tensor(np.array(array, np.float32), device=self.device)
         return tensor.contiguous(memory_format=self.layout) if array.ndim == 4 else tensor
 
-    def _conv(self, op: graph.Conv, norm: graph.BatchNorm | None = None) -> Callable[..., Tensor]:
+    def _conv(self, op: ops.Conv, norm: ops.BatchNorm | None = None) -> Callable[..., Tensor]:
         weight, bias = op.weight, np.zeros(op.channels) if op.bias is None else op.bias.astype(np.float64)
         if norm:
             scale = norm.weight / np.sqrt(norm.var.astype(np.float64) + norm.eps)
@@ -68,34 +68,34 @@ class TorchHead:
 
     def _call(self, op: Op) -> Callable[..., Tensor]:
         match op:
-            case graph.Conv():
+            case ops.Conv():
                 return self._conv(op)
-            case graph.ConvTranspose():
+            case ops.ConvTranspose():
                 weight, bias = self._tensor(op.weight), None if op.bias is None else self._tensor(op.bias)
                 return lambda x: functional.conv_transpose2d(x, weight, bias, op.weight.shape[2:])
-            case graph.BatchNorm():
+            case ops.BatchNorm():
                 arrays = [self._tensor(array) for array in (op.mean, op.var, op.weight, op.bias)]
                 return lambda x: functional.batch_norm(x, *arrays, eps=op.eps)
-            case graph.Activate() if op.function.kind == "leaky_relu":
+            case ops.Activate() if op.function.kind == "leaky_relu":
                 return partial(functional.leaky_relu, negative_slope=op.function.slope)
-            case graph.Activate():
+            case ops.Activate():
                 return getattr(functional, op.function.kind)
-            case graph.MaxPool():
+            case ops.MaxPool():
                 return lambda x: functional.max_pool2d(x, op.size, op.stride, op.padding)
-            case graph.Upsample():
+            case ops.Upsample():
                 return partial(functional.interpolate, scale_factor=op.factor)
-            case graph.Attention():
+            case ops.Attention():
                 return partial(_attention, op)
-            case graph.Add():
+            case ops.Add():
                 return torch.add
-            case graph.Slice():
+            case ops.Slice():
                 return lambda x: x[:, op.start : op.start + op.channels]
-            case graph.Concat():
+            case ops.Concat():
                 return lambda *maps: torch.cat(maps, 1)
         raise TypeError(f"there is no torch call for {op!r}")
 
 
-def _attention(op: graph.Attention, x: Tensor) -> Tensor:
+def _attention(op: ops.Attention, x: Tensor) -> Tensor:
     heads = x.flatten(2).unflatten(1, (op.heads, -1))
     queries, keys, values = heads.split([op.key_dim, op.key_dim, op.channels // op.heads], 2)
     weights = (queries.transpose(2, 3) @ keys * op.scale).softmax(3)

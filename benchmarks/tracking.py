@@ -9,10 +9,10 @@ import numpy as np
 
 from benchmarks.harness import QUIET_PEERS, options, publish
 from npyolo import YOLO
-from npyolo.net.graph import Array
+from npyolo.arrays import Array
+from npyolo.track.assignment import match
+from npyolo.track.follower import Follower
 from npyolo.vision.overlap import box_iou
-from npyolo.vision.tracking.assignment import match
-from npyolo.vision.tracking.track import Follower
 
 
 def idf1(first: Sequence[Array], second: Sequence[Array]) -> float:
@@ -36,7 +36,8 @@ def main() -> None:
 
     weights, clip = args.shared / "models" / "yolov8n.pt", args.shared / "images" / "people.mp4"
     model = YOLO(weights, verbose=False)
-    follower, ours, seconds = Follower(model, None, persist=False), [], []
+    follower, ours, seconds = Follower(model.task, model.tracks, model.options({}, "track")), [], []
+    follower.begin(is_video=True)
     for result in model(clip, conf=0.1, stream=True):
         began = time.thread_time()
         tracked = follower(result)

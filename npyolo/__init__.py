@@ -10,10 +10,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from npyolo.measure.compare import compare
-    from npyolo.model import YOLO
+    from npyolo.model import YOLO, compare
+    from npyolo.results.results import Results
     from npyolo.vision.nms import nms
-    from npyolo.vision.results.results import Results
     from npyolo_convert import ModelError
 
 __all__ = ["YOLO", "ModelError", "Results", "compare", "nms"]
@@ -22,8 +21,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "YOLO": "npyolo.model",
     "ModelError": "npyolo_convert",
-    "Results": "npyolo.vision.results.results",
-    "compare": "npyolo.measure.compare",
+    "Results": "npyolo.results.results",
+    "compare": "npyolo.model",
     "nms": "npyolo.vision.nms",
 }
 

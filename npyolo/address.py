@@ -5,8 +5,11 @@ import re
 
 HIDDEN = "***"
 _URL = r"(?i)(?!file:)[a-z][a-z0-9+]+://"
-# What is no file was meant as an address if it has a broken scheme, a login before a host and more, or a query.
-_MISTYPED = r"(?i)(?!file:|[a-z]:[/\\])([a-z0-9+]+:/|(\w*//)?[^/\\]*:.*@(?![^/:]*\.[a-z]\w{1,4}$)|.*/.*\?\w+=)"
+# What is no file was meant as an address if it has a broken scheme, a login before a host, a port, or a query.
+_MISTYPED = (
+    r"(?i)[\s'\"<]*(?!file:|[a-z]:[/\\])"
+    r"([a-z0-9+]+:/|(\w*//)?[^/\\]*:.*@(?![^/:]*\.[a-z]\w{1,4}$)|[\w-]*[a-z.][\w.-]*:[0-9]+/|.*/.*\?[\w.-]+=)"
+)
 
 
 class Address(str):
@@ -38,12 +41,12 @@ def as_typed(text: str) -> str:
 
 def _shown(url: str) -> str:
     """The URL without its login, its parameters' values, and all that follows a : or = in its path."""
-    parts = re.fullmatch(r"(\w[\w+]*:?//+|\w[\w+]*:/|/*)([^/?#]*)([^?#]*)(\?[^#]*)?(#.*)?", url, re.DOTALL)
+    parts = re.fullmatch(r"(\W*\w[\w+]*(?::?//+|:/)|/*)([^/?#]*)([^?#]*)(\?[^#]*)?(#.*)?", url, re.DOTALL)
     assert parts
     scheme, authority, path, query, _ = parts.groups("")
     host = re.fullmatch(r"(\[[\w:.%]+\]|[^:]*)(:[0-9]+)?", authority.rpartition("@")[2])
     # A password with a bare /, ? or # ends the authority early, and its start then poses as a host or a port.
-    may_be_login = ":" in authority and "@" in url[parts.end(2) :].partition("=")[0]
+    may_be_login = ":" in authority and "@" in re.sub(r"\?[^@]*=.*", "", url[parts.end(2) :])
     if not host or (may_be_login and not re.search(r"^\[|^localhost$|\..+\.", host[1])):
         return scheme + HIDDEN
     path = re.sub(r"(?is)([:=]|%3[ad]).*", rf"\1{HIDDEN}", path)

@@ -9,7 +9,6 @@ import zlib
 from pathlib import Path
 from py_compile import PycInvalidationMode
 
-import npyolo
 import npyolo_convert
 import npyolo_kernels
 from npyolo_convert import Checkpoint, save
@@ -17,10 +16,11 @@ from npyolo_kernels.cache import say
 from npyolo_kernels.cpu.library import PREBUILT, PREBUILT_FACTS
 from npyolo_kernels.cpu.target import TARGETS, host_target
 
-PACKAGES = {package.__name__: Path(package.__path__[0]) for package in (npyolo, npyolo_kernels, npyolo_convert)}
+FOLDERS = Path(__file__).parent, Path(npyolo_kernels.__path__[0]), Path(npyolo_convert.__path__[0])
+PACKAGES = {folder.name: folder for folder in FOLDERS}
 KERNELS = Path("npyolo_kernels/cpu")
 ENTRIES = (*PACKAGES, "model.npz")  # Anything else in a bundle's folder is its user's.
-NEEDS_NUMBA = ("code", "compiler.py", "jit.py", "link.py")
+NEEDS_NUMBA = ("dialect", "compiler.py", "jit.py", "link.py")
 
 
 def export(
@@ -31,7 +31,7 @@ def export(
         raise OSError("a bundle cannot export: run the installed npyolo, without the bundle on PYTHONPATH")
     if target is not None and target not in TARGETS:
         raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
-    folder, chosen = Path(os.path.realpath(out)), TARGETS[target] if target else host_target()
+    folder, chosen = Path(os.path.realpath(out)), TARGETS[target or host_target().base]
     is_bundle = (folder / KERNELS / PREBUILT_FACTS.name).is_file()
     if folder.exists() and not is_bundle and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} exists and is not a bundle: choose a new or empty folder")

@@ -9,11 +9,11 @@ from typing import BinaryIO
 from npyolo.address import Address, as_typed
 from npyolo_convert import ModelError, load
 from npyolo_convert.atomic import atomic_write
+from npyolo_convert.limits import MAX_DOWNLOAD
 from npyolo_kernels.system import user_cache
 
 RELEASE_URL = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
 TIMEOUT = 30.0  # Seconds of silence after which a download fails.
-MAX_DOWNLOAD = 1 << 30  # Bytes. The largest official model has about a quarter of that.
 
 _OFFICIAL = (
     r"(yolo(v8|11|26)[nsmlx](-(seg|pose|obb|cls))?|yolov8[nsmlx]-oiv7|yolov8x6|yolov8x-pose-p6"

@@ -10,37 +10,40 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, overload
 
 import numpy as np
 
-from npyolo.engine.devices import device_name, make_runner
+from npyolo.arrays import Array, Pair
+from npyolo.checks import StrPath, check_flag, suggestion
+from npyolo.engine.head import forward, raw_maps
+from npyolo.engine.reference import Functions
 from npyolo.engine.runner import Runner
+from npyolo.graph.network import Task
 from npyolo.hub import find_model
+from npyolo.media.folders import Runs
+from npyolo.media.sources import Frames, OnError
 from npyolo.net.build import build_network
-from npyolo.net.graph import Array, Pair
-from npyolo.net.network import Task
-from npyolo.predict.forward import checked_input, forward, raw_maps, trace
+from npyolo.net.callables import layer_callables
+from npyolo.net.config import from_yaml
+from npyolo.net.info import describe
+from npyolo.net.weights import load_weights
+from npyolo.predict.forward import checked_input, trace
 from npyolo.predict.job import Job
-from npyolo.predict.options import Options
+from npyolo.predict.loaded import Loaded
+from npyolo.predict.options import DECLARED, Options, is_argument
 from npyolo.predict.predictor import Predictor
-from npyolo.vision.inputs.sources import Frames
+from npyolo.results.results import Results
+from npyolo.results.tensor import as_tensor
+from npyolo.track.follower import Follower
+from npyolo.track.tracks import TrackStore
 from npyolo.vision.letterbox import GREY, image_size
-from npyolo.vision.nms import check_flag
-from npyolo.vision.outputs.folders import Runs
-from npyolo.vision.results.results import Results
-from npyolo.vision.results.tensor import as_tensor
 from npyolo_convert import Checkpoint, ModelError, load
+from npyolo_kernels.devices import device_name
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from npyolo.vision.tracking.tracks import TrackStore
+    from npyolo.parity.report import Report
 
-
-TRACKING = ("tracker", "persist")
-# The arguments that change a result. `model.conf = 0.5` means `model.overrides["conf"] = 0.5`.
-SETTINGS = (
-    *("conf", "iou", "max_det", "classes", "agnostic_nms", "nms", "end2end", "retina_masks", "imgsz", "rect", "tile"),
-    *("overlap", "batch", "half", "augment", "channels", "bits", "vid_stride", "stream_buffer", "verbose", *TRACKING),
-)
-LIKE_SETTINGS = {name.partition("_")[0] for name in SETTINGS} | {"confidence", "multi", "args", "trackers", "tracking"}
+NOT_SETTINGS = ("name", "project", "data", "split")  # Arguments whose names people also use for notes of their own.
+LIKE_SETTINGS = {name.partition("_")[0] for name in DECLARED["track"]} | {"confidence", "multi", "args", "trackers"}
 
 
 class PredictorView(NamedTuple):
@@ -63,7 +66,7 @@ class YOLO:
 
     device: str
     threads: int | None
-    ops: Mapping[str, Callable[..., Array]] | None
+    ops: Functions | None
 
     def __init__(
         self,
@@ -74,18 +77,16 @@ class YOLO:
         device: object = None,
         threads: int | None = None,
         nc: int | None = None,
-        ops: Mapping[str, Callable[..., Array]] | None = None,
+        ops: Functions | None = None,
     ) -> None:
         if not isinstance(model, str | os.PathLike):
             raise TypeError(f"YOLO() takes a model's path or name, not {type(model).__name__}")
         vars(self).update(device=device_name(device), threads=threads, ops=ops)
         self.overrides: dict[str, Any] = {"verbose": verbose}  # Defaults for each call's arguments.
         self._said_float32 = False
-        self.runs = Runs()
+        self.runs, self.tracks = Runs(), TrackStore()
         self.trained = Path(model).suffix.lower() not in (".yaml", ".yml")
         if not self.trained:
-            from npyolo.net.config import from_yaml
-
             self.path = Path(model)
             self._adopt(from_yaml(self.path, nc))
         elif nc is not None:
@@ -96,8 +97,7 @@ class YOLO:
         self.weights_file: Path | None = self.path  # Where the weights are from. None for a state dict.
         if task not in (None, self.task):
             raise ValueError(f"{self.path} is a {self.task} model, so it cannot do task={task!r}")
-        if self.device != "cpu" or threads is not None or ops:
-            self.runner_for(None)  # Refuse a bad setting now. The default can wait: `info` needs no kernels.
+        self.runner_for(None)  # Refuse a bad setting now.
 
     def _adopt(self, checkpoint: Checkpoint) -> None:
         network = build_network(checkpoint.network)
@@ -117,7 +117,16 @@ class YOLO:
     def runner_for(self, device: object) -> Runner:
         """The runner for a device, or for the model's own. Threads that race to make one all get the same."""
         name = self.device if device is None else device_name(device)
-        return self._runners.get(name) or self._runners.setdefault(name, make_runner(name, self.threads, self.ops))
+        return self._runners.get(name) or self._runners.setdefault(name, self._make_runner(name))
+
+    def _make_runner(self, device: str, **changes: Any) -> Runner:
+        return Runner.on(
+            device, self.network.layers[-1].outputs, **{"threads": self.threads, "ops": self.ops, **changes}
+        )
+
+    def loaded(self, device: object = None) -> Loaded:
+        name, files = device_name(self.device if device is None else device), (self.path, self.weights_file)
+        return Loaded(self.checkpoint, self.network, self.names, self.runner_for(name), name, *files, self.trained)
 
     # Pictures in, Results out.
 
@@ -132,7 +141,7 @@ class YOLO:
         The arguments are the fields of `npyolo.predict.options.Options`: conf, iou, imgsz, classes, save and more.
         """
         check_flag("stream", stream)
-        results = Job(self, source, self.options(arguments)).results(stream)
+        results = self.job("predict", source, arguments).results(stream)
         return results if stream else list(results)
 
     __call__ = predict
@@ -144,45 +153,48 @@ class YOLO:
 
         With several cameras, give each a name: `persist="door"`.
         """
-        from npyolo.vision.tracking.track import track
-
         check_flag("stream", stream)
-        return track(self, source, stream, {"persist": persist, **arguments})
+        results = self.job("track", source, {"persist": persist, **arguments}).results(stream)
+        return results if stream else list(results)
 
-    @property
-    def tracks(self) -> TrackStore:
-        from npyolo.vision.tracking.tracks import TrackStore
+    def job(self, command: str, source: Any, arguments: Mapping[str, Any], on_error: OnError | None = None) -> Job:
+        """A call of `predict` or `track`, checked and ready to run."""
+        options = self.options(arguments, command)
+        follower = Follower(self.task, self.tracks, options) if command == "track" else None
+        return Job(
+            self.loaded(options.device),
+            self.runs,
+            source,
+            follower.options if follower else options,
+            on_error,
+            follower,
+        )
 
-        store: TrackStore = vars(self).get("_tracks") or vars(self).setdefault("_tracks", TrackStore())
-        return store
-
-    def val(self, data: str | os.PathLike[str] | None = None, **arguments: Any) -> Any:
+    def val(self, data: StrPath | None = None, **arguments: Any) -> Any:
         """Precision, recall and mAP, or a classifier's accuracy, on the data set that `data=` names."""
-        from npyolo.measure.val import validate
+        from npyolo.measure.val import measure
 
-        return validate(self, data=data, **arguments)
+        options = self.options({"data": data, **arguments}, "val")
+        report = measure(self.loaded(options.device), options)
+        if options.verbose:
+            print(report)
+        return report
 
-    def options(self, arguments: Mapping[str, Any]) -> Options:
+    def options(self, arguments: Mapping[str, Any], command: str = "predict") -> Options:
         """One call's arguments, checked, on top of `overrides`."""
-        options = Options.parse(self._on_overrides(arguments))
+        options = Options.parse(arguments, command, self.overrides)
         if options.half and not self._said_float32:
             self._said_float32 = True
-            warnings.warn("half=True has no effect: npyolo runs in float32", stacklevel=3)
+            warnings.warn("half=True has no effect: npyolo runs in float32", stacklevel=4)
         return options
 
-    def _on_overrides(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The call's own come last, and so win under any spelling. None stands for no value."""
-        given = {key: value for key, value in arguments.items() if value is not None or key not in self.overrides}
-        return {key: value for key, value in self.overrides.items() if key not in (*given, *TRACKING)} | given
-
-    @property
-    def imgsz(self) -> Any:
-        """The size of a call that names none."""
-        return self.overrides.get("imgsz") or self.checkpoint.imgsz
+    def _predictor(self, arguments: Mapping[str, Any]) -> Predictor:
+        options = self.options(arguments)
+        return Predictor(self.loaded(options.device), options)
 
     def warmup(self, shape: int | Pair | None = None, **arguments: Any) -> Self:
         """Pay a first call's costs now, for frames of that (height, width) and with those arguments of `predict`."""
-        predictor = Predictor(self, self.options(arguments))
+        predictor = self._predictor(arguments)
         height, width = (shape, shape) if isinstance(shape, int) else (shape or predictor.size)[:2]
         picture = np.full((height, width, 3), GREY, dtype=np.uint8)
         predictor.batch(list(Frames([picture] * predictor.options.batch)))
@@ -195,13 +207,7 @@ class YOLO:
 
         Several pictures make a batch, if their inputs have one size, as they have with `rect=False`.
         """
-        options = self.options({"imgsz": imgsz, **arguments})
-        predictor = Predictor(self, options)
-        frames = Frames(picture, channels=options.channels, grey=predictor.grey, bits=options.bits)
-        inputs = [predictor.input([frame]) for frame in frames]
-        if len({x.shape for x in inputs}) != 1:
-            raise ValueError("these pictures give inputs of different sizes: pass rect=False to make one batch")
-        return np.concatenate(inputs)
+        return self._predictor({"imgsz": imgsz, **arguments}).preprocess(picture)
 
     def forward(self, x: Any, raw: bool = False, *, nms: bool = True) -> Any:
         """What torch's model gives for x, (N, C, H, W) in 0..1: (N, 4 + nc + extra, anchors) of cx, cy, w, h, scores.
@@ -212,9 +218,8 @@ class YOLO:
         """
         check_flag("raw", raw)
         check_flag("nms", nms)
-        network = self.network
-        head = network.head if nms else network.one2one or network.head
-        return (raw_maps if raw else forward)(self.runner, network, checked_input(network, x), head)
+        feeds = {self.network.input: checked_input(self.network, x)}
+        return (raw_maps if raw else forward)(self.runner, feeds, self.network.head_for(nms))
 
     def trace(self, x: Any, ops: bool = False) -> dict[Any, Array]:
         """The NCHW output of each layer before the head, by index. With `ops`, every op's, by checkpoint path."""
@@ -223,16 +228,12 @@ class YOLO:
     @property
     def layers(self) -> Sequence[Callable[..., Any]]:
         """Each layer as a function of its input, or of the list of its inputs."""
-        from npyolo.net import layer_callables
-
         return layer_callables(self.network, self.runner)
 
     # The model itself.
 
     def load(self, weights: str | os.PathLike[str] | Mapping[str, Any]) -> Self:
         """Take the weights of a checkpoint, a converted model or a torch state dict. Every key and shape must fit."""
-        from npyolo.net.weights import load_weights
-
         file = None if isinstance(weights, Mapping) else find_model(weights)
         self._adopt(load_weights(self.checkpoint, weights if file is None else file))
         self.trained, self.weights_file = True, file
@@ -240,9 +241,9 @@ class YOLO:
 
     def info(self, detailed: bool = False, verbose: bool = True, imgsz: int | Sequence[int] | None = None) -> Any:
         """The layers with their shapes, parameters and GFLOPs. It prints the totals, or every layer if `detailed`."""
-        from npyolo.measure.info import describe
-
-        description = describe(self.network, image_size(imgsz or self.imgsz, self.network.stride))
+        description = describe(
+            self.network, image_size(self.options({"imgsz": imgsz}).imgsz or self.checkpoint.imgsz, self.network.stride)
+        )
         if verbose:
             print(description if detailed else str(description).splitlines()[-1])
         return description
@@ -258,13 +259,9 @@ class YOLO:
                 'npyolo runs a .pt as it is, and exports only its own bundle: model.export(out="DIR"), or '
                 "`npyolo export MODEL --out DIR`. For ONNX and other formats, use Ultralytics"
             )
-        self.check_trained()
+        self.loaded().check_trained()
         export(self.checkpoint, out, target, cc)
         return os.fspath(out)
-
-    def check_trained(self) -> None:
-        if not self.trained:
-            raise ValueError(f"{self.path} was built from a YAML and is untrained: call .load('weights.pt') first")
 
     def to(self, device: object) -> Self:
         """Run on that device from now on."""
@@ -278,9 +275,8 @@ class YOLO:
 
     def __getstate__(self) -> dict[str, Any]:
         """The weights travel, so the other process needs no file. Graphs, plans and threads are made again there."""
-        return {key: value for key, value in vars(self).items() if key not in ("network", "_runners")} | {
-            "runs": Runs()
-        }
+        stays = ("network", "_runners", "runs")
+        return {key: value for key, value in vars(self).items() if key not in stays} | {"runs": Runs()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._adopt(state["checkpoint"])
@@ -291,29 +287,30 @@ class YOLO:
         if name == "device":
             self.to(value)
         elif name in ("threads", "ops"):
-            make_runner(self.device, **{"threads": self.threads, "ops": self.ops, name: value})
+            self._make_runner(self.device, **{name: value})
             vars(self).update({name: value, "_runners": {}})
         elif name == "names":
             names = value if isinstance(value, dict) else dict(enumerate(value))
             if set(names) != set(range(self.network.head.nc)):
                 raise ValueError(f"names must name each of the classes 0 to {self.network.head.nc - 1}")
             vars(self)[name] = names
-        elif type(self) is not YOLO and name != "imgsz":
+        elif type(self) is not YOLO or name in NOT_SETTINGS:
             super().__setattr__(name, value)
-        elif name in SETTINGS:
-            Options.parse({} if name in TRACKING else {name: value})
+        elif is_argument(name) and not hasattr(YOLO, name):
+            Options.parse({}, "track", {name: value})
             self.overrides[name] = value
-        elif name not in vars(self) and name.partition("_")[0] in LIKE_SETTINGS:
-            raise AttributeError(f"a model has no setting {name!r}: it has {', '.join(SETTINGS)}")
+        elif name.partition("_")[0] in LIKE_SETTINGS and not callable(value):
+            raise AttributeError(
+                f"a model has no setting {name!r}: pass it to the call{suggestion(name, DECLARED['track'])}"
+            )
         else:
             super().__setattr__(name, value)
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            if name in SETTINGS and name in vars(self).get("overrides", ()):
-                return self.overrides[name]
-            return object.__getattribute__(self, name)
+            overrides = vars(self).get("overrides", {})
+            return overrides[name] if name in overrides else object.__getattribute__(self, name)
 
     # What scripts for Ultralytics also ask of a model.
 
@@ -326,8 +323,7 @@ class YOLO:
     def predictor(self, nothing: None) -> None:
         if nothing is not None:
             raise TypeError("npyolo has no predictor classes: model.predictor can only be set to None")
-        for tracks in self.tracks.every():
-            tracks.reset()
+        self.tracks.reset()
 
     @property
     def model(self) -> Self:
@@ -358,3 +354,24 @@ class YOLO:
 
     def train(self, *_: Any, **__: Any) -> NoReturn:
         raise NotImplementedError("npyolo does not train: train with Ultralytics, and open its best.pt here")
+
+
+def compare(
+    model: YOLO | StrPath,
+    picture: Any = None,
+    against: StrPath = "torch",
+    imgsz: int | tuple[int, int] | None = None,
+    tolerance: float | None = None,
+    rect: bool = True,
+) -> Report:
+    """Compare a model, on its own device, with a reference that runs in float64.
+
+    picture:   anything that `model.preprocess` takes, or the NCHW float input itself. None is a seeded pattern.
+    against:   "torch" or "numpy"; or a folder of .npy files from a port, which is then what is judged.
+    tolerance: one limit on every relative error, in place of the defaults.
+    rect:      False pads the picture to the whole of `imgsz`, as a port with a fixed input does.
+    """
+    from npyolo.parity.compare import compare
+
+    model = model if isinstance(model, YOLO) else YOLO(model)
+    return compare(model.loaded(), picture, model.options({"imgsz": imgsz, "rect": rect}), against, tolerance)

@@ -1,9 +1,11 @@
 """Reading a YAML that a user wrote."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 _HINTS = {"'\\t'": "; use spaces, not tabs", "escape": "; put a path with backslashes in single quotes"}
+WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None, "~": None, "": None}
 MAX_MERGED = 1_000_000  # Entries that `<<` copies, in all.
 
 
@@ -54,3 +56,13 @@ def _loader() -> Any:
             return entries
 
     return Loader
+
+
+def scalar(text: str) -> Any:
+    """The number, truth value or None that a scalar spells, as YAML or Python would. Nothing is ever evaluated."""
+    text = text[:100]
+    if re.fullmatch(r"[-+]?[0-9]+", text):
+        return int(text)
+    if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text):
+        return float(text)
+    return WORDS.get(text.lower(), text)

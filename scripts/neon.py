@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 from npyolo_kernels.cpu.compiler import compile_module
-from npyolo_kernels.cpu.link import machine_for
+from npyolo_kernels.cpu.link import families, machine_ahead
 from npyolo_kernels.cpu.target import TARGETS
 
 # LLVM's model, and the 128-bit multiply-adds that the core starts in a cycle. The Neoverse N1 is the A76's
@@ -26,7 +26,7 @@ def inner_loops(assembly: str) -> list[tuple[str, list[str]]]:
         if found := re.match(r"([\w.$]+):", line):
             label, block = found[1], []
             if not label.startswith("."):
-                function = "winograd" if "multiply_points" in label else label.removeprefix("npyolo_")
+                function = "winograd" if "multiply_points" in label else re.sub("^npyolo_|_[^_]*$", "", label)
         elif (text := line.partition("//")[0].strip()) and not text.startswith("."):
             block.append(text)
             if re.match(r"(b|cb|tb)", text) and text.endswith(label):
@@ -42,8 +42,8 @@ def cycles(mca: str, cpu: str, loop: list[str]) -> float:
 
 def main(mca: str = "llvm-mca") -> None:
     target = TARGETS["aarch64"]
-    machine = machine_for(target)
-    assembly = machine.emit_assembly(compile_module(target, machine))
+    machine = machine_ahead(target)
+    assembly = machine.emit_assembly(compile_module(target, machine, families(target)))
     stack = r"\[(sp|x29)" if re.search(r"x29, sp\b", assembly) else r"\[sp"  # With no frame pointer, x29 is free.
     loops = inner_loops(assembly)
     products = [(name, loop) for name, loop in loops if re.match("convolve|winograd$|stem|attend", name)]
@@ -61,7 +61,7 @@ def main(mca: str = "llvm-mca") -> None:
             timed = [(cycles(mca, cpu, loop), len(fmas) / rate) for cpu, rate in CORES.values()]
             shown = " | ".join(f"{took:.1f} ({least / took:.0%} of peak)" for took, least in timed)
             print(f"| {name} | {len(fmas)} | {'yes' if lanes else 'no'} | {found} | {shown} |")
-    wanted = {"winograd", "attend", *(f"convolve_{tile}" for tile in target.tiles())}
+    wanted = {"winograd", "attend_5x16", *(f"convolve_{tile}" for tile in target.tiles())}
     if spills or wanted - by_lane:
         sys.exit(f"{spills} spills; no multiply-add by lane in {sorted(wanted - by_lane)}")
 

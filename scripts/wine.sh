@@ -27,4 +27,4 @@ fi
 work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT
 (cd "$work" && windows_python -m npyolo demo | tee log && grep -q 'Drew 12 shapes and found 12' log)
 windows_python -m pytest -q -n 2 -p no:cacheprovider tests/kernels/test_*.py tests/cli tests/convert/test_atomic.py \
-    tests/model tests/vision/test_{ahead,output,sources,track}.py
+    tests/model tests/media/test_{ahead,sources}.py tests/predict/test_{output,predict}.py tests/track/test_track.py

@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from npyolo import YOLO
+from npyolo.demo import MODEL
+
 # The peers report usage and install packages unless told not to.
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", ORT_DISABLE_TELEMETRY="1")
 
@@ -29,3 +32,9 @@ def pytest_ignore_collect(collection_path, config):
     """`-m gpu` must work on a machine without Ultralytics, so it does not even import the other tests."""
     elsewhere = collection_path.is_file() and collection_path.parent.name != "cuda"
     return True if config.option.markexpr == "gpu" and elsewhere else None
+
+
+@pytest.fixture(scope="session")
+def model():
+    """The bundled detector of shapes. A test that changes a model opens its own."""
+    return YOLO(MODEL, verbose=False)

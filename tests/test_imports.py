@@ -12,22 +12,39 @@ from npyolo.demo import MODEL
 ROOT = Path(__file__).resolve().parents[1]
 FRAMEWORKS = {"torch", "torchvision", "ultralytics"}
 NEVER_IN_THE_PRODUCT = FRAMEWORKS | {"cv2", "scipy"}
-RUNS_THE_REFERENCE = "npyolo/measure/torch_reference.py"
+RUNS_THE_REFERENCE = "npyolo/parity/torch_reference.py"
+
+
+ROWS = [  # Each part of npyolo imports only from the rows before its own.
+    "graph vision",
+    "engine media",
+    "net results",
+    "predict",
+    "track",
+    "parity profile measure quantize bundle",
+    "model",
+    "cli",
+    "__init__ __main__",
+]
 
 
 def imported(source):
     """The top-level packages that the source imports anywhere, by statement or by name."""
+    return {name.partition(".")[0] for name in modules_in(source)}
+
+
+def modules_in(source):
     names = set()
     for node in ast.walk(ast.parse(source)):
         match node:
             case ast.Import(aliases):
                 names.update(alias.name for alias in aliases)
-            case ast.ImportFrom(str(name), _, 0):
-                names.add(name)
+            case ast.ImportFrom(str(name), aliases, 0):
+                names.update(f"{name}.{alias.name}" for alias in aliases)
             case ast.Call(function, [ast.Constant(str(name)), *_]):
                 if ast.unparse(function).endswith(("import_module", "importorskip", "__import__")):
                     names.add(name)
-    return {name.partition(".")[0] for name in names}
+    return names
 
 
 def offenders(folder, forbidden):
@@ -39,6 +56,22 @@ def offenders(folder, forbidden):
 def test_every_way_to_import_is_seen():
     source = "import a.x\nfrom b.x import y\nfrom .near import z\ndef f():\n import c\n importlib.import_module('d')"
     assert imported(source) == {"a", "b", "c", "d"}
+
+
+def test_imports_go_down_the_rows():
+    """Also those inside functions and those for types. Row 0 is the small modules, which may use one another."""
+    rows = {part: row for row, parts in enumerate(ROWS, 1) for part in parts.split()}
+    parts = {path.stem for path in (ROOT / "npyolo").iterdir()}
+    parts.add("__version__")
+    wrong = []
+    for path in (ROOT / "npyolo").rglob("*.py"):
+        own = path.relative_to(ROOT / "npyolo").with_suffix("").parts[0]
+        assert own in rows or own == "demo" or path.parent.name == "npyolo", f"{own} has no row"
+        for name in (name for name in modules_in(path.read_bytes()) if name.partition(".")[0] == "npyolo"):
+            other = next((part for part in name.split(".")[1:2] if part in parts), "__init__")
+            if other != own and rows.get(other, 0) >= max(rows.get(own, 0), 1):
+                wrong.append(f"{path.relative_to(ROOT)} imports {name}")
+    assert not wrong
 
 
 def test_the_kernels_know_nothing_of_yolo_or_checkpoints():
@@ -56,7 +89,7 @@ def test_only_compare_imports_a_framework():
 
 
 def test_only_parity_tests_import_a_framework():
-    assert not [path for path in offenders("tests", FRAMEWORKS) if not path.startswith("tests/parity/")]
+    assert not [path for path in offenders("tests", FRAMEWORKS) if not path.startswith("tests/against_torch/")]
 
 
 def loaded_by(code, folder):

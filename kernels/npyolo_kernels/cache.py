@@ -27,7 +27,7 @@ def cached(label: str, key: str, make: Callable[[], bytes], notice: str) -> byte
     path = folder / f"{label}-{version.hexdigest()[:20]}.bin" if folder else None
     code = _read(path) if path else None
     if code is None:
-        say(notice)
+        _say_once(notice)
         code = make()
         if path:
             _write(path, code)
@@ -38,6 +38,9 @@ def say(text: str) -> None:
     """Explain a wait, on standard error if there is one."""
     if sys.stderr:
         print(f"npyolo: {text}", file=sys.stderr)
+
+
+_say_once = cache(say)
 
 
 @cache
@@ -88,4 +91,6 @@ def _write(path: Path, code: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         path.write_bytes(_digest(path, code) + code)
     except OSError as error:
-        say(f"cannot keep compiled code ({error}): set NPYOLO_CACHE to a writable folder")
+        _say_once(
+            f"cannot keep compiled code in {path.parent} ({error.strerror}): set NPYOLO_CACHE to a writable folder"
+        )

@@ -2,8 +2,9 @@
 
 import re
 
+from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.steps import Backend
-from npyolo_kernels.system import default_threads
+from npyolo_kernels.system import cores, default_threads
 
 
 def device_name(device: object) -> str:
@@ -16,15 +17,15 @@ def device_name(device: object) -> str:
     raise ValueError(f'npyolo cannot run on device {name!r}: use "cpu", "numpy", or one NVIDIA GPU ("cuda", "cuda:1")')
 
 
-def backend_for(device: object) -> Backend | None:
-    """None stands for the NumPy reference. Only the backend that is asked for is imported."""
+def backend_for(device: object, threads: int | None = None) -> Backend | None:
+    """None stands for the NumPy reference."""
     name = device_name(device)
+    if threads is not None and (isinstance(threads, bool) or not isinstance(threads, int) or threads < 1):
+        raise ValueError(f"threads must be a whole number from 1 up, or None for all cores, not {threads!r}")
     if name == "numpy":
         return None
     if name == "cpu":
-        from npyolo_kernels.cpu.backend import CpuBackend
-
-        return CpuBackend(default_threads())
+        return CpuBackend(min(threads, cores()) if threads else default_threads())  # More would only wait.
     from npyolo_kernels.cuda import backend
 
     return backend(int(name.removeprefix("cuda:")))

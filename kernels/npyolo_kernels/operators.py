@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from npyolo_kernels import programs, reference
+from npyolo_kernels import operator_steps, reference
+from npyolo_kernels.activations import Activation
 from npyolo_kernels.devices import backend_for
-from npyolo_kernels.steps import Activation, Pair, output_size
+from npyolo_kernels.steps import Pair, output_size
 
 Array = NDArray[Any]
 Sides = int | Sequence[int]  # One number for both axes, or (vertical, horizontal).
@@ -50,7 +51,7 @@ def conv2d(
     x, zeros = _padded(x, _borders(padding, w.shape[2:], stride, dilation), padding_mode)
     size = _output("conv2d", x, w.shape[2:], stride, zeros, dilation)
     if backend := backend_for(device):
-        return programs.conv2d(backend, x, w, b, size, groups, (stride, zeros, dilation))
+        return operator_steps.conv2d(backend, x, w, b, size, groups, (stride, zeros, dilation))
     return reference.conv2d(x, w, b, stride, zeros, dilation, groups)
 
 
@@ -83,7 +84,7 @@ def batch_norm(
     with np.errstate(all="ignore"):
         gain = gamma / np.sqrt(var.astype(np.float64) + eps)
         shift = beta - gain * mean
-    return programs.conv2d(
+    return operator_steps.conv2d(
         backend, x, gain.reshape(-1, 1, 1, 1), shift, x.shape[2:], channels, ((1, 1), (0, 0), (1, 1))
     )
 
@@ -110,7 +111,7 @@ def max_pool2d(
         x = np.pad(x, [(0, 0), (0, 0), (0, room[0]), (0, room[1])], constant_values=-np.inf)
     size = _output("max_pool2d", x, kernel, stride, padding, dilation)
     if backend := backend_for(device):
-        return programs.max_pool2d(backend, x, size, (kernel, stride, padding, dilation))
+        return operator_steps.max_pool2d(backend, x, size, (kernel, stride, padding, dilation))
     return reference.max_pool2d(x, kernel, stride, padding, dilation)
 
 
@@ -128,7 +129,7 @@ def im2col(
     stride, padding = _pair("stride", stride), _pair("padding", padding, least=0)
     size = _output("im2col", x, kernel, stride, padding, dilation)
     if backend := backend_for(device):
-        return programs.im2col(backend, reference.layers.pad(x, padding), size, kernel, stride, dilation)
+        return operator_steps.im2col(backend, reference.layers.pad(x, padding), size, kernel, stride, dilation)
     return reference.im2col(x, kernel, dilation, padding, stride)
 
 
@@ -153,7 +154,7 @@ def upsample_nearest(
     if backend := backend_for(device):
         numbers = np.arange(x.shape[2] * x.shape[3]).reshape(1, 1, *x.shape[2:])
         picked = reference.upsample_nearest(numbers, **arguments)[0, 0]
-        return programs.pick(backend, x, picked[:, 0] // x.shape[3], picked[0] % x.shape[3])
+        return operator_steps.pick(backend, x, picked[:, 0] // x.shape[3], picked[0] % x.shape[3])
     return reference.upsample_nearest(x, **arguments)
 
 
@@ -174,12 +175,12 @@ def softmax(input: ArrayLike, dim: int = -1, *, device: object = "cpu") -> Array
         raise ValueError(f"softmax: input {x.shape} has no axis {dim}")
     if not x.size:
         return x.copy()
-    return programs.softmax(backend, x, dim) if backend else reference.softmax(x, dim)
+    return operator_steps.softmax(backend, x, dim) if backend else reference.softmax(x, dim)
 
 
 def _activate(input: ArrayLike, function: Activation, device: object) -> Array:
     x, backend = _floats(input), backend_for(device)
-    return programs.activate(backend, x, function) if backend else reference.activate(x, function)
+    return operator_steps.activate(backend, x, function) if backend else reference.activate(x, function)
 
 
 def _floats(value: ArrayLike) -> Array:

@@ -1,22 +1,24 @@
-"""What a backend can be asked to do: steps over float32 maps in one arena.
+"""What a backend can be asked to do: steps over maps in one arena.
 
 Steps describe one picture. A batch repeats them, on each picture's own arena and on its own item of
-each outside array. Offsets and strides count floats. Kernels check no bounds, so whoever makes a step
+each outside array. The arena counts bytes, and strides count elements. Kernels check no bounds, so whoever makes a step
 answers for it: views lie inside the arena, and what a step writes overlaps nothing that it reads.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from npyolo_kernels.activations import IDENTITY, Activation
 from npyolo_kernels.record import record
 
 Floats = NDArray[np.float32]
 Pair = tuple[int, int]  # Always (vertical, horizontal).
-LINE = 16  # Floats in a cache line.
+LINE = 64  # Bytes in a cache line.
+ITEM_BYTES = {"uint8": 1, "int8": 1, "int16": 2, "int32": 4, "float32": 4, "int64": 8}
 
 
 def pieces(number: int, size: int) -> int:
@@ -34,17 +36,8 @@ def output_size(size: int, kernel: int, stride: int, padding: int, dilation: int
 
 
 @dataclass(frozen=True)
-class Activation:
-    kind: Literal["identity", "silu", "sigmoid", "relu", "leaky_relu", "hardswish"] = "identity"
-    slope: float = 0.0  # leaky_relu's, below zero
-
-
-IDENTITY = Activation()
-
-
-@dataclass(frozen=True)
 class View:
-    """A map in the arena, channels last: value (y, x, c) is at offset + y * row + x * pixel + c."""
+    """A map in the arena, channels last: value (y, x, c) is element y * row + x * pixel + c from the byte `offset`."""
 
     offset: int
     height: int
@@ -52,14 +45,23 @@ class View:
     channels: int
     pixel: int
     row: int
+    dtype: str = "float32"
 
     @staticmethod
-    def dense(offset: int, height: int, width: int, channels: int) -> "View":
-        return View(offset, height, width, channels, channels, width * channels)
+    def dense(offset: int, height: int, width: int, channels: int, dtype: str = "float32") -> "View":
+        return View(offset, height, width, channels, channels, width * channels, dtype)
+
+    def at(self, y: int, x: int, c: int = 0) -> int:
+        """The byte at which that value lies."""
+        return self.offset + (y * self.row + x * self.pixel + c) * ITEM_BYTES[self.dtype]
+
+    @property
+    def end(self) -> int:
+        return self.at(self.height - 1, self.width - 1, self.channels)
 
     def part(self, start: int, channels: int) -> "View":
         """Some of the channels: this is why Slice and Concat cost nothing."""
-        return replace(self, offset=self.offset + start, channels=channels)
+        return replace(self, offset=self.at(0, 0, start), channels=channels)
 
 
 @dataclass(frozen=True)
@@ -150,12 +152,12 @@ class Store(Step):
 
 @record
 class Convolve(Step):
-    """dst = activation(src * filter + bias + before) + after.
+    """dst = activation(src * filter + bias + addend) + residual.
 
-    `padding` is the zeros above and to the left; dst's size says how far the windows go. `before` may be
+    `padding` is the zeros above and to the left; dst's size says how far the windows go. `addend` may be
     smaller than dst by a whole factor, and is then upsampled. A source outside the arena has at most
-    four channels and takes neither `before` nor `after`. `direct` forbids Winograd's algorithm, which
-    spreads a NaN over its tile. `late` says that too few layers follow to magnify its rounding.
+    four channels and takes neither. `algorithm` may name one of Winograd's schemes, for a 3x3 filter with
+    a padding of 1. That spreads a NaN over its patch, and a backend without it convolves directly.
     """
 
     src: View | Planes | Picture
@@ -165,16 +167,15 @@ class Convolve(Step):
     padding: Pair = (0, 0)
     dilation: Pair = (1, 1)
     activation: Activation = IDENTITY
-    before: View | None = None
-    after: View | None = None
-    direct: bool = False
-    late: bool = False
+    addend: View | None = None
+    residual: View | None = None
+    algorithm: str = "direct"
     only: Near | None = None
 
 
 @record
 class Depthwise(Step):
-    """dst = activation(each channel of src * its own filter + bias) + after."""
+    """dst = activation(each channel of src * its own filter + bias) + residual."""
 
     src: View
     dst: View
@@ -183,7 +184,7 @@ class Depthwise(Step):
     padding: Pair = (0, 0)
     dilation: Pair = (1, 1)
     activation: Activation = IDENTITY
-    after: View | None = None
+    residual: View | None = None
 
 
 @record
@@ -208,7 +209,7 @@ class Mean(Step):
 
 @record
 class Copy(Step):
-    """dst[y, x] = activation(src[y * src.height // dst.height, x * src.width // dst.width]) + after[y, x].
+    """dst[y, x] = activation(src[y * src.height // dst.height, x * src.width // dst.width]) + residual[y, x].
 
     One step for a copy, nearest upsampling, an activation and a sum.
     """
@@ -216,7 +217,7 @@ class Copy(Step):
     src: View
     dst: View
     activation: Activation = IDENTITY
-    after: View | None = None
+    residual: View | None = None
 
 
 @record
@@ -262,5 +263,5 @@ class Program(Protocol):
 
 
 class Backend(Protocol):
-    def prepare(self, steps: Sequence[Step], arena: int) -> Program:
-        """Choose kernels and pack weights for steps that use `arena` floats."""
+    def prepare(self, steps: Sequence[Step], arena: int, /) -> Program:
+        """Choose kernels and pack weights for steps that use `arena` bytes."""

@@ -15,9 +15,10 @@ from numba import njit
 
 from ladder import Array, Limit, Run, Rung, blank, climb, shipped, wants_small
 from npyolo_kernels import reference
-from npyolo_kernels.cpu.limits import peak_flops
+from npyolo_kernels.activations import Activation
+from npyolo_kernels.cpu.roofline import peak_flops
 from npyolo_kernels.cpu.schemes import toom_cook
-from npyolo_kernels.steps import Activation, Convolve, Filter, View, round_up
+from npyolo_kernels.steps import Convolve, Filter, View, round_up
 from npyolo_kernels.system import default_threads
 from silu import silu
 from vector import WIDTH, fma, load, store, zeros
@@ -261,13 +262,14 @@ def winograd_row(x: Array, bt: Array, w: Array, at: Array, bias: Array, out: Arr
 
 
 def shipped_kernel(x: Array, w: Array, bias: Array, threads: int = 1) -> Run:
-    """Rung 9, cpu/code/winograd.py. Its transforms go down and then across, and skip the matrices' zeros.
+    """Rung 9, cpu/families/winograd.py. Its transforms go down and then across, and skip the matrices' zeros.
 
     It also has larger patches on large maps, a larger tile, prefetching, and no padded copy of x.
     """
     channels, height, width = x.shape
-    src, dst = View.dense(0, height, width, channels), View.dense(x.size, height, width, len(w))
-    step = Convolve(src, dst, Filter(w.shape, lambda: (w, bias)), padding=(1, 1), activation=Activation("silu"))
+    src, dst = View.dense(0, height, width, channels), View.dense(x.nbytes, height, width, len(w))
+    filter, silu = Filter(w.shape, lambda: (w, bias)), Activation("silu")
+    step = Convolve(src, dst, filter, padding=(1, 1), activation=silu, algorithm="f6" if height >= 60 else "f4")
     run = shipped([step], x.transpose(1, 2, 0), dst, threads)
     return lambda: run().transpose(2, 0, 1)
 

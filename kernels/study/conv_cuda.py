@@ -143,13 +143,13 @@ def shipped_kernel(x: Array, w: Array) -> Run:
     """Rung 4, npyolo_kernels/cuda/convolve.py: 16-byte reads, no division in the loop, and fetching ahead."""
     (height, width, channels), outputs = x.shape, w.shape[1]
     weights = to_torch_order(w)
-    src, dst = steps.View.dense(0, *x.shape), steps.View.dense(x.size, height, width, outputs)
+    src, dst = steps.View.dense(0, *x.shape), steps.View.dense(x.nbytes, height, width, outputs)
     filters = steps.Filter(weights.shape, lambda: (weights, np.zeros(outputs, np.float32)))
     load = steps.Load(steps.Planes(0, height, width, channels, height * width), src)
     convolve = steps.Convolve(src, dst, filters, padding=(1, 1))
     store = steps.Store(dst, steps.Planes(1, height, width, outputs, height * width))
     y = blank(outputs, height * width)
-    gpu, arena = backend(), x.size + y.size
+    gpu, arena = backend(), dst.end
     gpu.prepare([load, convolve, store], arena).run([x.transpose(2, 0, 1)[None].copy()], [y[None]])
     alone = gpu.prepare([convolve] * REPEATS, arena)  # Timed without the transfers. Any values take the same time.
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.cpu.limits import best_seconds, copy_bandwidth
+from npyolo_kernels.cpu.roofline import best_seconds, copy_bandwidth
 from npyolo_kernels.cpu.table import aligned
 from npyolo_kernels.steps import Step, View
 
@@ -97,7 +97,7 @@ def print_row(name: str, *cells: str) -> None:
 
 def blank(*shape: int) -> Array:
     """Room for a result. It is full of NaN, so that a value which a rung forgets to write fails the check."""
-    array = aligned(int(np.prod(shape))).reshape(shape)
+    array = aligned(int(np.prod(shape)), "float32").reshape(shape)
     array[...] = np.nan
     return array
 
@@ -107,11 +107,12 @@ def shipped(steps: Sequence[Step], given: Array, result: View | Array, threads: 
 
     The arena starts with `given`. The result is a dense map after that, or the array that is the steps' slot 0.
     """
-    end = result.offset + result.height * result.row if isinstance(result, View) else given.size
+    end = result.end if isinstance(result, View) else given.nbytes
     table = CpuBackend(threads).prepare(steps, end)
-    space = blank(table.arena + threads * table.scratch)
+    space = blank((table.arena + threads * table.scratch) // 4)
     space[: given.size] = given.ravel()
-    out = space[result.offset : end].reshape(result.height, result.width, -1) if isinstance(result, View) else result
+    if isinstance(out := result, View):
+        out = space[out.offset // 4 : end // 4].reshape(out.height, out.width, -1)
 
     def run() -> Array:
         table.run_on(space, [out], range(len(table.calls)))

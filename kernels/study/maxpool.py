@@ -79,7 +79,7 @@ def shipped_kernel(x: Array) -> Run:
     each pool writes straight into its own channels of the result, so nothing is left to join.
     """
     height, width, channels = x.shape
-    joined = View.dense(x.size, height, width, 3 * channels)
+    joined = View.dense(x.nbytes, height, width, 3 * channels)
     maps = [View.dense(0, *x.shape), *(joined.part(i * channels, channels) for i in range(3))]
     return shipped([Pool(maps[i], maps[i + 1], (5, 5), padding=(2, 2)) for i in range(3)], x, joined)
 

@@ -12,7 +12,8 @@ from numba import njit
 
 from ladder import Array, Run, Rung, blank, climb, memory_limit, print_head, print_row, shipped, wants_small
 from npyolo_kernels import reference
-from npyolo_kernels.steps import Activation, Copy, View
+from npyolo_kernels.activations import Activation
+from npyolo_kernels.steps import Copy, View
 
 f32 = np.float32  # To Numba a plain 1.0 is a float64, which would halve the lanes of the whole loop.
 ONE, LOG2_E = f32(1), f32(1 / math.log(2))
@@ -89,8 +90,8 @@ def shipped_kernel(x: Array, residual: Array) -> Run:
     it has no edge over rung 4, since it goes pixel by pixel to allow for strided maps. Its gain is in a network:
     there it ends the convolution's own loop, so that x never goes to memory at all.
     """
-    src, after, dst = (View.dense(i * x.size, *x.shape) for i in range(3))
-    return shipped([Copy(src, dst, Activation("silu"), after)], np.stack([x, residual]), dst)
+    src, shortcut, dst = (View.dense(i * x.nbytes, *x.shape) for i in range(3))
+    return shipped([Copy(src, dst, Activation("silu"), shortcut)], np.stack([x, residual]), dst)
 
 
 RUNGS = [

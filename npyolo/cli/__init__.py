@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from npyolo import __version__
 from npyolo.cli.spelling import as_options, command_first, without_secrets
+from npyolo.text import printable
 
 COMMANDS = {
     "predict": "find objects in pictures, folders, videos or streams",
@@ -64,8 +65,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def report(problem: object, kind: str = "error") -> None:
     """Print one line on standard error."""
-    from npyolo.vision.text import printable
-
     line = printable(" ".join(str(problem).splitlines()))
     print(f"npyolo: {kind}: {line}", file=sys.stderr)
 

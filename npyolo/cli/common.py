@@ -1,55 +1,71 @@
-"""The arguments that several commands share."""
+"""The arguments that several commands share. Those of `predict`, `track` and `val` are declared in `Options`."""
 
 import argparse
-import re
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import Any
 
-if TYPE_CHECKING:
-    from npyolo.model import YOLO
+from npyolo.checks import FLAG, WORDS, Kind
+from npyolo.model import YOLO
+from npyolo.predict.options import DECLARED, NEGATED, UNSUPPORTED, is_argument
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def add_model_arguments(parser: argparse.ArgumentParser, *options: str) -> None:
+    """The model, its threads, and some of predict's options."""
     parser.add_argument("model", metavar="MODEL", help="a .pt or .npz file, a bundle, or a name such as yolov8n.pt")
-    parser.add_argument("--device", help="cpu (the default), numpy, cuda or cuda:N")
     parser.add_argument("--threads", type=int, metavar="N", help="CPU threads (default: all cores)")
-    add_bits_argument(parser)
+    add_options(parser, "predict", options)
 
 
-def add_bits_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--bits", type=int, metavar="N", help="the bits in use in a 16-bit picture, such as 12")
+def add_options(parser: argparse.ArgumentParser, command: str, names: Iterable[str]) -> None:
+    for name in names:
+        default, kind, help, *_ = DECLARED[command][name]
+        if kind is FLAG or isinstance(default, bool):
+            form: dict[str, Any] = {"action": "store_true" if default is False else argparse.BooleanOptionalAction}
+        else:
+            form = {"type": _Parse(kind), "metavar": kind.shown_as}
+            form |= {"nargs": "+", "action": "extend"} if kind is WORDS else {}
+            help += f" (default: {default})" if help and default is not None else ""
+        parser.add_argument(f"--{name.replace('_', '-')}", default=None, help=help or argparse.SUPPRESS, **form)
 
 
-def add_imgsz_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--imgsz", type=parse_imgsz, metavar="SIZE", help="the input's side, or HEIGHT,WIDTH (default: the model's)"
-    )
+def add_all_options(parser: argparse.ArgumentParser, command: str) -> None:
+    """With those, unlisted, that only Ultralytics' users ask for."""
+    add_options(parser, command, DECLARED[command])
+    hidden = [*(name for name in UNSUPPORTED if name not in DECLARED[command]), "stream"]
+    for name in (*hidden, *(old for old, new in NEGATED.items() if new in DECLARED[command])):
+        parser.add_argument(f"--{name.replace('_', '-')}", action="store_true", default=None, help=argparse.SUPPRESS)
+    for name in ("workers", *(["line_thickness"] if "line_width" in DECLARED[command] else [])):
+        parser.add_argument(f"--{name.replace('_', '-')}", type=int, help=argparse.SUPPRESS)
 
 
-def add_rect_argument(parser: argparse.ArgumentParser) -> None:
-    rect = "--no-rect pads the picture to the full size, as a port with a fixed input does"
-    parser.add_argument("--rect", action=argparse.BooleanOptionalAction, default=True, help=rect)
+class _Parse:
+    def __init__(self, kind: Kind) -> None:
+        self._parse, self.__name__ = kind.parse, kind.parse.__name__
+
+    def __call__(self, word: str) -> Any:
+        """Argparse shows only its own kind of error."""
+        try:
+            return self._parse(word)
+        except ValueError as error:
+            raise error if isinstance(self._parse, type) else argparse.ArgumentTypeError(error) from None
 
 
-def parse_imgsz(text: str) -> int | tuple[int, int]:
-    """`640`, or a height and width as `384,640`, `384x640` or `[384, 640]`."""
-    sides = re.fullmatch(r"([0-9]+)(?:[ ,x×]+([0-9]+))?", text.strip("[]() "))
-    if not sides:
-        raise argparse.ArgumentTypeError(f"expected a size such as 640 or 384,640, not {text!r}")
-    return (int(sides[1]), int(sides[2])) if sides[2] else int(sides[1])
+def arguments(args: argparse.Namespace, model: YOLO) -> dict[str, Any]:
+    """The options that were typed, as Python takes them."""
+    given = {
+        key: value
+        for key, value in vars(args).items()
+        if value is not None and (is_argument(key) or key in UNSUPPORTED)
+    }
+    if "classes" in given:
+        given["classes"] = [item for word in args.classes for item in _classes(word, model.names)]
+    return given
 
 
-def class_words(words: list[str], names: dict[int, str]) -> list[str]:
-    """The items of words such as `0,2` or `['person', 'car']`. A word that is a class's name stays whole."""
-    return [
-        item
-        for word in words
-        for item in ([word] if word in names.values() else [s.strip(" '\"") for s in word.strip("[](), ").split(",")])
-    ]
+def _classes(word: str, names: dict[int, str]) -> list[str]:
+    """The items of a word such as `0,2` or `['person', 'car']`. A word that is a class's name stays whole."""
+    return [word] if word in names.values() else [item.strip(" '\"") for item in word.strip("[](), ").split(",")]
 
 
-def open_model(args: argparse.Namespace) -> "YOLO":
-    from npyolo.model import YOLO
-
-    model = YOLO(args.model, device=args.device, threads=args.threads)
-    model.overrides["bits"] = args.bits
-    return model
+def open_model(args: argparse.Namespace) -> YOLO:
+    return YOLO(args.model, device=getattr(args, "device", None), threads=args.threads)

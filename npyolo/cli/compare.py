@@ -2,22 +2,20 @@
 
 import argparse
 
-from npyolo.cli.common import add_imgsz_argument, add_model_arguments, add_rect_argument, open_model
+from npyolo.cli.common import add_model_arguments, arguments, open_model
+from npyolo.parity.compare import compare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser)
+    add_model_arguments(parser, "device", "imgsz", "rect", "bits")
     parser.add_argument("source", nargs="?", metavar="PICTURE", help="default: a seeded pattern, or a dump's input.npy")
     parser.add_argument("--against", default="torch", help="torch (the default), numpy, or a folder of .npy files")
-    add_imgsz_argument(parser)
-    add_rect_argument(parser)
     parser.add_argument("--tolerance", type=float, help="one limit on every relative error, such as 1e-2 for float16")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
-    from npyolo.measure.compare import compare
-
-    report = compare(open_model(args), args.source, args.against, args.imgsz, args.tolerance, args.rect)
+    model = open_model(args)
+    report = compare(model.loaded(), args.source, model.options(arguments(args, model)), args.against, args.tolerance)
     print(report.to_json() if args.json else report)
     return 0 if report.passed else 1

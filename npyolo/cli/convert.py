@@ -9,7 +9,7 @@ from pathlib import Path
 
 from npyolo.hub import find_model
 from npyolo.net.build import build_network
-from npyolo.vision.text import printable
+from npyolo.text import printable
 from npyolo_convert import convert, load
 
 

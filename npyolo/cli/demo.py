@@ -5,6 +5,11 @@ import statistics
 import time
 from pathlib import Path
 
+from npyolo.demo import MODEL, make_scene
+from npyolo.media.folders import make_folder
+from npyolo.model import YOLO
+from npyolo.text import printable
+
 TIMED_RUNS = 10
 
 
@@ -15,11 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from npyolo.demo import MODEL, make_scene
-    from npyolo.model import YOLO
-    from npyolo.vision.outputs.folders import make_folder
-    from npyolo.vision.text import printable
-
     if args.seed < 0:
         raise ValueError(f"--seed must be 0 or more, not {args.seed}")
     scene = make_scene(args.seed)

@@ -3,7 +3,9 @@
 import argparse
 import shlex
 
-from npyolo.vision.text import printable
+from npyolo.bundle import export
+from npyolo.model import YOLO
+from npyolo.text import printable
 from npyolo_kernels.cpu.target import TARGETS
 
 
@@ -15,11 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from npyolo.bundle import export
-    from npyolo.model import YOLO
-
     model = YOLO(args.model)
-    model.check_trained()
+    model.loaded().check_trained()
     target = export(model.checkpoint, args.out, args.target, args.cc)
     code = f"from npyolo import YOLO; print(YOLO({args.out!r})('photo.jpg')[0].to_json())"
     quoted = shlex.quote(code) if set(code) & set('"$`\\!') else f'"{code}"'

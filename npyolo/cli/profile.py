@@ -9,41 +9,37 @@ import json
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from npyolo.cli.common import add_bits_argument, add_imgsz_argument
-from npyolo.vision.text import printable
-
-if TYPE_CHECKING:
-    from npyolo.vision.inputs.frame import Frame
+from npyolo.cli.common import add_options
+from npyolo.media.frame import Frame
+from npyolo.media.sources import Frames
+from npyolo.model import YOLO
+from npyolo.profile.page import page
+from npyolo.profile.timing import profile
+from npyolo.text import printable
+from npyolo.vision.letterbox import image_size
+from npyolo_convert.atomic import atomic_write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a .pt, .npz or .yaml file, or a name such as yolov8n.pt")
     parser.add_argument("source", metavar="PICTURE", nargs="?", help="time the input that predict makes of it")
-    add_imgsz_argument(parser)
-    add_bits_argument(parser)
+    add_options(parser, "predict", ["imgsz", "bits"])
     parser.add_argument("--threads", type=int, default=1, metavar="N", help="CPU threads (default: 1)")
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a self-contained page")
 
 
 def run(args: argparse.Namespace) -> int:
-    from npyolo.measure.page import page
-    from npyolo.measure.profile import profile
-    from npyolo.model import YOLO
-    from npyolo.vision.letterbox import image_size
-    from npyolo_convert.atomic import atomic_write
-
     model = YOLO(args.model, threads=args.threads)
     frame = None if args.source is None else _one_picture(args.source, args.bits)
     if args.html:
         _check_destination(args.html, [model.path, *([Path(frame.path)] if frame else [])])
     x = model.preprocess(frame.image, args.imgsz) if frame else None
-    imgsz = model.imgsz if args.imgsz is None else args.imgsz
-    timings = profile(model, image_size(imgsz, model.network.stride) if x is None else x.shape[2:])
+    imgsz = model.checkpoint.imgsz if args.imgsz is None else args.imgsz
+    timings = profile(model.loaded(), image_size(imgsz, model.network.stride) if x is None else x.shape[2:])
     if args.html:
-        text = page(model, timings, x)
+        text = page(model.loaded(), timings, x)
         args.html.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(args.html) as file:
             file.write(text.encode())
@@ -53,9 +49,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _one_picture(source: str, bits: int | None) -> "Frame":
-    from npyolo.vision.inputs.sources import Frames
-
+def _one_picture(source: str, bits: int | None) -> Frame:
     frames = Frames(source, bits=bits)
     if frames.total != 1:
         raise ValueError("profile looks at one picture, not at a video or several pictures")

@@ -3,21 +3,19 @@
 import argparse
 from pathlib import Path
 
-from npyolo.cli.common import add_imgsz_argument, add_model_arguments, add_rect_argument, open_model
-from npyolo.vision.text import printable
+from npyolo.cli.common import add_model_arguments, arguments, open_model
+from npyolo.parity.dump import INDEX, write_dump
+from npyolo.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser)
+    add_model_arguments(parser, "device", "imgsz", "rect", "bits")
     parser.add_argument("source", metavar="PICTURE", help="the picture to run")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder, or an earlier trace")
-    add_imgsz_argument(parser)
-    add_rect_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from npyolo.measure.dump import INDEX, write_dump
-
-    count = write_dump(open_model(args), args.out, args.source, args.imgsz, args.rect)
+    model = open_model(args)
+    count = write_dump(model.loaded(), args.out, args.source, model.options(arguments(args, model)))
     print(printable(f"Wrote {count} arrays to {args.out}; {INDEX} lists the ops in order."))
     return 0

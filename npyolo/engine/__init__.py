@@ -1,1 +1,1 @@
-"""What runs a graph: the NumPy reference, the planner, and the CPU and CUDA runners."""
+"""Runs graphs. `head` says what to ask of a `runner`, which has it done by the `planner` or the `reference`."""

@@ -4,69 +4,87 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from npyolo.engine.runner import Candidates, Runner
-from npyolo.net import graph
-from npyolo.net.anchors import anchor_values
-from npyolo.net.build import head_maps
-from npyolo.net.graph import Array, Op, map_sizes
-from npyolo.net.limits import check_memory
-from npyolo.net.network import Head
+from npyolo.arrays import Array
+from npyolo.engine.requests import Marks, Output, Request
+from npyolo.graph import ops as graph
+from npyolo.graph.anchors import dfl
+from npyolo.graph.ops import Op, map_sizes
+from npyolo.graph.validate import check_memory
+from npyolo.vision.letterbox import network_input
 from npyolo_kernels import reference
+from npyolo_kernels.activations import Activation
 
+Functions = Mapping[str, Callable[..., Array]]
 REPLACEABLE = (
-    "conv2d",
-    "conv_transpose2d",
-    "batch_norm",
-    "max_pool2d",
-    "avg_pool",
-    "upsample_nearest",
-    "attention",
-    "silu",
-    "sigmoid",
-    "softmax",
+    *("conv2d", "conv_transpose2d", "batch_norm", "max_pool2d", "avg_pool", "upsample_nearest", "attention"),
+    *("silu", "sigmoid", "softmax"),
 )
 
 
-class ReferenceRunner(Runner):
-    """Computes in float64 if the input is float64, and else in float32.
+def checked_functions(ops: Functions) -> Functions:
+    """A user's functions in place of those in `npyolo_kernels.reference`, by name.
 
-    `ops` puts your own functions in place of those in `npyolo_kernels.reference`, by name. They are called
-    with the same arguments, by position, and with weights of the input's type.
+    They are called with the same arguments, by position, and with weights of the input's type.
     """
+    for name, function in ops.items():
+        if name not in REPLACEABLE:
+            raise ValueError(f"ops has no {name!r} to replace: choose from {', '.join(REPLACEABLE)}")
+        if not callable(function):
+            raise TypeError(f"ops[{name!r}] must be a function, not {type(function).__name__}")
+    return dict(ops)
 
-    def __init__(self, ops: Mapping[str, Callable[..., Array]] | None = None) -> None:
-        self.ops = dict(ops or {})
-        for name, function in self.ops.items():
-            if name not in REPLACEABLE:
-                raise ValueError(f"ops has no {name!r} to replace: choose from {', '.join(REPLACEABLE)}")
-            if not callable(function):
-                raise TypeError(f"ops[{name!r}] must be a function, not {type(function).__name__}")
-        self._functions: dict[str, Callable[..., Array]] = {name: getattr(reference, name) for name in REPLACEABLE}
-        self._functions.update(self.ops)
 
-    def run(self, feeds: Mapping[Op, Array], outputs: Sequence[Op]) -> list[Array]:
-        dtype = np.float64 if any(x.dtype == np.float64 for x in feeds.values()) else np.float32
-        sizes = map_sizes(outputs, {op: (x.shape[2], x.shape[3]) for op, x in feeds.items()})
-        todo = [op for op in sizes if op not in feeds]
-        last_reader = {source: op for op in todo for source in op.inputs}
-        kept = set(outputs)
-        alive = most = 0
-        for op in sizes:
-            most = max(most, alive := alive + op.channels * math.prod(sizes[op]))
-            done = (source for source in set(op.inputs) - kept if last_reader.get(source) is op)
-            alive -= sum(source.channels * math.prod(sizes[source]) for source in done)
-        check_memory(most * np.dtype(dtype).itemsize, max(x.shape[2:] for x in feeds.values()))
-        maps = {op: np.array(x, dtype) for op, x in feeds.items()}
-        for op in todo:
-            inputs = [maps[source] for source in op.inputs]
-            for x in inputs:
+class Interpreter:
+    """A `steps.Program` that has no steps. It computes in the type of its outputs."""
+
+    def __init__(self, request: Request, ops: Functions) -> None:
+        self.request, self.ops = request, ops
+        self._functions = {name: getattr(reference, name) for name in REPLACEABLE} | dict(ops)
+        self._sizes = map_sizes(request.outputs, request.sizes)
+        self._todo = [op for op in self._sizes if op not in request.feeds]
+        self._last_reader = {source: op for op in self._todo for source in op.inputs}
+        self._check_memory()
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        if not outputs:
+            return
+        slots, dtype, feeds = [*inputs, *outputs], outputs[0].dtype, self.request.feeds
+        given = {op: slots[where.slot] for op, where in feeds.items()}
+        maps = {op: network_input(x) if x.dtype == np.uint8 else np.array(x, dtype) for op, x in given.items()}
+        for op in self._todo:
+            sources = [maps[source] for source in op.inputs]
+            for x in sources:
                 x.flags.writeable = False  # So a replaced function cannot spoil a map that others read too.
-            maps[op] = self._checked(op, inputs, (len(inputs[0]), op.channels, *sizes[op]))
-            for source in set(op.inputs) - kept:
-                if last_reader[source] is op:
-                    del maps[source]
-        return [maps[op].copy() for op in outputs]
+            if isinstance(op, Output):
+                self._store(op, sources[0], slots[op.dst.slot])
+            elif isinstance(op, Marks):  # A NaN stays in sight.
+                maps[op] = 1 - (sources[0] < slots[op.slot][..., None, None]).all(1, keepdims=True).astype(dtype)
+            else:
+                maps[op] = self._checked(op, sources, (len(sources[0]), op.channels, *self._sizes[op]))
+            for source in self._done_after(op):
+                del maps[source]
+
+    def _done_after(self, op: Op) -> list[Op]:
+        return [source for source in set(op.inputs) if self._last_reader.get(source) is op]
+
+    def _check_memory(self) -> None:
+        values = {op: op.channels * math.prod(size) for op, size in self._sizes.items()}
+        alive = most = sum(map(math.prod, self.request.shapes))
+        for op in values:
+            most = max(most, alive := alive + values[op])
+            alive -= sum(values[source] for source in self._done_after(op))
+        check_memory(4 * most, max(self.request.sizes.values()))
+
+    def _store(self, op: Output, x: Array, array: Array) -> None:
+        dst, x = op.dst, x.reshape(*x.shape[:2], op.dst.height * op.dst.width)
+        x = self._activate(dfl(x, op.bins, self._functions["softmax"]) if op.bins > 1 else x, op.activation)
+        flat = array.reshape(len(array), math.prod(array.shape[1:]))[:, dst.offset :]
+        as_strided(flat, x.shape, (flat.strides[0], dst.plane * flat.itemsize, flat.itemsize))[...] = x
+
+    def _activate(self, x: Array, function: Activation) -> Array:
+        return self.ops[function.kind](x) if function.kind in self.ops else reference.activate(x, function)
 
     def _checked(self, op: Op, inputs: Sequence[Array], shape: tuple[int, ...]) -> Array:
         """A replaced function may do anything, and its author should hear at which op it did."""
@@ -94,7 +112,7 @@ class ReferenceRunner(Runner):
             case graph.BatchNorm():
                 return f["batch_norm"](x, *widened(op.mean, op.var, op.weight, op.bias), op.eps)
             case graph.Activate():
-                return f[op.function.kind](x) if op.function.kind in f else reference.activate(x, op.function)
+                return self._activate(x, op.function)
             case graph.MaxPool():
                 return f["max_pool2d"](x, op.size, op.stride, op.padding)
             case graph.AvgPool():
@@ -111,18 +129,3 @@ class ReferenceRunner(Runner):
             case graph.Concat():
                 return np.concatenate(inputs, axis=1)
         raise TypeError(f"the reference cannot compute {op!r}")
-
-    def predictions(self, source: Op, head: Head, x: Array) -> tuple[Array, Array | None]:
-        outputs = head_maps(head)
-        maps = dict(zip(outputs, self.run({source: x}, outputs), strict=True))
-        values = anchor_values(head, maps, self._functions["softmax"], self._functions["sigmoid"])
-        return values, None if head.protos is None else maps[head.protos]
-
-    def candidates(self, source: Op, head: Head, pictures: Array, conf: float) -> list[Candidates]:
-        found = []
-        for picture in pictures:
-            x = picture[None, :, :, ::-1].transpose(0, 3, 1, 2).astype(np.float32) / np.float32(255)
-            (values,), protos = self.predictions(source, head, x)
-            anchors = np.flatnonzero(~(values[4 : 4 + head.nc].max(axis=0) < conf))  # A NaN stays in sight.
-            found.append(Candidates(anchors, values[:, anchors], None if protos is None else protos[0]))
-        return found

@@ -1,1 +1,1 @@
-"""Evidence about a model: parity, speed, accuracy and losses."""
+"""How accurate a model is: mAP and losses."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from npyolo.net.anchors import dist2bbox, make_anchors, rotated_boxes
-from npyolo.net.graph import Array
+from npyolo.arrays import Array
+from npyolo.graph.anchors import dist2bbox, make_anchors, rotated_boxes
 from npyolo.vision.overlap import EPS, box_iou
 from npyolo.vision.rotated import probiou
 

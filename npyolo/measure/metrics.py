@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npyolo.net.graph import Array
+from npyolo.arrays import Array
 from npyolo.vision.overlap import EPS, area
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10).astype(np.float32)  # The overlaps that a hit needs: mAP50 to mAP95.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from npyolo.net.limits import MAX_BINS, MAX_CHANNELS, MAX_LEVELS, MAX_REPEATS, MAX_WINDOW
+from npyolo_convert.limits import MAX_BINS, MAX_CHANNELS, MAX_LEVELS, MAX_REPEATS, MAX_WINDOW
 from npyolo_convert.tree import Module
 
 Rule = tuple[Callable[[Any], bool], str]  # A test, and what it asks for.

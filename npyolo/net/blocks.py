@@ -6,11 +6,11 @@ passes x through the part named cv1 and returns the result. No size appears here
 
 from collections.abc import Callable, Sequence
 
+from npyolo.graph.ops import Attention, Conv, Op
 from npyolo.net.builder import GraphBuilder, Recorder
-from npyolo.net.graph import Attention, Conv, Op
-from npyolo.net.limits import MAX_REPEATS
 from npyolo.net.primitives import PRIMITIVES
 from npyolo.net.scope import Scope
+from npyolo_convert.limits import MAX_REPEATS
 
 BLOCKS = dict(PRIMITIVES)
 
@@ -132,8 +132,6 @@ def attention(g: GraphBuilder, w: Scope, x: Op) -> Op:
     heads, key_dim, head_dim = w.count("num_heads"), w.count("key_dim"), w.count("head_dim")
     qkv = g.run(w["qkv"], x)
     per_head = 2 * key_dim + head_dim
-    if qkv.channels != heads * per_head:
-        raise w.error(f"{heads} heads of {per_head} channels do not fit the {qkv.channels} channels of qkv")
-    mixed = Attention(g.name(".attend"), (qkv,), heads * head_dim, heads, key_dim, w.number("scale"))
+    mixed = g.op(Attention, [qkv], heads * head_dim, heads, key_dim, w.number("scale"), suffix=".attend")
     values = [g.slice(qkv, end - head_dim, end, ".v") for end in range(per_head, qkv.channels + 1, per_head)]
     return g.run(w["proj"], g.add(mixed, g.run(w["pe"], g.concat(values))))

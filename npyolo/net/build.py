@@ -1,17 +1,17 @@
 """From a module tree to a network's graph. What comes out is safe to hand to kernels that check nothing."""
 
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from npyolo.net import limits
+from npyolo.graph.network import Layer, Network
+from npyolo.graph.ops import Input, Op
+from npyolo.graph.validate import validate
 from npyolo.net.blocks import BLOCKS, concat
 from npyolo.net.builder import GraphBuilder
-from npyolo.net.cost import flops
-from npyolo.net.graph import Attention, Input, MaxPool, Op, Pair, in_order, map_sizes
 from npyolo.net.heads import HEADS, ONE2ONE, Heads
-from npyolo.net.network import Head, Layer, Network
 from npyolo.net.scope import Scope, kind_of
+from npyolo_convert import limits
 from npyolo_convert.foreign import WHAT_WE_RUN
 from npyolo_convert.tree import ModelError, Module
 
@@ -35,11 +35,10 @@ def build_network(root: Module) -> Network:
     sources = layer_sources(last, len(body))
     inputs = tuple(maps[source] for source in sources)
     heads = record_head(g, last, inputs)
-    outputs = dict.fromkeys(op for head in heads.values() for op in head_maps(head))
+    outputs = dict.fromkeys(op for head in heads.values() for op in head.maps)
     layers.append(Layer(len(body), last.module, sources, inputs, tuple(outputs)))
 
-    stride = _check_sizes(picture, layers, list(heads.values()))
-    return Network(picture, tuple(layers), next(iter(heads.values())), stride, heads.get(ONE2ONE))
+    return validate(Network(picture, tuple(layers), next(iter(heads.values())), 0, heads.get(ONE2ONE)))
 
 
 def record_layer(g: GraphBuilder, w: Scope, inputs: Sequence[Op]) -> Op:
@@ -56,12 +55,6 @@ def record_head(g: GraphBuilder, w: Scope, inputs: Sequence[Op]) -> Heads:
     if len(inputs) > limits.MAX_LEVELS:
         raise w.error(f"it reads {len(inputs)} levels, and the limit is {limits.MAX_LEVELS}")
     return g.call(HEADS[w.module.kind], w, inputs)
-
-
-def head_maps(head: Head) -> list[Op]:
-    """Box, class and extra map of each level in turn, then the prototypes or a classifier's logits."""
-    ops = [op for level in head.levels for op in (level.box, level.cls, level.extra)]
-    return [op for op in (*ops, head.protos, head.logits) if op is not None]
 
 
 def _layer_scopes(root: Module) -> list[Scope]:
@@ -82,7 +75,7 @@ def _layer_scopes(root: Module) -> list[Scope]:
 def _input_channels(first: Scope) -> int:
     """The first convolution knows how many channels a picture has."""
     w = first
-    for _ in range(limits.MAX_NESTING):
+    for _ in range(limits.MAX_DEPTH):
         if w.module.kind not in BLOCKS:
             raise w.error(f"this block is not supported here; {WHAT_WE_RUN}")
         if w.module.kind == "Conv2d":
@@ -101,64 +94,3 @@ def layer_sources(w: Scope, index: int) -> tuple[int, ...]:
     if not sources or not all(type(f) is int and (f == -1 or -index <= f < index) for f in sources):
         raise w.error(f"it reads {reprlib.repr(given)}, which is not among the layers before it")
     return tuple(f if f >= 0 else index + f for f in sources)
-
-
-def _check_sizes(picture: Op, layers: Sequence[Layer], heads: Sequence[Head]) -> int:
-    """Follow the maps' sizes for two pictures. Returns the number that a picture's sides must be multiples of."""
-    probe = limits.PROBE, limits.PROBE
-    sizes = _follow_sizes(picture, layers, probe)
-    _check_cost(layers, sizes)
-    _check_strides(layers[-1], heads, sizes, probe)
-    if heads[0].task == "classify":
-        return 1
-    stride = limits.PROBE // min(min(size) for size in sizes.values())
-    small = stride, 3 * stride
-    _check_strides(layers[-1], heads, _follow_sizes(picture, layers, small), small)
-    return stride
-
-
-def _follow_sizes(picture: Op, layers: Sequence[Layer], size: Pair) -> dict[Op, Pair]:
-    """Every map's size, for a picture of this size. Maps that are joined must be equal."""
-    sizes = {picture: size}
-    for layer in layers:
-        try:
-            sizes |= map_sizes(layer.outputs, {op: sizes[op] for op in layer.inputs})
-        except ValueError as error:
-            problem = str(error).partition(":")[0]
-            raise _error(layer, f"for a {size[0]}x{size[1]} picture, {problem}") from None
-    return sizes
-
-
-def _check_strides(last: Layer, heads: Sequence[Head], sizes: Mapping[Op, Pair], size: Pair) -> None:
-    """Decoding places the anchors by the strides that the head states."""
-    for head in heads:
-        expected = [(op, level.stride) for level in head.levels for op in (level.box, level.cls, level.extra) if op]
-        if head.protos is not None:
-            expected.append((head.protos, head.levels[0].stride // 2))
-        if head.logits is not None:
-            expected.append((head.logits, size[0]))
-        for op, stride in expected:
-            height, width = sizes[op]
-            if (height * stride, width * stride) != size:
-                found = f"{op.name} is {height}x{width} for a {size[0]}x{size[1]} picture"
-                raise _error(last, f"{found}, which does not agree with its stride of {stride}")
-
-
-def _check_cost(layers: Sequence[Layer], sizes: Mapping[Op, Pair]) -> None:
-    """A few bytes of padding or upsampling can ask for terabytes."""
-    work = total = 0
-    for layer in layers:
-        for op in in_order(layer.outputs, layer.inputs):
-            if op in layer.inputs:
-                continue
-            pixels = sizes[op][0] * sizes[op][1]
-            values = pixels * max(op.channels, pixels if isinstance(op, Attention) else 0)
-            total += values
-            work += values * op.size[0] * op.size[1] if isinstance(op, MaxPool) else flops(op, sizes[op])
-            if values > limits.MAX_MAP_VALUES or total > limits.MAX_TOTAL_VALUES or work > limits.MAX_FLOPS:
-                need = "arithmetic" if work > limits.MAX_FLOPS else "memory"
-                raise _error(layer, f"at {op.name}, the network passes the limit on {need} for one picture")
-
-
-def _error(layer: Layer, problem: str) -> ModelError:
-    return Scope(layer.module, f"model.{layer.index}").error(problem)

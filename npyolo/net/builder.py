@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from npyolo.net.graph import Add, Array, Concat, Op, Slice
-from npyolo.net.limits import MAX_CHANNELS, MAX_MODULES, MAX_NESTING, MAX_PARAMETERS
+from npyolo.arrays import Array
+from npyolo.graph.ops import Add, Concat, Op, Slice
+from npyolo.graph.validate import problems
 from npyolo.net.scope import Scope
 from npyolo_convert.foreign import WHAT_WE_RUN
+from npyolo_convert.limits import MAX_DEPTH, MAX_OPS, MAX_PARAMETERS
 
 Recorder = Callable[["GraphBuilder", Scope, Op], Op]
 X = TypeVar("X")
@@ -33,30 +35,30 @@ class GraphBuilder:
     def call(self, recorder: Callable[["GraphBuilder", Scope, X], Y], w: Scope, x: X) -> Y:
         """Record the module w with a given function, which must use all of its parts."""
         self._open.append(w)
-        if len(self._open) > MAX_NESTING:
-            raise w.error(f"modules are nested more than {MAX_NESTING} deep, or in a cycle")
+        if len(self._open) > MAX_DEPTH:
+            raise w.error(f"modules are nested more than {MAX_DEPTH} deep, or in a cycle")
         self.spend(modules=1)
         result = recorder(self, w, x)
         w.check_all_read()
         self._open.pop()
         return result
 
+    def op(self, kind: type[Op], inputs: Sequence[Op], channels: int, *settings: Any, suffix: str = "") -> Op:
+        """A new op, checked at once, so that the error can name its block."""
+        op = kind(self.name(suffix), tuple(inputs), channels, *settings)
+        for problem in problems(op):
+            raise self._open[-1].error(problem)
+        return op
+
     def add(self, a: Op, b: Op) -> Op:
-        if a.channels != b.channels:
-            raise self._open[-1].error(f"it adds maps of {a.channels} and {b.channels} channels")
-        return Add(self.name(".add"), (a, b), a.channels)
+        return self.op(Add, (a, b), a.channels, suffix=".add")
 
     def concat(self, parts: Sequence[Op], suffix: str = ".cat") -> Op:
-        channels = sum(part.channels for part in parts)
-        if channels > MAX_CHANNELS:
-            raise self._open[-1].error(f"it joins {channels:,} channels, and the limit is {MAX_CHANNELS:,}")
         self.spend(modules=len(parts))
-        return Concat(self.name(suffix), tuple(parts), channels)
+        return self.op(Concat, parts, sum(part.channels for part in parts), suffix=suffix)
 
     def slice(self, x: Op, start: int, stop: int, suffix: str = ".slice") -> Op:
-        if not 0 <= start < stop <= x.channels:
-            raise self._open[-1].error(f"it takes channels {start} to {stop} of {x.channels}")
-        return Slice(self.name(suffix), (x,), stop - start, start)
+        return self.op(Slice, [x], stop - start, start, suffix=suffix)
 
     def halves(self, x: Op) -> list[Op]:
         half, odd = divmod(x.channels, 2)
@@ -75,7 +77,7 @@ class GraphBuilder:
         """Count towards the limits. A small file can use one module or array any number of times."""
         self._modules += modules
         self._parameters += sum(weight.size for weight in weights)
-        if self._modules > MAX_MODULES:
-            raise self._open[-1].error(f"the network passes the limit of {MAX_MODULES:,} modules and ops")
+        if self._modules > MAX_OPS:
+            raise self._open[-1].error(f"the network passes the limit of {MAX_OPS:,} modules and ops")
         if self._parameters > MAX_PARAMETERS:
             raise self._open[-1].error(f"the network passes the limit of {MAX_PARAMETERS:,} parameters")

@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import npyolo_kernels
-from npyolo.engine.devices import device_name, make_runner
+from npyolo.arrays import Array, floats
+from npyolo.engine.head import forward, raw_maps
 from npyolo.engine.runner import Runner
+from npyolo.graph.anchors import dfl
+from npyolo.graph.network import Head, Network
+from npyolo.graph.ops import Input, Op
 from npyolo.net import head_makers, makers, weights
-from npyolo.net.anchors import anchor_values, decode, dfl, make_anchors
 from npyolo.net.arguments import checked, make
 from npyolo.net.blocks import BLOCKS
-from npyolo.net.build import head_maps, record_head, record_layer
+from npyolo.net.build import record_head, record_layer
 from npyolo.net.builder import GraphBuilder
-from npyolo.net.graph import Array, Input, Op
 from npyolo.net.heads import HEADS, ORDINARY
-from npyolo.net.makers import Size
-from npyolo.net.network import Head, Network
 from npyolo.net.scope import Scope
 from npyolo_convert import Module
-from npyolo_kernels.reference import softmax
+from npyolo_kernels import softmax
+from npyolo_kernels.devices import device_name
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -50,8 +51,7 @@ class Subgraph:
         feeds = dict(zip(self.inputs, xs, strict=True))
         if isinstance(self.output, Op):
             return self.runner.run(feeds, [self.output])[0]
-        ops = head_maps(self.output)
-        return _finish(self.output, dict(zip(ops, self.runner.run(feeds, ops), strict=True)), raw)
+        return (raw_maps if raw else forward)(self.runner, feeds, self.output)
 
     def state_dict(self) -> dict[str, Array]:
         """Copies of the weights, under torch's names."""
@@ -89,12 +89,12 @@ class Block(LikeTorch):
     def __init__(self, module: Module, channels: Sequence[int], *, device: object = None, seed: int = 0) -> None:
         self.device = device_name(device)
         self._channels = tuple(channels)
-        _record(module, self._channels)  # Refuses what is too large before any weight takes memory.
+        _subgraph(module, self._channels, device)  # Refuses what is too large before any weight takes memory.
         weights.initialise(module, seed)
         self._adopt(module)
 
     def _adopt(self, module: Module) -> None:
-        self._graph = Subgraph(module, *_record(module, self._channels), make_runner(self.device))
+        self._graph = _subgraph(module, self._channels, self.device)
 
     def __call__(self, x: Any, raw: bool = False) -> Any:
         return self._graph(x, raw)
@@ -112,76 +112,22 @@ class Block(LikeTorch):
         return repr(self._graph)
 
 
-class Conv(Block):
-    """Convolution, BatchNorm and activation."""
+def _block(name: str, maker: Callable[..., Module], summary: str) -> Any:
+    """The class of a block that takes its maker's arguments, of which the first is c1."""
 
-    def __init__(
-        self,
-        c1: int,
-        c2: int,
-        k: Size = 1,
-        s: Size = 1,
-        p: Size | None = None,
-        g: int = 1,
-        d: Size = 1,
-        act: object = True,
-        **options: Any,
-    ) -> None:
-        super().__init__(make(makers.conv, c1, c2, k, s, p, g, d, act), [c1], **options)
+    def __init__(self: Block, *args: Any, device: object = None, seed: int = 0, **named: Any) -> None:
+        Block.__init__(self, make(maker, *args, **named), [args[0] if args else named["c1"]], device=device, seed=seed)
+
+    facts = {"__doc__": summary, "__module__": __name__, "__signature__": inspect.signature(maker)}
+    return type(name, (Block,), {"__init__": __init__, **facts})
 
 
-class Bottleneck(Block):
-    """Two Convs, and a shortcut around them if c1 equals c2."""
-
-    def __init__(
-        self,
-        c1: int,
-        c2: int,
-        shortcut: bool = True,
-        g: int = 1,
-        k: Sequence[Size] = (3, 3),
-        e: float = 0.5,
-        **options: Any,
-    ) -> None:
-        super().__init__(make(makers.bottleneck, c1, c2, shortcut, g, k, e), [c1], **options)
-
-
-class C2f(Block):
-    """YOLOv8's stack of n Bottlenecks."""
-
-    def __init__(
-        self, c1: int, c2: int, n: int = 1, shortcut: bool = False, g: int = 1, e: float = 0.5, **options: Any
-    ) -> None:
-        super().__init__(make(makers.c2f, c1, c2, n, shortcut, g, e), [c1], **options)
-
-
-class C3(Block):
-    """YOLOv5's stack of n Bottlenecks."""
-
-    def __init__(
-        self, c1: int, c2: int, n: int = 1, shortcut: bool = True, g: int = 1, e: float = 0.5, **options: Any
-    ) -> None:
-        super().__init__(make(makers.c3, c1, c2, n, shortcut, g, e), [c1], **options)
-
-
-class SPP(Block):
-    """Max pools of several sizes, side by side."""
-
-    def __init__(self, c1: int, c2: int, k: Sequence[int] = (5, 9, 13), **options: Any) -> None:
-        super().__init__(make(makers.spp, c1, c2, k), [c1], **options)
-
-
-class SPPF(Block):
-    """One max pool, three times in a row: YOLOv8's, which equals SPP with windows of 5, 9 and 13.
-
-    Given n or `shortcut`, it is YOLO26's, whose first Conv has no activation. That is Ultralytics' rule for a YAML's
-    rows. Its bare class has been YOLO26's since 8.4, and SPPF(c1, c2, k, 3) matches that.
-    """
-
-    def __init__(
-        self, c1: int, c2: int, k: int = 5, n: int | None = None, shortcut: bool | None = None, **options: Any
-    ) -> None:
-        super().__init__(make(makers.sppf, c1, c2, k, n, shortcut), [c1], **options)
+Conv = _block("Conv", makers.conv, "Convolution, BatchNorm and activation.")
+Bottleneck = _block("Bottleneck", makers.bottleneck, "Two Convs, and a shortcut around them if c1 equals c2.")
+C2f = _block("C2f", makers.c2f, "YOLOv8's stack of n Bottlenecks.")
+C3 = _block("C3", makers.c3, "YOLOv5's stack of n Bottlenecks.")
+SPP = _block("SPP", makers.spp, "Max pools of several sizes, side by side.")
+SPPF = _block("SPPF", makers.sppf, "One max pool, three times in a row: YOLOv8's, or with n or shortcut YOLO26's.")
 
 
 class Detect(Block):
@@ -218,14 +164,14 @@ class Concat(LikeTorch):
     """Joins the channels of a list of maps."""
 
     def __init__(self, dimension: int = 1, *, device: object = None) -> None:
-        self._module, self._runner = makers.concat(dimension), make_runner(device)
-        _record(self._module, [1])
+        self._module, self.device = makers.concat(dimension), device_name(device)
+        _subgraph(self._module, [1], device)
 
     def __call__(self, xs: Sequence[Any]) -> Any:
         maps = _maps(xs)
         if not maps or any(x.ndim != 4 or x.shape[2:] != maps[0].shape[2:] for x in maps):
             raise ValueError(f"Concat takes maps (N, C, H, W) that differ only in C, but got {[x.shape for x in maps]}")
-        return Subgraph(self._module, *_record(self._module, [x.shape[1] for x in maps]), self._runner)(maps)
+        return _subgraph(self._module, [x.shape[1] for x in maps], self.device)(maps)
 
 
 class DFL(LikeTorch):
@@ -235,35 +181,25 @@ class DFL(LikeTorch):
         self.c1, self.device = checked("bins", c1), device_name(device)
 
     def __call__(self, x: Any) -> Array:
-        x = weights.floats(x)
+        x = floats(x)
         if x.ndim != 3 or x.shape[1] != 4 * self.c1:
             raise ValueError(f"DFL takes (N, {4 * self.c1}, anchors), but got {x.shape}")
-        return dfl(x, lambda logits, dim: npyolo_kernels.softmax(logits, dim, device=self.device))
+        return dfl(x, self.c1, lambda logits, dim: softmax(logits, dim, device=self.device))
 
 
-def _record(module: Module, channels: Sequence[int]) -> tuple[tuple[Op, ...], Op | Head]:
+def _subgraph(module: Module, channels: Sequence[int], device: object) -> Subgraph:
     g, w = GraphBuilder(BLOCKS), Scope(module, module.kind)
     inputs = tuple(Input(f"input{index}", (), int(count)) for index, count in enumerate(channels))
-    return inputs, record_head(g, w, inputs)[ORDINARY] if module.kind in HEADS else record_layer(g, w, inputs)
-
-
-def _finish(head: Head, maps: Mapping[Op, Array], raw: bool) -> Any:
-    if head.logits is not None:
-        logits = maps[head.logits][:, :, 0, 0]
-        return logits if raw else softmax(logits)
-    if raw:
-        return [np.concatenate([maps[level.box], maps[level.cls]], axis=1) for level in head.levels]
-    points, strides = make_anchors([maps[level.box] for level in head.levels], [level.stride for level in head.levels])
-    values = decode(head, anchor_values(head, maps), points.T, strides.ravel())
-    return values if head.protos is None else (values, maps[head.protos])
+    output = record_head(g, w, inputs)[ORDINARY] if module.kind in HEADS else record_layer(g, w, inputs)
+    return Subgraph(module, inputs, output, Runner.on(device, output.maps if isinstance(output, Head) else [output]))
 
 
 def _strides(given: Any, levels: int) -> list[int]:
-    values = weights.floats(given)
+    values = floats(given)
     if values.shape != (levels,) or (values % 1).any():
         raise ValueError(f"stride must be a whole number for each of the {levels} levels, not {values.tolist()}")
     return [int(stride) for stride in values]
 
 
 def _maps(x: Any) -> list[Array]:
-    return [weights.floats(each) for each in (x if isinstance(x, list | tuple) else [x])]
+    return [floats(each) for each in (x if isinstance(x, list | tuple) else [x])]

@@ -8,17 +8,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from npyolo.graph.ops import Input, Op, map_sizes
 from npyolo.net import head_makers, makers
 from npyolo.net.arguments import checked, make
 from npyolo.net.blocks import BLOCKS
 from npyolo.net.build import build_network, layer_sources, record_layer
 from npyolo.net.builder import GraphBuilder
 from npyolo.net.config_file import read_config
-from npyolo.net.graph import Input, Op, map_sizes
-from npyolo.net.limits import MAX_LAYERS, MAX_LEVELS, PROBE
 from npyolo.net.scope import Scope
 from npyolo.net.weights import initialise, walk
 from npyolo_convert.foreign import WHAT_WE_RUN
+from npyolo_convert.limits import MAX_LAYERS, MAX_LEVELS, PROBE
 from npyolo_convert.tree import Checkpoint, ModelError, Module
 
 Makers = dict[str, Callable[..., Module]]

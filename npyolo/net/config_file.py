@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from npyolo.net.limits import MAX_YAML_BYTES
-from npyolo.yaml_file import read_yaml
+from npyolo.yaml_file import read_yaml, scalar
+from npyolo_convert.limits import MAX_YAML_BYTES
 from npyolo_convert.tree import ModelError
 
 BUILT_IN = Path(__file__).with_name("configs")
@@ -17,7 +17,6 @@ SETTINGS = (
     *("backbone", "head", "nc", "ch", "channels", "kpt_shape", "reg_max", "end2end", "activation"),
     *("scale", "scales", "depth_multiple", "width_multiple"),
 )
-WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None, "~": None, "": None}
 MAX_VALUES = 50_000  # Aliases can make a small file stand for billions.
 
 
@@ -59,17 +58,7 @@ def _read(file: Path) -> dict[str, Any]:
             raise ModelError(f"{file} holds over {MAX_VALUES:,} values, or nests them too deep, for a network")
         if isinstance(value, dict):
             return {key: typed(item, depth + 1) for key, item in value.items()}
-        return [typed(item, depth + 1) for item in value] if isinstance(value, list) else _scalar(value)
+        return [typed(item, depth + 1) for item in value] if isinstance(value, list) else scalar(value)
 
     config = {key: typed(texts[key], 0) for key in SETTINGS if key in texts}
     return {key: value for key, value in config.items() if value is not None}
-
-
-def _scalar(text: str) -> Any:
-    """YAML's and Python's spellings both occur, such as null and None. Nothing is ever evaluated."""
-    text = text[:100]
-    if re.fullmatch(r"[-+]?[0-9]+", text):
-        return int(text)
-    if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text):
-        return float(text)
-    return WORDS.get(text.lower(), text)

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from npyolo.graph.network import Head, Level, Task
+from npyolo.graph.ops import Op, Upsample
 from npyolo.net.builder import GraphBuilder
-from npyolo.net.graph import Op, Upsample
-from npyolo.net.limits import MAX_BINS, MAX_CHANNELS, PROBE
-from npyolo.net.network import Head, Level, Task
 from npyolo.net.scope import Scope
+from npyolo_convert.limits import MAX_BINS, MAX_CHANNELS, PROBE
 
 # A head's sets of branches, by the prefix of their names. YOLO26 has a second set, trained to give each
 # object one box. A fused file keeps only one of the two.
@@ -50,7 +50,7 @@ def prototypes(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Op:
     x = xs[0]
     if w.module.kind == "Proto26":
         for level, coarse in enumerate(branch(g, w["feat_refine"], xs[1:], x.channels), start=1):
-            x = g.add(x, Upsample(g.name(".enlarge"), (coarse,), coarse.channels, 2**level))
+            x = g.add(x, g.op(Upsample, [coarse], coarse.channels, 2**level, suffix=".enlarge"))
         x = g.run(w["feat_fuse"], x)
         w.skip(*TRAINING_ONLY)
     elif w.module.kind != "Proto":
@@ -65,22 +65,22 @@ def pose(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
     points, values = w.pair("kpt_shape", most=MAX_CHANNELS)
     if values not in (2, 3):
         raise w.error(f"its kpt_shape gives a keypoint {values} values, but npyolo runs only 2 or 3")
-    direct = w.module.kind == "Pose26"
+    is_26 = w.module.kind == "Pose26"
     heads = detect(g, w, xs)
     for prefix, head in heads.items():
-        offsets = branch(g, w[f"{prefix}cv4"], xs, None if direct else points * values)
-        if direct:
+        offsets = branch(g, w[f"{prefix}cv4"], xs, None if is_26 else points * values)
+        if is_26:
             offsets = branch(g, w[f"{prefix}cv4_kpts"], offsets, points * values)
-        heads[prefix] = replace(_extended(head, "pose", offsets), kpt_shape=(points, values), direct=direct)
+        heads[prefix] = replace(_extended(head, "pose", offsets), kpt_shape=(points, values), plain_extra=is_26)
     w.skip(*TRAINING_ONLY)
     return heads
 
 
 def obb(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
     """A third branch gives the box's angle."""
-    direct = w.module.kind == "OBB26"
+    is_26 = w.module.kind == "OBB26"
     return {
-        prefix: replace(_extended(head, "obb", branch(g, w[f"{prefix}cv4"], xs, 1)), direct=direct)
+        prefix: replace(_extended(head, "obb", branch(g, w[f"{prefix}cv4"], xs, 1)), plain_extra=is_26)
         for prefix, head in detect(g, w, xs).items()
     }
 

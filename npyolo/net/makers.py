@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from npyolo.net.graph import Array
-from npyolo.net.limits import MAX_CHANNELS
+from npyolo.arrays import Array
+from npyolo_convert.limits import MAX_CHANNELS
 from npyolo_convert.tree import Module
 from npyolo_kernels import autopad
+from npyolo_kernels.activations import KINDS
 
 Size = int | Sequence[int]  # For both axes, or (vertical, horizontal).
 
@@ -45,12 +46,13 @@ def activation(act: object) -> Module:
     """True is SiLU and False is none. Anything else is read by its text, such as nn.LeakyReLU(0.1)."""
     if act in (True, False, None):
         return Module("SiLU" if act else "Identity")
-    name = r"(?:torch\.)?(?:nn\.)?(SiLU|ReLU|LeakyReLU|Hardswish|Sigmoid|Identity)"
-    arguments = r"(?:\((?:(?:negative_slope=)?([0-9.][0-9.e-]*),?)?(?:(?:inplace=)?(?:True|False))?\))?"
-    found = re.fullmatch(name + arguments, str(act).replace(" ", ""))
-    if not found:
-        raise ValueError("the activation must be nn.SiLU(), nn.ReLU(), nn.LeakyReLU(slope) or nn.Hardswish()")
-    return Module(found[1], {"negative_slope": float(found[2] or 0.01)} if found[1] == "LeakyReLU" else {})
+    kinds = {kind.module: kind for kind in KINDS.values()}
+    arguments = r"(?:\((?:(?:[a-z_]+=)?([0-9.][0-9.e-]*),?)?(?:(?:inplace=)?(?:True|False))?\))?"
+    found = re.fullmatch(r"(?:torch\.)?(?:nn\.)?(\w+)" + arguments, str(act).replace(" ", ""))
+    if not found or found[1] not in kinds:
+        raise ValueError(f"the activation must be one of {', '.join(f'nn.{name}()' for name in kinds)}")
+    kind = kinds[found[1]]
+    return Module(found[1], {kind.setting: float(found[2] or kind.default)} if kind.setting else {})
 
 
 def max_pool(k: Size, s: Size | None = None, p: Size = 0) -> Module:

@@ -1,9 +1,9 @@
 """torch's own modules, the leaves of the tree. Each becomes at most one op, once its settings are checked."""
 
+from npyolo.graph.ops import Activate, AvgPool, BatchNorm, Conv, ConvTranspose, MaxPool, Op, Upsample
 from npyolo.net.builder import GraphBuilder, Recorder
-from npyolo.net.graph import Activate, AvgPool, BatchNorm, Conv, ConvTranspose, MaxPool, Op, Upsample
 from npyolo.net.scope import Scope
-from npyolo_kernels.steps import Activation
+from npyolo_kernels.activations import KINDS, Activation
 
 
 def conv2d(g: GraphBuilder, w: Scope, x: Op) -> Op:
@@ -13,12 +13,10 @@ def conv2d(g: GraphBuilder, w: Scope, x: Op) -> Op:
         raise w.error(f"its {groups} groups do not divide the {x.channels} channels that it gets")
     weight = w.array("weight", None, x.channels // groups, *w.pair("kernel_size"))
     channels = len(weight)
-    if channels % groups:
-        raise w.error(f"its {groups} groups do not divide its {channels} filters")
     depthwise = groups == channels == x.channels
     g.spend(weight, modules=0 if depthwise else groups - 1)  # Other groups are one convolution each.
     geometry = w.pair("stride"), w.pair("padding", least=0), w.pair("dilation")
-    return Conv(g.name(), (x,), channels, weight, w.optional_array("bias", channels), *geometry, groups)
+    return g.op(Conv, [x], channels, weight, w.optional_array("bias", channels), *geometry, groups)
 
 
 def conv_transpose2d(g: GraphBuilder, w: Scope, x: Op) -> Op:
@@ -30,7 +28,7 @@ def conv_transpose2d(g: GraphBuilder, w: Scope, x: Op) -> Op:
     w.expect("groups", 1)
     weight = w.array("weight", x.channels, None, *size)
     g.spend(weight, modules=size[0] * size[1])
-    return ConvTranspose(g.name(), (x,), weight.shape[1], weight, w.optional_array("bias", weight.shape[1]))
+    return g.op(ConvTranspose, [x], weight.shape[1], weight, w.optional_array("bias", weight.shape[1]))
 
 
 def linear(g: GraphBuilder, w: Scope, x: Op) -> Op:
@@ -39,16 +37,13 @@ def linear(g: GraphBuilder, w: Scope, x: Op) -> Op:
         raise w.error("npyolo runs a Linear layer only on a classifier's pooled features")
     weight = w.array("weight", None, x.channels)
     g.spend(weight)
-    return Conv(g.name(), (x,), len(weight), weight[:, :, None, None], w.optional_array("bias", len(weight)))
+    return g.op(Conv, [x], len(weight), weight[:, :, None, None], w.optional_array("bias", len(weight)))
 
 
 def batch_norm(g: GraphBuilder, w: Scope, x: Op) -> Op:
     weight, bias, mean, var = (w.array(name, x.channels) for name in ("weight", "bias", "running_mean", "running_var"))
     g.spend(weight, bias, mean, var)
-    eps = w.number("eps")
-    if not float(var.min()) + eps > 1e-30:
-        raise w.error(f"its running_var plus eps must be positive, but is {float(var.min()) + eps:g}")
-    return BatchNorm(g.name(), (x,), x.channels, weight, bias, mean, var, eps)
+    return g.op(BatchNorm, [x], x.channels, weight, bias, mean, var, w.number("eps"))
 
 
 def max_pool(g: GraphBuilder, w: Scope, x: Op) -> Op:
@@ -56,14 +51,12 @@ def max_pool(g: GraphBuilder, w: Scope, x: Op) -> Op:
     w.expect("ceil_mode", False)
     w.expect("return_indices", False)
     size, padding = w.pair("kernel_size"), w.pair("padding", least=0)
-    if 2 * padding[0] > size[0] or 2 * padding[1] > size[1]:
-        raise w.error(f"its padding {padding} is more than half of its window {size}")
-    return MaxPool(g.name(), (x,), x.channels, size, w.pair("stride"), padding)
+    return g.op(MaxPool, [x], x.channels, size, w.pair("stride"), padding)
 
 
 def avg_pool(g: GraphBuilder, w: Scope, x: Op) -> Op:
     w.expect("output_size", 1, [1, 1])
-    return AvgPool(g.name(), (x,), x.channels)
+    return g.op(AvgPool, [x], x.channels)
 
 
 def upsample(g: GraphBuilder, w: Scope, x: Op) -> Op:
@@ -72,15 +65,12 @@ def upsample(g: GraphBuilder, w: Scope, x: Op) -> Op:
     down, across = w.pair("scale_factor")
     if down != across:
         raise w.error(f"its scale_factor is {down} by {across}, but npyolo runs only the same for both axes")
-    return Upsample(g.name(), (x,), x.channels, down)
+    return g.op(Upsample, [x], x.channels, down)
 
 
-def activation(function: Activation) -> Recorder:
-    return lambda g, w, x: Activate(g.name(), (x,), x.channels, function)
-
-
-def leaky_relu(g: GraphBuilder, w: Scope, x: Op) -> Op:
-    return Activate(g.name(), (x,), x.channels, Activation("leaky_relu", w.number("negative_slope")))
+def activation(name: str) -> Recorder:
+    setting = KINDS[name].setting
+    return lambda g, w, x: g.op(Activate, [x], x.channels, Activation(name, w.number(setting) if setting else 0))
 
 
 def identity(g: GraphBuilder, w: Scope, x: Op) -> Op:
@@ -102,11 +92,7 @@ PRIMITIVES: dict[str, Recorder] = {
     "MaxPool2d": max_pool,
     "AdaptiveAvgPool2d": avg_pool,
     "Upsample": upsample,
-    "SiLU": activation(Activation("silu")),
-    "Sigmoid": activation(Activation("sigmoid")),
-    "ReLU": activation(Activation("relu")),
-    "Hardswish": activation(Activation("hardswish")),
-    "LeakyReLU": leaky_relu,
+    **{kind.module: activation(name) for name, kind in KINDS.items()},
     "Identity": identity,
     "Dropout": identity,
     "Sequential": sequential,

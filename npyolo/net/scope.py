@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from npyolo.net.graph import Array, Pair
-from npyolo.net.limits import MAX_CHANNELS, MAX_WINDOW
+from npyolo.arrays import Array, Pair
+from npyolo_convert.limits import MAX_CHANNELS, MAX_WINDOW
 from npyolo_convert.tree import ModelError, Module
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from npyolo.arrays import Array, floats
 from npyolo.net import head_makers
-from npyolo.net.graph import Array
 from npyolo.net.heads import HEADS, TRAINING_ONLY
 from npyolo.net.makers import blank
 from npyolo.net.scope import COUNTERS, kind_of
 from npyolo_convert import Checkpoint, ModelError, Module, load, load_state_dict
+from npyolo_kernels.activations import KINDS
 
-ACTIVATIONS = {"SiLU", "ReLU", "LeakyReLU", "Hardswish", "Sigmoid", "Identity"}
+ACTIVATIONS = {kind.module for kind in KINDS.values()}
 
 
 def walk(module: Module, prefix: str = "") -> Iterator[tuple[str, Module]]:
@@ -67,14 +68,6 @@ def load_weights(checkpoint: Checkpoint, given: str | os.PathLike[str] | Mapping
         raise ModelError(f"{name} does not fit this network: {error}") from None
     network.attrs = source.network.attrs  # Such as a classifier's recipe for pictures.
     return replace(source, network=network)
-
-
-def floats(x: Any) -> Array:
-    """An array or a torch tensor as float32, unless it is float64."""
-    array = np.asarray(x.detach().cpu() if hasattr(x, "detach") else x)
-    if array.dtype.kind not in "fiu":
-        raise TypeError(f"expected an array of numbers, not {type(x).__name__} of {array.dtype}")
-    return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
 
 
 def copied(state: Mapping[str, Any]) -> dict[str, Array]:

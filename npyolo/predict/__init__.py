@@ -1,1 +1,1 @@
-"""Prediction in stages: `options` checks the arguments, `predictor` does one frame, and `job` does a source."""
+"""From a picture to its result: `options` checks the arguments, `predictor` does one frame, `job` a source."""

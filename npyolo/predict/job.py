@@ -5,47 +5,51 @@ import sys
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Protocol
 
+from npyolo.media.ahead import WriteBehind, read_ahead
+from npyolo.media.folders import Runs
+from npyolo.media.frame import Frame
+from npyolo.media.sources import Frames
+from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
+from npyolo.predict.output import Output
 from npyolo.predict.predictor import Predictor
-from npyolo.vision.inputs.frame import Frame
-from npyolo.vision.inputs.sources import Frames
-from npyolo.vision.results.results import Results
-from npyolo.vision.text import printable
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from npyolo.model import YOLO
-    from npyolo.vision.tracking.track import Follower
+from npyolo.results.mot import MotFile
+from npyolo.results.results import Results
+from npyolo.text import printable
 
 DEPTH = 2  # Frames that wait on either side of the network.
-OUTPUT_OPTIONS = (
-    *("show", "save", "save_txt", "save_conf", "save_crop", "save_mot", "project", "name", "exist_ok"),
-    *("show_labels", "show_conf", "show_boxes", "show_trails", "line_width", "font"),
-)
+
+
+class Follower(Protocol):
+    """Gives ids to each result, in order, before it is logged, written or given out."""
+
+    @property
+    def mot_file(self) -> MotFile | None: ...
+    def begin(self, is_video: bool) -> None: ...
+    def __call__(self, results: Results) -> Results: ...
+    def end(self) -> None: ...
 
 
 class Job:
     """One call of `predict`. A mistake in the arguments or the source is raised here, before the work starts.
 
     on_error: takes an unreadable input's path and error, and the job goes on. Without it the error is raised.
-    follower: gives ids to each result, in order, before it is logged, written or given out.
     """
 
     def __init__(
         self,
-        model: "YOLO",
+        model: Loaded,
+        runs: Runs,
         source: Any,
         options: Options,
         on_error: Callable[[str, Exception], None] | None = None,
-        follower: "Follower | None" = None,
+        follower: Follower | None = None,
     ) -> None:
         model.check_trained()
-        if options.save_mot and follower is None:
-            raise ValueError("save_mot writes tracks: use track, not predict")
-        self.model, self.options, self.follower = model, options, follower
+        self.runs, self.options, self.follower = runs, options, follower
         self.predictor = Predictor(model, options)
         self.frames = Frames(
             source,
@@ -97,8 +101,6 @@ class Job:
         return f"{place} {printable(result.path)}: {result.verbose()}{milliseconds:.1f}ms"
 
     def _read_ahead(self) -> Generator[Frame, None, None]:
-        from npyolo.vision.ahead import read_ahead
-
         def frames() -> Iterator[Frame]:
             with closing(self.frames):  # On the reader's thread, which may still be inside it.
                 yield from self.frames
@@ -110,13 +112,7 @@ class Job:
         options = self.options
         if not (options.show or options.save or options.save_txt or options.save_crop or options.save_mot):
             return None
-        from npyolo.vision.ahead import WriteBehind
-        from npyolo.vision.outputs.output import Output
-
-        settings = {key: getattr(options, key) for key in OUTPUT_OPTIONS}
-        output = stack.enter_context(
-            Output(self.model.task, inputs=self.frames.files, runs=self.model.runs, **settings)
-        )
+        output = stack.enter_context(Output(self.predictor.head.task, options, self.frames.files, self.runs))
         behind: WriteBehind[tuple[Results, Any]] | None = None
         if not (
             options.show or self.frames.total == 1 or (stream and self.frames.total)
@@ -129,7 +125,7 @@ class Job:
         def write(result: Results) -> None:
             output.prepare(result)
             self.folder = output.folder
-            sequence = self.follower.tracks.mot_file if self.follower and self.follower.tracks else None
+            sequence = self.follower.mot_file if self.follower else None
             if behind:
                 behind.put((result.snapshot(), sequence))
             else:

@@ -1,14 +1,31 @@
-"""The arguments of `predict`, checked before any picture is read."""
+"""The arguments of `predict`, `track` and `val`. The Python calls, the commands and the checks all come from here."""
 
-import os
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
+from dataclasses import field, fields, replace
 from typing import Any
 
 import numpy as np
 
-from npyolo.vision.nms import check_count, check_flag, check_fraction
+from npyolo.checks import (
+    ANY,
+    COUNT,
+    FLAG,
+    FRACTION,
+    PATH,
+    SIZE,
+    WORDS,
+    Kind,
+    Option,
+    StrPath,
+    check_count,
+    one_of,
+    option,
+    suggestion,
+)
+from npyolo.results.style import Style
 from npyolo_kernels.record import record
+
+ALL = "predict track val"
 
 # Ultralytics' arguments for what npyolo does not do: an error when they are switched on.
 UNSUPPORTED = {
@@ -18,6 +35,7 @@ UNSUPPORTED = {
     "int8": "npyolo runs in float32 only: leave it out",
     "save_frames": "to keep each frame as a picture, call result.save(path) in a loop with stream=True",
     "save_json": "for JSON, use result.to_json() or --json",
+    "save_mot": "it writes tracks: use track, not predict",
 }
 # Those that say how torch should run, or repeat what the call or the model already says. None changes a result.
 IGNORED = frozenset({"compile", "channels_last", "dnn", "workers", "amp", "seed", "data", "mode", "task"})
@@ -26,95 +44,113 @@ RENAMED = {"line_thickness": "line_width", "boxes": "show_boxes"}
 NEGATED = {"hide_labels": "show_labels", "hide_conf": "show_conf", "end2end": "nms"}
 
 
+def _check_bits(name: str, value: Any) -> None:
+    check_count(name, value)
+    if not 8 <= value <= 16:
+        raise ValueError(f"{name} must be from 8 to 16, not {value}")
+
+
+def _check_persist(name: str, value: Any) -> None:
+    is_name = isinstance(value, str) and value.strip().lower() not in ("", "true", "false")
+    if not is_name and not isinstance(value, bool | np.bool_):
+        raise TypeError(f'{name} must be True, False or a name such as "door", not {value!r}')
+
+
 @record
 class Options:
-    """docs/predict.md says what each one does."""
+    """docs/predict.md says more of each."""
 
-    conf: float = 0.25
-    iou: float = 0.7
-    max_det: int = 300
-    classes: Any = None
-    agnostic_nms: bool = False
-    nms: bool = True
-    retina_masks: bool = False
+    data: StrPath | None = option(None, PATH, "a data.yaml, or a classifier's folder with val/CLASS/PICTURE", "val")
+    split: str = option("val", ANY, "the part of the data set: val, test or train", "val")
+    single_cls: bool | None = option(None, FLAG, "treat all classes as one (default: as in training)", "val")
+    loss: bool = option(False, FLAG, "also report the training loss", "val")
 
-    imgsz: Any = None
-    rect: bool = True
-    tile: int | None = None
-    overlap: float = 0.2
-    batch: int = 1
-    device: object = None
-    half: bool = False
+    conf: float = option(0.25, FRACTION, "the score that a detection must exceed; 0.1 in track, 0.001 in val", ALL)
+    iou: float = option(0.7, FRACTION, "the overlap above which the weaker box goes", ALL)
+    max_det: int = option(300, COUNT, "the most detections in a picture", ALL)
+    classes: Any = option(None, WORDS, "only these names or indices", ALL)
+    agnostic_nms: bool = option(False, FLAG, "let boxes of different classes suppress each other", ALL)
+    nms: bool = option(True, FLAG, "--no-nms uses the branches of YOLO26 that need no NMS", ALL)
+    retina_masks: bool = option(False, FLAG, "give masks at the picture's size")
+    tile: int | None = option(None, COUNT, "also run on overlapping tiles of this size, for small objects")
+    overlap: float = option(0.2, FRACTION, "the share by which tiles overlap")
+    tracker: Any = option(None, ANY, "the tracker's settings, in the form of Ultralytics' bytetrack.yaml", "track")
+    persist: bool | str = option(False, Kind(_check_persist), "", "track")
 
-    channels: str = "bgr"
-    bits: int | None = None
-    vid_stride: int = 1
-    stream_buffer: bool = False
+    imgsz: Any = option(None, SIZE, "the input's side, or HEIGHT,WIDTH (default: the model's)", ALL)
+    rect: bool = option(True, FLAG, "--no-rect pads each picture to the whole of --imgsz", ALL)
+    batch: int = option(1, COUNT, "pictures to run at once; in val, the 16 that share one padding", ALL)
+    device: object = option(None, ANY, "cpu (the default), numpy, cuda or cuda:N", ALL)
+    half: bool = option(False, FLAG, "", ALL)
+    channels: str = option("bgr", one_of("bgr", "rgb"), "")
+    bits: int | None = option(None, Kind(_check_bits, int, "N"), "the bits in use in a 16-bit picture, such as 12", ALL)
+    vid_stride: int = option(1, COUNT, "take every Nth frame of a video")
+    stream_buffer: bool = option(False, FLAG, "keep every frame of a live source, not only the newest")
 
-    verbose: bool = True
-    show: bool = False
-    save: bool = False
-    save_txt: bool = False
-    save_conf: bool = False
-    save_crop: bool = False
-    save_mot: bool = False
-    project: str | os.PathLike[str] | None = None
-    name: str | None = None
-    exist_ok: bool = False
-    show_labels: bool = True
-    show_conf: bool = True
-    show_boxes: bool = True
-    show_trails: bool = True
-    line_width: int | None = None
-    font: str | os.PathLike[str] | None = None
+    verbose: bool = option(True, FLAG, "--no-verbose prints no line for each picture", ALL)
+    show: bool = option(False, FLAG, "show the results in a window")
+    save: bool = option(False, FLAG, "save the pictures or the video with the results drawn")
+    save_txt: bool = option(False, FLAG, "save labels in YOLO's text format")
+    save_conf: bool = option(False, FLAG, "add the scores to those labels")
+    save_crop: bool = option(False, FLAG, "save each object as a picture")
+    save_mot: bool = option(False, FLAG, "save each video's tracks as MOTChallenge text", "track")
+    save_json: bool = option(False, FLAG, "save the predictions in COCO's format, as predictions.json", "val")
+    plots: bool = option(False, FLAG, "", "val")
+    project: StrPath | None = option(None, PATH, "where the output's folder goes (default: runs/TASK)", ALL)
+    name: StrPath | None = option(None, PATH, "that folder's name (default: the command's, then with -2, ...)", ALL)
+    exist_ok: bool = option(False, FLAG, "write into that folder even if it exists", ALL)
+    save_dir: StrPath | None = option(None, PATH, "")
+
+    style: Style = field(default=Style())
+    given: frozenset[str] = frozenset()  # The names that are not left at their defaults.
 
     @staticmethod
-    def parse(arguments: Mapping[str, Any]) -> "Options":
-        """Check a user's keyword arguments. None stands for an argument's default."""
-        given = {}
-        for key, value in arguments.items():
-            key = RENAMED.get(key, key)
-            if not is_argument(key):
-                raise TypeError(f"unknown argument {key!r}{_suggestion(key, DEFAULTS)}")
-            if value is None:
-                continue
-            if key in DEFAULTS:
-                _check(key, value)
-                given[key] = value
-            elif key in NEGATED:
-                check_flag(key, value)
-                given[NEGATED[key]] = not value
-            elif key == "quantize":
-                if value not in (16, 32):
+    def parse(arguments: Mapping[str, Any], command: str = "predict", defaults: Mapping[str, Any] = {}) -> "Options":
+        """Check a call's keyword arguments, on top of those `defaults` that the command has. None is no value."""
+        known = DECLARED[command]
+        given: dict[str, Any] = {}
+        inherited = (pair for pair in defaults.items() if _own_name(pair[0]) in known or not is_argument(pair[0]))
+        for key, value in (*inherited, *arguments.items()):
+            if (name := _own_name(key)) not in known:
+                _refuse(key, value, command)
+            elif value is not None:
+                if key == "quantize" and value not in (16, 32):
                     raise ValueError(f"quantize={value!r} is not supported; {UNSUPPORTED['int8']}")
-                given["half"] = value == 16
-            elif key in UNSUPPORTED and value:
-                raise ValueError(f"{key}={value!r} is not supported; {UNSUPPORTED[key]}")
-        if (folder := arguments.get("save_dir")) is not None:
-            given |= {"project": folder, "name": ".", "exist_ok": True}
-        return Options(**given)
+                value = value == 16 if key == "quantize" else value
+                known[name].kind.check(key, value)
+                given[name] = not value if key in NEGATED else value
+        if "save_dir" in given:
+            given |= {"project": given["save_dir"], "name": ".", "exist_ok": True}
+        style = {own: given.pop(name) for name, own in _STYLE.items() if name in given}
+        return Options(**given, style=Style(**style) if style else Options.style, given=frozenset(given))
+
+    def with_defaults(self, **defaults: Any) -> "Options":
+        return replace(self, **{name: value for name, value in defaults.items() if name not in self.given})
 
 
-DEFAULTS = {field.name: field.default for field in fields(Options)}
+def _declared(owner: Any) -> dict[str, Option]:
+    return {field.name: field.metadata["option"] for field in fields(owner) if field.metadata}
 
 
-def is_argument(name: str) -> bool:
-    return any(name in known for known in (DEFAULTS, RENAMED, NEGATED, UNSUPPORTED, IGNORED, ("quantize", "save_dir")))
+_STYLE = {option.argument: name for name, option in _declared(Style).items() if option.argument}
+_EVERY = _declared(Options) | {argument: _declared(Style)[name] for argument, name in _STYLE.items()}
+DECLARED = {command: {name: o for name, o in _EVERY.items() if command in o.commands} for command in ALL.split()}
 
 
-def _check(key: str, value: Any) -> None:
-    if isinstance(DEFAULTS[key], bool):
-        check_flag(key, value)
-    elif key == "bits":
-        check_count(key, value)
-        if not 8 <= value <= 16:
-            raise ValueError(f"bits must be from 8 to 16, not {value}")
-    elif key in ("conf", "iou", "overlap"):
-        check_fraction(key, value)
-    elif key in ("max_det", "batch", "vid_stride", "tile", "line_width"):
-        check_count(key, value)
-    elif key in ("project", "name", "font") and not isinstance(value, str | os.PathLike):
-        raise TypeError(f"{key} must be a string or a path, not {value!r}")
+def _own_name(key: str) -> str:
+    return "half" if key == "quantize" else RENAMED.get(key) or NEGATED.get(key, key)
+
+
+def is_argument(key: str) -> bool:
+    """Of any command."""
+    return _own_name(key) in _EVERY
+
+
+def _refuse(key: str, value: Any, command: str) -> None:
+    if key in UNSUPPORTED and value:
+        raise ValueError(f"{key}={value!r} is not supported; {UNSUPPORTED[key]}")
+    if key not in UNSUPPORTED and key not in IGNORED:
+        raise TypeError(f"{command} has no argument {key!r}{suggestion(key, DECLARED[command])}")
 
 
 def class_indices(classes: Any, names: Mapping[int, str]) -> list[int] | None:
@@ -141,14 +177,5 @@ def _indices(one: Any, names: Mapping[int, str]) -> list[int]:
         or [index for index, name in names.items() if name.casefold() == one.casefold()]
     )
     if not found:
-        raise ValueError(f"the model has no class {one!r}{_suggestion(one, names.values())}")
+        raise ValueError(f"the model has no class {one!r}{suggestion(one, names.values())}")
     return found
-
-
-def _suggestion(word: str, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
-    known = list(known)
-    if close := get_close_matches(word, known, n=1):
-        return f": did you mean {close[0]!r}?"
-    return f": choose from {', '.join(map(repr, known[:12]))}{', ...' if len(known) > 12 else ''}"

@@ -2,57 +2,54 @@
 
 from collections.abc import Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from npyolo.engine.runner import Candidates
-from npyolo.net.graph import Array, Pair
+from npyolo.arrays import Array, Pair
+from npyolo.engine.head import candidates, forward
+from npyolo.media.frame import Frame
+from npyolo.media.sources import Frames
+from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options, class_indices
-from npyolo.vision.inputs.frame import Frame
+from npyolo.predict.postprocess import choose, in_picture
+from npyolo.predict.tiling import plan_views, predict_tiled
+from npyolo.results.results import Results
+from npyolo.vision.crop import Recipe
 from npyolo.vision.letterbox import LEAST_STRIDE, Letterbox, for_channels, image_size, network_input
 from npyolo.vision.nms import Rule
-from npyolo.vision.postprocess import choose, classify, in_picture
-from npyolo.vision.results.results import Results
-
-if TYPE_CHECKING:
-    from npyolo.model import YOLO
+from npyolo_kernels import reference
+from npyolo_kernels.cpu.backend import CpuBackend
 
 
 class Predictor:
     """One model with one call's options. It keeps nothing between frames."""
 
-    def __init__(self, model: "YOLO", options: Options) -> None:
+    def __init__(self, model: Loaded, options: Options) -> None:
         self.options, self.names, self.network = options, model.names, model.network
         network = self.network
         self.grey = network.input.channels == 1
         self.stride = max(network.stride, LEAST_STRIDE)
         self.size = image_size(model.checkpoint.imgsz if options.imgsz is None else options.imgsz, self.stride)
-        self.head = network.head if options.nms else network.one2one or network.head
+        self.head = network.head_for(options.nms)
         one2one = self.head is network.one2one
         classes = class_indices(options.classes, self.names)
         # An object is merged from its pieces in several tiles, which need not be the best that each tile has.
         max_det = max(options.max_det, Options.max_det) if options.tile else options.max_det
         self.rule = Rule(options.conf, options.iou, max_det, classes, options.agnostic_nms, one2one=one2one)
-        self.recipe = None
-        if self.head.task == "classify":
-            from npyolo.vision.crop import Recipe
-
-            self.recipe = Recipe.of(model.checkpoint)
+        self.recipe = Recipe.of(model.checkpoint) if self.head.task == "classify" else None
         if options.tile:
-            from npyolo.vision.tiling import plan_views
-
             if self.recipe:
                 raise ValueError("tile= merges boxes, and a classifier gives none: leave it out")
             plan_views((1, 1), options.tile, options.overlap)  # Refuses bad settings before any picture is read.
-        self.runner = model.runner_for(options.device)
+        self.runner = model.runner
+        tools = self.runner.backend if isinstance(self.runner.backend, CpuBackend) else reference
+        self.resize, self.suppress = tools.resize, tools.suppress
 
     def __call__(self, frame: Frame) -> Results:
         options = self.options
         if options.tile is None:
             return self._whole(frame)
-        from npyolo.vision.tiling import predict_tiled
-
         return predict_tiled(
             self._whole, frame, options.tile, options.overlap, options.iou, options.max_det, options.agnostic_nms
         )
@@ -69,13 +66,21 @@ class Predictor:
             results.update(zip(indices, self._run([frames[index] for index in indices]), strict=True))
         return [results[index] for index in range(len(frames))]
 
+    def preprocess(self, pictures: Any) -> Array:
+        """`YOLO.preprocess`."""
+        frames = Frames(pictures, channels=self.options.channels, grey=self.grey, bits=self.options.bits)
+        inputs = [self.input([frame]) for frame in frames]
+        if len({x.shape for x in inputs}) != 1:
+            raise ValueError("these pictures give inputs of different sizes: pass rect=False to make one batch")
+        return np.concatenate(inputs)
+
     def input(self, frames: Sequence[Frame]) -> Array:
         """The network's float32 input (N, C, H, W), for frames whose inputs have one size."""
         if self._is_ready(frames[0]):
             return np.stack([np.asarray(frame.tensor) for frame in frames])
         if self.recipe is None:
             return network_input(self._canvases(frames, [self._letterbox(frame) for frame in frames]))
-        crops = [self.recipe.crop(self._picture(frame), self.size, self.runner.resize) for frame in frames]
+        crops = [self.recipe.crop(self._picture(frame), self.size, self.resize) for frame in frames]
         return self.recipe.normalise(network_input(np.stack(crops)))
 
     def _whole(self, frame: Frame) -> Results:
@@ -95,27 +100,22 @@ class Predictor:
     def _classify(self, frames: Sequence[Frame], clock: list[float]) -> list[dict[str, Any]]:
         x = self.input(frames)
         clock.append(perf_counter())
-        probabilities = classify(self.runner, self.network, x)
+        probabilities = forward(self.runner, {self.network.input: x}, self.head)
         clock.append(perf_counter())
         return [{"probs": row} for row in probabilities]
 
     def _detect(self, frames: Sequence[Frame], clock: list[float]) -> list[dict[str, Any]]:
         letterboxes = [self._letterbox(frame) for frame in frames]
-        ready = self._is_ready(frames[0])
-        x = self.input(frames) if ready else self._canvases(frames, letterboxes)
+        x = self.input(frames) if self._is_ready(frames[0]) else self._canvases(frames, letterboxes)
         clock.append(perf_counter())
-        if ready:
-            values, protos = self.runner.predictions(self.network.input, self.head, x)
-            anchors = np.arange(values.shape[2])
-            batch = [Candidates(anchors, v, None if protos is None else protos[i]) for i, v in enumerate(values)]
-        else:
-            batch = self.runner.candidates(self.network.input, self.head, x, self.rule.conf)
+        batch = candidates(self.runner, self.network.input, self.head, x, self.rule.conf)
         clock.append(perf_counter())
-        parts = []
-        for candidates, letterbox in zip(batch, letterboxes, strict=True):
-            found = choose(self.runner, self.head, candidates, letterbox.canvas, self.rule)
-            parts.append(in_picture(found, self.head, letterbox, self.options.retina_masks))
-        return parts
+        return [
+            in_picture(
+                choose(self.head, some, self.rule, self.suppress), self.head, letterbox, self.options.retina_masks
+            )
+            for some, letterbox in zip(batch, letterboxes, strict=True)
+        ]
 
     def _is_ready(self, frame: Frame) -> bool:
         """Whether the frame is a tensor that the network can take as it is, as in Ultralytics."""
@@ -136,5 +136,5 @@ class Predictor:
     def _canvases(self, frames: Sequence[Frame], letterboxes: Sequence[Letterbox]) -> Array:
         canvases = np.empty((len(frames), *letterboxes[0].canvas, self.network.input.channels), dtype=np.uint8)
         for frame, letterbox, canvas in zip(frames, letterboxes, canvases, strict=True):
-            letterbox.paint(self._picture(frame), canvas, self.runner.resize)
+            letterbox.paint(self._picture(frame), canvas, self.resize)
         return canvases

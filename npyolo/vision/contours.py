@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from npyolo.net.graph import Array
+from npyolo.arrays import Array
 
 EAST, WEST = 0, 4  # of eight directions, which count counter-clockwise
 

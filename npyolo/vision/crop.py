@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from npyolo.net.graph import Array, Pair
+from npyolo.arrays import Array, Pair
 from npyolo_convert.tree import Checkpoint, ModelError
 from npyolo_kernels.record import record
 from npyolo_kernels.reference.pictures import resize

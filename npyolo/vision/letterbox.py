@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from npyolo.net.graph import Array, Pair
+from npyolo.arrays import Array, Pair
+from npyolo_convert.limits import MAX_IMGSZ
 from npyolo_kernels.record import record
 
 GREY = 114  # What Ultralytics pads with in training.
-MAX_IMGSZ = 8192
 LEAST_STRIDE = 32  # Ultralytics rounds every size to at least this.
 
 

@@ -6,9 +6,9 @@ from math import gcd
 
 import numpy as np
 
-from npyolo.net.graph import Array, Pair
+from npyolo.arrays import Array, Pair
 from npyolo.vision.letterbox import Letterbox
-from npyolo.vision.results.patches import Patches
+from npyolo.vision.patches import Patches
 from npyolo_kernels.record import record
 
 BAND = 1 << 17  # Pixels worked at once, so that the float temporaries stay in the cache for a box of any size.

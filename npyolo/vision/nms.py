@@ -1,12 +1,11 @@
 """From thousands of scored anchors to a few detections."""
 
 from collections.abc import Callable, Sequence
-from numbers import Real
-from typing import Any
 
 import numpy as np
 
-from npyolo.net.graph import Array
+from npyolo.arrays import Array
+from npyolo.checks import check_count, check_flag, check_fraction
 from npyolo.vision.rotated import suppress_rotated
 from npyolo_kernels.record import record
 from npyolo_kernels.reference.boxes import suppress
@@ -35,27 +34,6 @@ class Rule:
         check_count("max_det", self.max_det)
         check_flag("agnostic", self.agnostic)
         check_flag("multi_label", self.multi_label)
-
-
-def check_fraction(name: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number from 0 to 1, not {value!r}")
-    if not 0 <= float(value) <= 1:
-        hint = f": for {float(value):g}%, write {name}={float(value) / 100:g}" if 1 < float(value) <= 100 else ""
-        raise ValueError(f"{name} must be from 0 to 1, not {value}{hint}")
-
-
-def check_flag(name: str, value: Any) -> None:
-    """Any text is true to Python, "False" too."""
-    if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-
-
-def check_count(name: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if value < 1:
-        raise ValueError(f"{name} must be 1 or more, not {value}")
 
 
 def nms(

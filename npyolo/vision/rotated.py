@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from npyolo.net.graph import Array
+from npyolo.arrays import Array
 
 EPS = 1e-7
 BLOCK = 64  # Boxes that meet all later ones at once: it bounds the memory.

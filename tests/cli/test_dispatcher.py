@@ -6,8 +6,11 @@ import sys
 
 import pytest
 
+from npyolo import YOLO
 from npyolo.cli import COMMANDS, main, predict
+from npyolo.cli.common import arguments
 from npyolo.cli.spelling import as_options, command_first
+from npyolo.demo import MODEL
 
 
 def parsed(*words):
@@ -27,7 +30,6 @@ def parsed(*words):
         ("predict save=true a.jpg b.jpg model=m.pt", "predict m.pt a.jpg b.jpg --save"),
         ("predict m.pt a.jpg rect=False classes=None", "predict m.pt a.jpg --no-rect"),
         ("predict m.pt a.jpg imgsz=[384, 640]", "predict m.pt --imgsz 384 640 a.jpg"),
-        ("predict m.pt 0 hide_conf=True line_thickness=2", "predict m.pt 0 --no-show-conf --line-width 2"),
         ("predict m.pt 0 imgsz=320", "predict m.pt --imgsz 320 0"),
         ("predict m.pt a.jpg name=x=1", "predict m.pt a.jpg --name x=1"),
         ("predict m.pt source=http://host/a.jpg?w=1", "predict m.pt http://host/a.jpg?w=1"),
@@ -35,6 +37,12 @@ def parsed(*words):
 )
 def test_both_spellings_mean_the_same(theirs, ours):
     assert parsed(*theirs.split()) == parsed(*ours.split())
+
+
+def test_the_names_of_ultralytics_8_0_mean_todays():
+    model = YOLO(MODEL)
+    options = model.options(arguments(parsed("predict", "m.pt", "0", "hide_conf=True", "line_thickness=2")[1], model))
+    assert (options.style.conf, options.style.line_width) == (False, 2)
 
 
 def test_a_file_that_looks_like_an_argument_is_a_file(tmp_path, monkeypatch):

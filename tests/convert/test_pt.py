@@ -10,17 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 from npyolo_convert import ModelError, load, load_state_dict
-from tests.convert.checkpoints import (
-    Made,
-    Named,
-    first_layer,
-    module,
-    network,
-    pt_members,
-    tensor,
-    write_pt,
-    write_zip,
-)
+from tests.convert.checkpoints import Made, Named, first_layer, module, network, pt_members, tensor, write_pt, write_zip
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])

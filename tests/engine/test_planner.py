@@ -9,86 +9,119 @@ from hypothesis import strategies as st
 
 from npyolo import YOLO
 from npyolo.demo import MODEL
-from npyolo.engine.cpu import CpuRunner
-from npyolo.engine.planned import PLANS, PlannedRunner
-from npyolo.engine.reference import ReferenceRunner
-from npyolo.net import graph
+from npyolo.engine.head import candidates, forward
+from npyolo.engine.planner import PASSES, Planner
+from npyolo.engine.requests import for_head, for_maps
+from npyolo.engine.runner import PLANS, Runner
+from npyolo.graph.ops import Input
+from npyolo.vision.letterbox import network_input
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.backend import CpuBackend
+from npyolo_kernels.cpu.library import Library, load_library
+from npyolo_kernels.cpu.link import families
+from npyolo_kernels.cpu.table import Workspaces, aligned
+from npyolo_kernels.cpu.target import host_target
+from tests.engine.graphs import RandomGraph
 from tests.kernels.meaning import Meaning
 from tests.kernels.targets import WIDTHS
 
-
-def random_graph(rng):
-    """Ops in any order that fits, so that maps are shared, sliced twice and joined with themselves."""
-    scales = {graph.Input("x", (), int(rng.choice([3, 8]))): 1}  # Each op's size, as a multiple of the input's.
-
-    def normal(*shape):
-        return (rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float16)
-
-    def pick(scale=None, channels=None):
-        ops = [op for op in scales if scale in (None, scales[op]) and channels in (None, op.channels)]
-        return ops[-1] if rng.random() < 0.6 else ops[rng.integers(len(ops))]
-
-    for index in range(rng.integers(1, 25)):
-        name, x, kind = str(index), pick(), rng.integers(12)
-        c, scale = x.channels, scales[x]
-        if kind < 4:
-            k, groups = int(rng.choice([1, 3])), int(rng.choice([1, 1, 1, c, np.gcd(c, 4)]))
-            out = groups * int(rng.integers(1, 12 if groups == 1 else 3))
-            op = graph.Conv(
-                name, (x,), out, normal(out, c // groups, k, k), normal(out), padding=(k // 2,) * 2, groups=groups
-            )
-        elif kind == 4:
-            op = graph.BatchNorm(name, (x,), c, normal(c), normal(c), normal(c), 1 + normal(c) ** 2, 1e-3)
-        elif kind == 5:
-            op = graph.Activate(name, (x,), c, steps.Activation(str(rng.choice(["silu", "relu"]))))
-        elif kind == 6:
-            op = graph.Add(name, (x, pick(scale, c)), c)
-        elif kind == 7:
-            cut = int(rng.integers(c))
-            scales[graph.Slice(f"{name}a", (x,), max(cut, 1), 0)] = scale
-            op = graph.Slice(name, (x,), c - cut, cut)
-        elif kind == 8 or scale == 4:
-            parts = [*(pick(scale) for _ in range(rng.integers(3))), x][:: rng.choice([1, -1])]
-            op = graph.Concat(name, tuple(parts), sum(part.channels for part in parts))
-        elif kind == 9:
-            op, scale = graph.Upsample(name, (x,), c, 2), 2 * scale
-        elif kind == 10:
-            op, scale = graph.ConvTranspose(name, (x,), 5, normal(c, 5, 2, 2), normal(5)), 2 * scale
-        else:
-            op = graph.MaxPool(name, (x,), c, (3, 3), (1, 1), (1, 1))
-        scales[op] = scale
-    return list(scales)
+seeds = st.integers(0, 2**32 - 1)
+backends = pytest.mark.parametrize("backend", [Meaning, lambda: CpuBackend(2)], ids=["meaning", "cpu"])
 
 
-@pytest.mark.parametrize("make", [lambda: PlannedRunner(Meaning()), CpuRunner], ids=["meaning", "cpu"])
+@pytest.fixture(autouse=True)
+def poisoned_arena(monkeypatch):
+    """Every byte starts as part of a NaN, so reading what this call has not written shows."""
+
+    def take(self, size):
+        (block := aligned(size))[:] = 255
+        return block
+
+    monkeypatch.setattr(Workspaces, "take", take)
+
+
+def assert_close(ours, theirs):
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-5 * np.abs(theirs).max(initial=1))
+
+
+@backends
 @pytest.mark.parametrize("outputs", [1, 2, 6])
-@given(seed=st.integers(0, 2**32 - 1))
-def test_any_graph_matches_the_reference(make, outputs, seed):
-    rng = np.random.default_rng(seed)
-    ops = random_graph(rng)
-    wanted = [ops[-1], *(ops[i] for i in rng.integers(len(ops), size=outputs - 1))]
-    x = rng.standard_normal((2, ops[0].channels, 5, 7)).astype(np.float32)
-    expected = ReferenceRunner().run({ops[0]: x.astype(np.float64)}, wanted)
-    for ours, theirs in zip(make().run({ops[0]: x}, wanted), expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=2e-5 * max(np.abs(theirs).max(), 1))
+@given(seed=seeds)
+def test_any_graph_matches_the_reference(backend, outputs, seed):
+    graph = RandomGraph(seed)
+    wanted = [list(graph.sizes)[-1], *(graph.choice(*graph.sizes) for _ in range(outputs - 1))]
+    x = graph.rng.standard_normal((2, graph.input.channels, *graph.size)).astype(np.float32)
+    expected = Runner().run({graph.input: x.astype(np.float64)}, wanted)
+    for ours, theirs in zip(Runner(backend(), wanted).run({graph.input: x}, wanted), expected, strict=True):
+        assert_close(ours, theirs)
+
+
+@backends
+@given(seed=seeds)
+def test_the_plan_that_predict_runs_matches_the_reference(backend, seed):
+    graph = RandomGraph(seed)
+    head = graph.head()
+    pictures = graph.rng.integers(0, 256, (2, *graph.size, graph.input.channels), np.uint8)
+    expected = candidates(Runner(), graph.input, head, network_input(pictures).astype(np.float64), 0)
+    scores = np.array([every.values[4 : 4 + head.nc].max(axis=0) for every in expected])
+    conf = float(np.quantile(scores, graph.choice(0, 0.9, 0.995, 1)))
+    found = candidates(Runner(backend(), head.maps), graph.input, head, pictures, conf)
+    for some, every, best in zip(found, expected, scores, strict=True):
+        assert set(np.flatnonzero(best > conf + 1e-4)) <= set(some.anchors) <= set(np.flatnonzero(best > conf - 1e-4))
+        for rows in np.s_[:4], np.s_[4 : 4 + head.nc], np.s_[4 + head.nc :]:
+            limit = 2e-5 * np.abs(every.values[rows]).max(initial=1)
+            np.testing.assert_allclose(some.values[rows], every.values[rows, some.anchors], rtol=0, atol=limit)
+        if head.protos:
+            assert_close(some.protos, every.protos)
+
+
+def test_the_random_graphs_reach_every_pass_and_algorithm():
+    changed, kinds = set(), set()
+    for graph in map(RandomGraph, range(50)):
+        head = graph.head()
+        planner, request = Planner(head.maps), for_head(((graph.input, graph.size),), head, sparse=True)
+        stages = list(planner.graphs(request))
+        changed |= {one for one, old, new in zip(PASSES, stages, stages[1:], strict=False) if old.ops != new.ops}
+        kinds |= {getattr(step, "algorithm", type(step)) for step in planner.plan(request).steps}
+    assert changed == set(PASSES)
+    assert kinds >= {"direct", "f4", "f6", "f4s2", steps.Attend, steps.Depthwise, steps.Pool, steps.Load, steps.Copy}
+
+
+@pytest.mark.parametrize("name", ["yolov8n", "yolov8s", "yolov8m", "yolov8x"])
+def test_a_layer_alone_gets_the_algorithms_that_predict_uses(name):
+    """So `compare` and `trace` check the very kernels that run."""
+    model = YOLO(f"{name}.yaml")
+    network, planner = model.network, Planner(model.network.head.maps)
+    given = ((network.input, (640, 640)),)
+
+    def algorithms(request):
+        convolutions = [step for step in planner.plan(request).steps if isinstance(step, steps.Convolve)]
+        return {part: step.algorithm for step in convolutions for part in step.name.split(" + ")}
+
+    in_predict = algorithms(for_head(given, network.head, sparse=True))
+    for layer in network.layers:
+        alone = algorithms(for_maps(given, layer.outputs))
+        assert alone.items() <= in_predict.items()
+    assert {"direct", "f4"} <= set(alone.values())
 
 
 def test_yolov8n_needs_no_copy_and_a_small_arena():
     network = YOLO("yolov8n.yaml").network
-    plan = PlannedRunner(Meaning()).prepare_head(network.input, network.head, (640, 640), False).plan
+    plan = Runner(Meaning(), network.head.maps).prepare_head(network.input, network.head, (640, 640), False).plan
     assert not [step for step in plan.steps if isinstance(step, steps.Copy | steps.Load)]
-    assert 4 * plan.arena <= 16e6
+    assert plan.arena <= 16e6
     assert "model.9.m" in str(plan) and len(str(plan).splitlines()) == len(plan.steps) + 1
 
 
 def test_plans_are_kept_within_a_bound():
-    x = graph.Input("x", (), 1)
-    runner = PlannedRunner(Meaning())
+    x, runner = Input("x", (), 1), Runner(Meaning())
     for width in range(1, 2 * PLANS):
         runner.run({x: np.zeros((1, 1, 1, width))}, [x])
-    assert runner.prepare_maps.cache_info().currsize == PLANS
+    assert runner.prepare.cache_info().currsize == PLANS
+
+
+def values_of(network, backend, x):
+    return forward(Runner(backend, network.head.maps), {network.input: x}, network.head)
 
 
 @pytest.fixture(scope="module")
@@ -99,9 +132,9 @@ def detector():
 @pytest.mark.parametrize("target", WIDTHS.values(), ids=WIDTHS)
 def test_threads_and_neighbours_change_no_bit(detector, target):
     x = np.random.default_rng(0).random((3, 3, 512, 480), np.float32)
-    alone, _ = PlannedRunner(CpuBackend(1, target)).predictions(detector.input, detector.head, x[1:2])
+    alone = values_of(detector, CpuBackend(1, target), x[1:2])
     for threads in (2, 3, 8):
-        values, _ = PlannedRunner(CpuBackend(threads, target)).predictions(detector.input, detector.head, x)
+        values = values_of(detector, CpuBackend(threads, target), x)
         np.testing.assert_array_equal(values[1:2], alone)
 
 
@@ -109,20 +142,33 @@ def test_threads_and_neighbours_change_no_bit(detector, target):
 def test_skipping_anchors_changes_no_bit_of_the_others(detector, passing):
     picture = np.random.default_rng(passing).integers(0, 256, (1, 512, 544, 3), np.uint8)
     x = picture[..., ::-1].transpose(0, 3, 1, 2) / np.float32(255)
-    runner = CpuRunner()
-    (values,), _ = runner.predictions(detector.input, detector.head, x)
+    runner = Runner.on("cpu", detector.head.maps)
+    (values,) = forward(runner, {detector.input: x}, detector.head)
     scores = values[4:].max(axis=0)
     conf = np.sort(scores)[::-1][passing] if passing < len(scores) else 0
-    (found,) = runner.candidates(detector.input, detector.head, picture, float(conf))
+    (found,) = candidates(runner, detector.input, detector.head, picture, float(conf))
     assert set(np.flatnonzero(scores > conf)) <= set(found.anchors) <= set(np.flatnonzero(scores >= conf * 0.999))
     np.testing.assert_array_equal(found.values, values[:, found.anchors])
 
 
 def test_weights_whose_packing_was_interrupted_are_packed_by_the_next_call(detector, monkeypatch):
     x = np.random.default_rng(0).random((1, 3, 64, 64), np.float32)
-    expected, _ = CpuRunner(1).predictions(detector.input, detector.head, x)
-    runner = CpuRunner(1)
+    feeds, runner = {detector.input: x}, Runner(CpuBackend(), detector.head.maps)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("npyolo_kernels.cpu.packing.panels", Mock(side_effect=KeyboardInterrupt))
-        runner.predictions(detector.input, detector.head, x)
-    np.testing.assert_array_equal(runner.predictions(detector.input, detector.head, x)[0], expected)
+        patch.setattr("npyolo_kernels.cpu.packing.for_each", Mock(side_effect=KeyboardInterrupt))
+        forward(runner, feeds, detector.head)
+    np.testing.assert_array_equal(forward(runner, feeds, detector.head), values_of(detector, CpuBackend(), x))
+
+
+def test_a_bundle_has_every_kernel_that_a_plan_can_need():
+    ahead, target = set(), host_target()
+    for family in filter(None, families(target)):
+        ahead |= set(map(family.symbol, family.forms))
+    needed = set()
+    compiled = load_library()
+    library = Library(target, lambda family, symbol: (family and needed.add(symbol)) or compiled._find(family, symbol))
+    for graph in map(RandomGraph, range(50)):
+        head = graph.head()
+        for sparse in False, True:
+            Runner(CpuBackend(library=library), head.maps).prepare_head(graph.input, head, graph.size, sparse)
+    assert len(needed) > 15 and needed <= ahead

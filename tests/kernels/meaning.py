@@ -12,11 +12,12 @@ def window(where, arena, items):
     if isinstance(where, steps.Picture):
         return items[where.slot][..., ::-1].astype(np.float32) / np.float32(255)
     if isinstance(where, steps.View):
-        flat, strides = arena, (where.row, where.pixel, 1)
+        flat = arena.view(np.uint8)[where.offset : where.end].view(where.dtype)
+        strides = where.row, where.pixel, 1
     else:
-        flat, strides = items[where.slot].reshape(-1), (where.width, 1, where.plane)
-    assert where.offset >= 0 and where.offset + np.dot(np.subtract(shape, 1), strides) < flat.size, "out of bounds"
-    return as_strided(flat[where.offset :], shape, np.multiply(strides, flat.itemsize))
+        flat, strides = items[where.slot].reshape(-1)[where.offset :], (where.width, 1, where.plane)
+    assert where.offset >= 0 and np.dot(np.subtract(shape, 1), strides) < flat.size, "out of bounds"
+    return as_strided(flat, shape, np.multiply(strides, flat.itemsize))
 
 
 def nearest(x, dst):
@@ -58,15 +59,15 @@ def result(step, read, items):
             x = x.transpose(1, 0, 2).reshape(dst.height, dst.width, -1)
         case steps.Mark():
             x = ~(x < items[step.slot].item()).all(2, keepdims=True)
-    if getattr(step, "before", None):
-        x = x + nearest(read(step.before), dst)
+    if getattr(step, "addend", None):
+        x = x + nearest(read(step.addend), dst)
     if hasattr(step, "activation"):
         x = reference.activate(x.transpose(2, 0, 1)[None], step.activation)[0].transpose(1, 2, 0)
-    return x + read(step.after) if getattr(step, "after", None) else x
+    return x + read(step.residual) if getattr(step, "residual", None) else x
 
 
 def perform(step, arena, items):
-    """Do one step on a float32 arena and one picture's outside arrays."""
+    """Do one step on an arena and one picture's outside arrays."""
     with np.errstate(all="ignore"):
         value = result(step, lambda where: window(where, arena, items).astype(np.float64), items)
         window(step.dst, arena, items)[...] = value
@@ -83,6 +84,6 @@ class Meaning:
 
     def run(self, inputs, outputs):
         for items in zip(*inputs, *outputs, strict=True):
-            arena = np.full(self.arena, np.nan, np.float32)
+            arena = np.full(self.arena, 255, np.uint8)
             for step in self.listed:
                 perform(step, arena, items)

@@ -1,4 +1,4 @@
-"""What the public operators refuse, and their edge cases. Their values are held to torch in tests/parity."""
+"""What the public operators refuse, and their edge cases. Their values are held to torch in tests/against_torch."""
 
 import re
 

@@ -6,7 +6,7 @@ import pytest
 from npyolo_kernels.cpu.schemes import SCHEMES
 
 
-@pytest.mark.parametrize("scheme", SCHEMES, ids=lambda scheme: scheme.name)
+@pytest.mark.parametrize("scheme", SCHEMES.values(), ids=SCHEMES)
 def test_the_matrices_compute_a_correlation(scheme):
     bt, g, at = (
         reduce(np.matmul, product[::-1], np.eye(len(product[-1])))

@@ -1,7 +1,6 @@
 """Each kernel against the plain meaning of its step, on ragged shapes, with guards around every map."""
 
 from dataclasses import replace
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,10 +8,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from npyolo_kernels import steps
+from npyolo_kernels.activations import KINDS, Activation
 from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.cpu.schemes import F4, F6, SCHEMES
+from npyolo_kernels.cpu.schemes import SCHEMES
 from npyolo_kernels.cpu.table import aligned
-from npyolo_kernels.steps import Activation, Filter, Near, Picture, Planes, View, output_size
+from npyolo_kernels.steps import Filter, Near, Picture, Planes, View, output_size
 from tests.kernels.meaning import perform, window
 from tests.kernels.targets import WIDTHS
 
@@ -38,14 +38,14 @@ class Case:
         return self.number(1, int(self.rng.choice([5, 20, 50, 170])))
 
     def activation(self):
-        kind = str(self.rng.choice(["identity", "silu", "sigmoid", "relu", "leaky_relu", "hardswish"]))
+        kind = str(self.rng.choice(list(KINDS)))
         return Activation(kind, 0.125 if kind == "leaky_relu" else 0.0)
 
     def view(self, height, width, channels, gaps=True):
         pixel = channels + self.number(0, 19)
         row = width * pixel + (self.number(0, 40) if gaps else 0)
-        view = View(self.size + 2 * row + 37, height, width, channels, pixel, row)
-        self.size = view.offset + (height + 2) * row + 37
+        view = View(4 * (self.size + 2 * row + 37), height, width, channels, pixel, row)
+        self.size = view.offset // 4 + (height + 2) * row + 37
         return view
 
     def source(self, *shape, **options):
@@ -80,8 +80,8 @@ class Case:
 
 def run(target, step, arena, items=(), threads=1):
     """The arena and the outside arrays after the step. Scratch starts as NaN, and has guards after it."""
-    table = CpuBackend(threads, target).prepare([step], len(arena))
-    space = aligned(table.arena + threads * table.scratch + 256)
+    table = CpuBackend(threads, target).prepare([step], arena.nbytes)
+    space = aligned((table.arena + threads * table.scratch) // 4 + 256, "float32")
     space[:], space[: len(arena)], space[-256:] = np.nan, arena, GUARD
     items = [item.copy() for item in items]
     table.run_on(space, items, range(len(table.calls)))
@@ -107,10 +107,8 @@ def test_direct_convolution(target, seed):
     case = Case(seed)
     (size, kernel, geometry, out), c_in, c_out = case.window(), case.channels(), case.channels()
     src, dst, weights = case.source(*size, c_in), case.view(*out, c_out), case.filter(c_out, c_in, *kernel)
-    after = case.maybe(*out, c_out)
-    check(
-        target, steps.Convolve(src, dst, weights, *geometry, case.activation(), after=after, direct=True), case.arena()
-    )
+    residual = case.maybe(*out, c_out)
+    check(target, steps.Convolve(src, dst, weights, *geometry, case.activation(), residual=residual), case.arena())
 
 
 @given(seeds)
@@ -118,38 +116,39 @@ def test_deep_pointwise_convolution_with_a_coarser_addend(target, seed):
     case = Case(seed)
     (height, width), factor, c_in, c_out = case.pair(1, 7), case.number(1, 3), case.number(1, 900), case.channels()
     size = height * factor, width * factor
-    src, dst, before = case.source(*size, c_in), case.view(*size, c_out), case.source(height, width, c_out)
-    step = steps.Convolve(src, dst, case.filter(c_out, c_in, 1, 1), activation=case.activation(), before=before)
+    src, dst, addend = case.source(*size, c_in), case.view(*size, c_out), case.source(height, width, c_out)
+    step = steps.Convolve(src, dst, case.filter(c_out, c_in, 1, 1), activation=case.activation(), addend=addend)
     check(target, step, case.arena())
 
 
-def three_by_three(case, stride):
+def three_by_three(case, algorithm):
+    stride = SCHEMES[algorithm].stride if algorithm in SCHEMES else 1
     size, c_in, c_out = case.pair(1, 32), case.channels(), case.channels()
     out = tuple(output_size(side, 3, stride, 1) for side in size)
     src, dst, weights = case.source(*size, c_in), case.view(*out, c_out), case.filter(c_out, c_in, 3, 3)
-    after = case.maybe(*out, c_out)
+    residual = case.maybe(*out, c_out)
     geometry = (stride, stride), (1, 1)
-    return steps.Convolve(src, dst, weights, *geometry, activation=case.activation(), after=after)
+    return steps.Convolve(
+        src, dst, weights, *geometry, activation=case.activation(), residual=residual, algorithm=algorithm
+    )
 
 
-@pytest.mark.parametrize("scheme", SCHEMES, ids=lambda scheme: scheme.name)
+@pytest.mark.parametrize("scheme", SCHEMES)
 @given(seed=seeds)
 def test_winograd_convolution(target, scheme, seed):
     case = Case(seed)
-    with patch("npyolo_kernels.cpu.tuning.scheme_for", return_value=scheme):
-        check(target, three_by_three(case, scheme.stride), case.arena(), tolerance=2e-5)
+    check(target, three_by_three(case, scheme), case.arena(), tolerance=2e-5)
 
 
-@given(seeds, st.sampled_from([None, F4, F6]))
+@given(seeds, st.sampled_from(["direct", "f4", "f6"]))
 def test_a_sparse_convolution_gives_the_same_bits_where_it_is_needed(target, seed, scheme):
     case = Case(seed)
-    step = three_by_three(case, 1)
-    marks, depth = View.dense(case.size, step.dst.height, step.dst.width, 1), case.number(0, 1)
+    step = three_by_three(case, scheme)
+    marks, depth = View.dense(4 * case.size, step.dst.height, step.dst.width, 1), case.number(0, 1)
     marked = case.rng.random((marks.height, marks.width)) < case.rng.choice([0, 0.003, 0.05])
     arena = np.append(case.arena(), marked).astype(np.float32)
-    with patch("npyolo_kernels.cpu.tuning.scheme_for", return_value=scheme):
-        dense = window(step.dst, run(target, step, arena)[0], ())
-        sparse = window(step.dst, run(target, replace(step, only=Near(marks, depth)), arena, threads=2)[0], ())
+    dense = window(step.dst, run(target, step, arena)[0], ())
+    sparse = window(step.dst, run(target, replace(step, only=Near(marks, depth)), arena, threads=2)[0], ())
     for y, x in np.argwhere(marked):
         near = np.s_[max(y - depth, 0) : y + depth + 1, max(x - depth, 0) : x + depth + 1]
         np.testing.assert_array_equal(sparse[near], dense[near])

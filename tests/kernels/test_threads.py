@@ -5,14 +5,14 @@ import time
 import numpy as np
 import pytest
 
-from npyolo_kernels import programs
+from npyolo_kernels import operator_steps
+from npyolo_kernels.activations import Activation
 from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.threads import for_each
-from npyolo_kernels.steps import Activation
 
 
 def test_after_a_call_the_workers_end_up_waiting_on_their_queue():
-    programs.activate(CpuBackend(4), np.ones(100_000), Activation("silu"))
+    operator_steps.activate(CpuBackend(4), np.ones(100_000), Activation("silu"))
     workers = [thread.ident for thread in threading.enumerate() if thread.name == "npyolo-worker"]
     assert len(workers) >= 3
     for _ in range(3000):

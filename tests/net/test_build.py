@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npyolo.engine.reference import ReferenceRunner
+from npyolo.engine.head import forward
+from npyolo.engine.runner import Runner
+from npyolo.graph.ops import in_order
 from npyolo.net import makers
-from npyolo.net.anchors import anchor_grid, decode
 from npyolo.net.build import build_network
 from npyolo.net.config import from_yaml
-from npyolo.net.graph import in_order
 from npyolo.net.weights import walk
 from npyolo_convert import ModelError, Module
 from tests.net.trees import noise, part, write
@@ -197,6 +197,6 @@ def test_a_damaged_tree_is_refused_or_runs(original, data):
     except ModelError:
         return
     size = network.stride * 2, network.stride * 5
-    values, _ = ReferenceRunner().predictions(network.input, network.head, noise(1, network.input.channels, *size))
-    decode(network.head, values, *anchor_grid(network.head, *size))
+    values = forward(Runner(), {network.input: noise(1, network.input.channels, *size)}, network.head)
+    values = values[0] if network.head.protos else values
     assert values.shape[2] == sum(size[0] * size[1] // level.stride**2 for level in network.head.levels)

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from npyolo.cli import main
-from npyolo.measure.info import describe
 from npyolo.net import config
 from npyolo.net.build import build_network
 from npyolo.net.config_file import BUILT_IN
+from npyolo.net.info import describe
 from tests.net.trees import write
 
 

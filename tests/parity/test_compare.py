@@ -1,155 +1,131 @@
-"""`compare` against torch: it passes what is right, and names the place of each fault that we plant."""
+"""`compare` with no torch: a reader's own kernels, the production plans, and the arithmetic of errors."""
 
 import json
-import os
+import math
+import subprocess
+import sys
+from dataclasses import replace
 
+import numpy as np
 import pytest
-import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 
-from npyolo import YOLO, ModelError
-from npyolo.cli import main
-from npyolo.measure.compare import compare
-from npyolo.measure.torch_reference import TorchReference
-from npyolo.net.build import build_network
-from npyolo_convert import convert, load_state_dict
-from tests.measure.faults import zero_padded_pool
-from tests.parity.seeded import seeded_checkpoint
+from npyolo import YOLO, compare
+from npyolo.demo import MODEL
+from npyolo.engine.head import candidates
+from npyolo.parity.report import Check, Measure, Report, Scale, cosine, relative_error, worst
+from npyolo_kernels import reference
+from tests.parity.faults import flipped_at_stride_one
 
-SIZE = 64
-
-
-@pytest.fixture(scope="module")
-def path(tmp_path_factory):
-    return seeded_checkpoint("yolov8n", tmp_path_factory.mktemp("compare"), nc=3, width=0.125)
+VALUES = arrays(np.float64, (2, 3), elements=st.floats(-100, 100).map(lambda value: round(value, 3))).filter(np.any)
 
 
-def layers_of(model):
-    return model.checkpoint.network.children["model"].children
+def with_ops(**ops):
+    return compare(YOLO(MODEL, device="numpy", ops=ops), against="numpy", imgsz=64)
 
 
-def wrong_locally(report):
-    return [check.layer for check in report.checks if check.local and not check.local.passed]
+def test_a_right_kernel_of_your_own_passes_though_it_only_knows_float32():
+    assert with_ops(conv2d=lambda x, *others: reference.conv2d(x, *others).astype(np.float32))
 
 
-@pytest.mark.parametrize("device", ["numpy", "cpu"])
-def test_a_right_model_passes_with_every_layer_and_both_plans_checked(path, device):
-    report = compare(YOLO(path, device=device), imgsz=SIZE)
-    assert report.passed, report
-    assert [check.name for check in report.checks] == [
-        *(f"model.{index}" for index in range(23)),
-        *(f"{plan}: {part}" for plan in ("forward", "predict") for part in ("boxes", "scores")),
-    ]
-    assert all(0 < check.yardstick < 1e-2 for check in report.checks)
-    assert all((check.float64 is not None) == (device == "numpy") for check in report.checks[:25])
+def test_a_wrong_kernel_is_named_at_the_first_op_that_it_spoils():
+    report = with_ops(conv2d=flipped_at_stride_one)  # Layers 0 and 1 have stride 2, and model.2.cv1 is 1x1.
+    assert not report
+    assert (report.first_failure.layer, report.first_wrong_op) == (2, "model.2.m.0.cv1.conv")
 
 
-@pytest.mark.parametrize("device", ["numpy", "cpu"])
-def test_a_wrong_eps_is_named(path, device):
-    model = YOLO(path, device=device)
-    layers_of(model)["4"].children["cv2"].children["bn"].attrs["eps"] = 1e-5
-    model.network = build_network(model.checkpoint.network)
-    report = compare(model, imgsz=SIZE)
-    assert (report.first_failure.layer, report.first_wrong_op) == (4, "model.4.cv2.bn")
-    assert wrong_locally(report) == [4]
-    assert str(report).endswith("FAILED: first at layer 4 (C2f), in op model.4.cv2.bn")
+def test_one_nan_fails_and_the_json_stays_valid():
+    def silu(x):
+        y = reference.silu(x)
+        y[0, -1, -1, -1] = np.nan
+        return y
+
+    report = json.loads(with_ops(silu=silu).to_json(), parse_constant=pytest.fail)
+    assert (report["passed"], report["first_failure"], report["first_wrong_op"]) == (False, "model.0", "model.0.act")
+    assert report["checks"][0]["local"] == {"error": None, "limit": 2e-5}
 
 
-def test_a_zero_padded_pool_is_named(path):
-    report = compare(YOLO(path, device="numpy", ops={"max_pool2d": zero_padded_pool}), imgsz=SIZE)
-    assert (report.first_failure.layer, report.first_failure.kind) == (9, "SPPF")
-    assert report.first_wrong_op.startswith("model.9.m")
-    assert wrong_locally(report) == [9]
+def test_a_fault_in_decoding_shows_though_every_layer_is_right():
+    report = with_ops(softmax=lambda x, axis: reference.softmax(x * 1.05, axis))
+    assert report.first_failure.name == "forward: boxes"
 
 
-@pytest.mark.parametrize("device", ["numpy", "cpu"])
-def test_a_swapped_concat_is_named(path, device):
-    model = YOLO(path, device=device)
-    layers_of(model)["14"].attrs["f"].reverse()
-    model.network = build_network(model.checkpoint.network)
-    report = compare(model, imgsz=SIZE)
-    assert (report.first_failure.layer, report.first_wrong_op) == (14, "model.14")
-    assert wrong_locally(report) == [14]
+def test_an_anchor_that_predict_loses_fails(monkeypatch):
+    def all_but_the_best(*arguments):
+        (found,) = candidates(*arguments)
+        kept = np.arange(len(found.anchors)) != found.values[4:].max(axis=0).argmax()
+        return [replace(found, anchors=found.anchors[kept], values=found.values[:, kept])]
+
+    monkeypatch.setattr(sys.modules["npyolo.parity.compare"], "candidates", all_but_the_best)
+    assert with_ops().first_failure.name == "predict: boxes"
+
+
+def test_the_kernels_answer_to_numpy_with_no_torch():
+    script = f"""
+import sys, npyolo
+report = npyolo.compare({str(MODEL)!r}, against="numpy", imgsz=(64, 96))
+assert report.passed and report.shape == (1, 3, 64, 96), report
+assert "torch" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_an_array_is_taken_as_the_input_itself():
+    x = np.random.default_rng(0).random((2, 3, 32, 64))
+    report = compare(YOLO(MODEL, device="numpy"), x, "numpy")
+    assert report.passed and report.shape == x.shape
+
+
+@pytest.mark.parametrize("arguments", [{"against": "onnx"}, *({"tolerance": t} for t in (0, -1, math.nan, math.inf))])
+def test_a_bad_argument_is_named(arguments):
+    with pytest.raises(ValueError, match=f"{next(iter(arguments))} must be"):
+        compare(MODEL, **arguments)
+
+
+@given(VALUES, st.floats(1e-3, 1e3))
+def test_scaling_gives_that_error_and_leaves_the_cosine(values, gain):
+    assert relative_error(values * gain, values) == pytest.approx(abs(gain - 1), abs=1e-9)
+    assert cosine(values * gain, values) == pytest.approx(1)
+    assert cosine(-values, values) == pytest.approx(-1)
+
+
+@given(VALUES, st.integers(0, 5), st.sampled_from([math.nan, math.inf, -math.inf]))
+def test_what_is_not_finite_fails_on_either_side(values, index, bad):
+    spoiled = values.copy()
+    spoiled.flat[index] = bad
+    for pair in ((spoiled, values), (values, spoiled), (spoiled, spoiled)):
+        error = worst([0.0, relative_error(*pair), 0.0])
+        assert not Scale.of("relative", None).measure(error, yardstick=error).passed
+
+
+def test_shapes_that_would_broadcast_fail():
+    assert relative_error(np.ones((1, 3)), np.ones((2, 3))) == math.inf
 
 
 @pytest.mark.parametrize(
-    "config, settings, parts",
+    "kind, tolerance, yardstick, limit",
     [
-        ("yolov8n-seg", {}, ["boxes", "scores", "coefficients", "prototypes"]),
-        ("yolo26n-pose", {"fused": True}, ["boxes", "scores", "keypoints", "visibility"]),
-        ("yolo11n-obb", {"ch": 1}, ["boxes", "scores", "angles"]),
-        ("yolov8n-cls", {}, ["probabilities"]),
+        ("relative", None, 1e-6, 2e-4),
+        ("relative", None, 1e-4, 1e-3),
+        ("pixels", None, 1e-3, 0.05),
+        ("scores", None, 1e-6, 5e-4),
+        ("pixels", 1e-2, 1.0, 1e-2),
     ],
 )
-def test_each_task_has_all_its_results_checked_and_no_op_is_blamed_wrongly(tmp_path, config, settings, parts):
-    model = YOLO(seeded_checkpoint(config, tmp_path, nc=3, width=0.125, **settings), device="numpy")
-    report = compare(model, imgsz=SIZE)
-    assert report.passed, report
-    assert [c.name for c in report.checks if c.name.startswith("forward")] == [f"forward: {part}" for part in parts]
-
-    # An op is paired with the torch module of its name, so the two must give the same map.
-    x = torch.rand(
-        1, model.network.input.channels, SIZE, SIZE, dtype=torch.float64, generator=torch.Generator()
-    ).numpy()
-    reference, ours = TorchReference.of(model), model.trace(x, ops=True)
-    maps = reference.run(x).maps
-    for layer in model.network.layers:
-        theirs = reference.inside(layer, maps)
-        assert theirs.keys() & ours.keys()
-        for name in theirs.keys() & ours.keys():
-            torch.testing.assert_close(ours[name], theirs[name], rtol=0, atol=1e-9, msg=name)
+def test_limits(kind, tolerance, yardstick, limit):
+    assert Scale.of(kind, tolerance).measure(0, yardstick).limit == pytest.approx(limit)
 
 
-def test_the_command_prints_json_alone_and_fails_by_its_status(path, capsys):
-    arguments = ["compare", str(path), "--device", "numpy", "--imgsz", str(SIZE), "--json"]
-    environment = dict(os.environ)
-    assert main(arguments) == 0
-    assert json.loads(capsys.readouterr().out)["passed"] is True
-    assert main([*arguments, "--tolerance", "1e-12"]) == 1
-    assert json.loads(capsys.readouterr().out)["first_failure"] == "model.0"
-    assert os.environ == environment
+def test_names_reach_the_terminal_as_text():
+    report = Report("a\x1b[2J.pt", "numpy", (1,), (Check("b\x07", "Conv", Measure(1, 0), 0),), unmatched=("c\n.npy",))
+    assert all(line.isprintable() for line in str(report).split("\n"))
+    assert len(str(report).split("\n")) == 5
 
 
-class MakesAFolder:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return os.mkdir, (str(self.path),)
-
-
-def test_torch_runs_nothing_that_a_file_names(path, tmp_path):
-    checkpoint = torch.load(path, weights_only=False)
-    torch.save({**checkpoint, "note": MakesAFolder(tmp_path / "made")}, tmp_path / "odd.pt")
-    model = YOLO(path, device="numpy")
-    model.path = model.weights_file = tmp_path / "odd.pt"
-    with pytest.raises(ModelError, match=r"restricted loader refuses odd\.pt.*--against numpy"):
-        compare(model, imgsz=SIZE)
-    assert not (tmp_path / "made").exists()
-
-
-def test_a_torch_with_no_restricted_mode_is_refused(path, monkeypatch):
-    monkeypatch.setattr("ultralytics.nn.tasks._SafeLoad.SUPPORTED", False)
-    with pytest.raises(ImportError, match="--against numpy"):
-        compare(YOLO(path, device="numpy"), imgsz=SIZE)
-
-
-def test_a_converted_model_points_to_the_numpy_reference(path, tmp_path):
-    convert(path, tmp_path / "model.npz")
-    with pytest.raises(ModelError, match=r"needs the \.pt.*--against numpy"):
-        compare(YOLO(tmp_path / "model.npz", device="numpy"), imgsz=SIZE)
-
-
-def test_any_file_name_will_do(path, tmp_path):
-    odd = tmp_path / "Ann's [best].PT"
-    odd.write_bytes(path.read_bytes())
-    assert compare(YOLO(odd, device="numpy"), imgsz=32).passed
-
-
-@pytest.mark.parametrize("given", ["checkpoint", "converted", "state dict"])
-def test_loaded_weights_are_what_torch_runs(path, tmp_path, given):
-    saved = torch.load(path, weights_only=False)
-    for parameter in (saved.get("ema") or saved["model"]).model[3].parameters():
-        parameter.data *= 1.25
-    torch.save(saved, other := tmp_path / "other.pt")
-    weights = {"checkpoint": other, "converted": convert(other), "state dict": load_state_dict(other)}[given]
-    assert compare(YOLO(path).load(weights), imgsz=SIZE)
+@pytest.mark.parametrize("name", ["softmax", "sigmoid"])
+def test_a_wrong_decoding_kernel_of_your_own_is_named(name):
+    right = {"softmax": reference.softmax, "sigmoid": reference.sigmoid}
+    assert with_ops(**right).first_wrong_op is None
+    report = with_ops(**right | {name: lambda x, *others: right[name](x / 2, *others)})
+    assert not report.passed and report.first_wrong_op == f"model.22.{name}"

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
+from npyolo_convert.budget import Budget
 from npyolo_convert.foreign import not_an_archive
-from npyolo_convert.limits import MAX_INDEX, MIB, Budget
+from npyolo_convert.limits import MAX_INDEX, MIB
 from npyolo_convert.tree import ModelError
 
 _CHUNK = 1 << 18

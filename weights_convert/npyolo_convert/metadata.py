@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from npyolo_convert.budget import is_count
 from npyolo_convert.foreign import WHAT_WE_RUN
-from npyolo_convert.limits import MAX_CLASSES, is_count
+from npyolo_convert.limits import MAX_CLASSES
 from npyolo_convert.tree import Checkpoint, ModelError, Module
 
 

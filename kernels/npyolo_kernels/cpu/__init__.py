@@ -1,1 +1,1 @@
-"""The CPU backend. Only `compiler` and the `code` package import Numba."""
+"""The CPU backend. Start with `families.conv`. Only `compiler` and the `dialect` package import Numba."""

@@ -5,22 +5,48 @@ import json
 import sys
 import zlib
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+from npyolo_kernels.cpu.calls import Call
 from npyolo_kernels.cpu.target import TARGETS, Target, host_machine, host_target
 from npyolo_kernels.system import SETUP
 
 PREFIX = "npyolo_"  # Of every symbol.
+DRIVER = f"{PREFIX}drive"
 PREBUILT = Path(__file__).with_name("kernels.so")  # Only a bundle has it, and beside it its target and checksum.
 PREBUILT_FACTS = PREBUILT.with_suffix(".json")
 
 
+@dataclass(frozen=True)
+class Family:
+    """What is compiled together: one kernel in all its forms, for rows whose pointers have those types."""
+
+    kernel: Callable[..., None]
+    forms: tuple[Any, ...]
+    dtypes: tuple[str, ...]
+    row: tuple[Any, ...] = field(compare=False)  # An example.
+
+    def symbol(self, form: Any) -> str:
+        return f"{PREFIX}{self.kernel.__name__}_{form}_{''.join(dtype[0] + dtype[-1] for dtype in self.dtypes)}"
+
+
 class Library:
-    def __init__(self, target: Target, find: Callable[[str], int]) -> None:
-        self.target = target
-        self.kernel = cache(lambda name: find(PREFIX + name))  # The address of a kernel.
-        self.drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(self.kernel("drive"))  # ctypes releases the GIL.
+    """`find` gives the address of a symbol of a family, or of the driver for None."""
+
+    def __init__(self, target: Target, find: Callable[[Family | None, str], int]) -> None:
+        self.target, self._find = target, find
+        self._known: dict[tuple[Any, ...], int] = {}
+        self.drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(find(None, DRIVER))  # ctypes releases the GIL.
+
+    def address(self, call: Call, dtypes: tuple[str, ...]) -> int:
+        if (key := (call.kernel, call.form, dtypes)) not in self._known:
+            family = Family(call.kernel, tuple(call.family or [call.form]), dtypes, call.row)
+            with SETUP:
+                self._known[key] = self._find(family, family.symbol(call.form))
+        return self._known[key]
 
 
 def load_library(target: Target | None = None) -> Library:
@@ -40,7 +66,7 @@ def _prebuilt() -> Library:
         advice = f"export it again with --target {best}" if best else "npyolo has no kernels for it"
         raise OSError(f"this bundle is for {target.name}, which this {host_machine()} CPU cannot run: {advice}")
     shared = ctypes.CDLL(str(PREBUILT))
-    return Library(target, lambda name: ctypes.cast(shared[name], ctypes.c_void_p).value or 0)
+    return Library(target, lambda _, name: ctypes.cast(shared[name], ctypes.c_void_p).value or 0)
 
 
 @cache
@@ -51,4 +77,4 @@ def _compiled(target: Target) -> Library:
         hint = ": install Microsoft's Visual C++ Redistributable" if sys.platform == "win32" else ""
         raise OSError(f"cannot load LLVM ({str(error).splitlines()[0]}){hint}") from error
 
-    return Library(target, load(target))
+    return load(target)

@@ -1,5 +1,6 @@
 """Compiles the kernels ahead of time, and links them into a shared library that ctypes alone can load."""
 
+import ctypes
 import shlex
 import shutil
 import subprocess
@@ -8,17 +9,46 @@ import tempfile
 from pathlib import Path
 
 import llvmlite.binding as llvm
+import numpy as np
 
+from npyolo_kernels import steps
+from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.compiler import compile_module
+from npyolo_kernels.cpu.jit import machine_for
+from npyolo_kernels.cpu.library import Family, Library
+from npyolo_kernels.cpu.roofline import peak_flops
 from npyolo_kernels.cpu.target import Target, host_machine
+from npyolo_kernels.steps import Filter, Picture, Planes, View
 
 
-def machine_for(target: Target) -> llvm.TargetMachine:
+def machine_ahead(target: Target) -> llvm.TargetMachine:
     """A code generator for this system if the target is this kind of machine, and for Linux if it is another."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     triple = llvm.get_process_triple() if target.machine == host_machine() else f"{target.machine}-unknown-linux-gnu"
-    return llvm.Target.from_triple(triple).create_target_machine(cpu=target.cpu, opt=3, reloc="pic", codemodel="small")
+    return machine_for(target, triple, reloc="pic", codemodel="small")
+
+
+def families(target: Target) -> list[Family | None]:
+    """The driver and every family, as found by rehearsing one step of each kind on kernels that do nothing."""
+    found: dict[Family | None, None] = {}
+    idle = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(lambda *_: 1)
+    address = ctypes.cast(idle, ctypes.c_void_p).value or 0
+    backend = CpuBackend(library=Library(target, lambda family, _: found.setdefault(family) or address))
+    x, picture, planes = View.dense(0, 1, 1, 1), Picture(0, 1, 1, 1), Planes(0, 1, 1, 1, 1)
+    filter = Filter((1, 1, 3, 3), lambda: (np.zeros((1, 1, 3, 3), np.float32), np.zeros(1, np.float32)))
+    listed = [
+        *(steps.Convolve(src, x, filter) for src in (x, picture, planes)),
+        steps.Convolve(x, x, filter, algorithm="f4", only=steps.Near(x)),
+        *(steps.Depthwise(x, x, filter), steps.Pool(x, x, (1, 1)), steps.Attend(x, x, 1, 1, 1), steps.Mark(x, x, 0)),
+        *(steps.Load(picture, x), steps.Load(planes, x), steps.Store(x, planes)),
+        *(steps.Mean(x, x), steps.Copy(x, x), steps.Softmax(x, x)),
+    ]
+    backend.prepare(listed, 0)
+    backend.resize(*np.zeros((2, 1, 1, 1), np.uint8))
+    backend.suppress(np.zeros((0, 4), np.float32), np.zeros(0), 0, 0)
+    peak_flops(backend)
+    return list(found)
 
 
 def find_linker(target: Target, cc: str | None) -> list[str]:
@@ -40,11 +70,11 @@ def _words(command: str) -> list[str]:
 
 def link(target: Target, linker: list[str], library: Path) -> None:
     """The library's only outside symbol is the C library's memset, which every process has."""
-    machine = machine_for(target)
+    machine = machine_ahead(target)
     bare = ["-nostdlib"] if sys.platform == "linux" or target.machine != host_machine() else []
     with tempfile.TemporaryDirectory() as folder:
         code = Path(folder, "kernels.o")
-        code.write_bytes(machine.emit_object(compile_module(target, machine)))
+        code.write_bytes(machine.emit_object(compile_module(target, machine, families(target))))
         done = subprocess.run(
             [*linker, "-shared", *bare, "-o", library.absolute(), code], capture_output=True, errors="replace"
         )

@@ -14,7 +14,7 @@ Product = tuple[Matrix, ...]  # Sparse factors, in the order in which they are a
 Dense = NDArray[np.float64]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scheme:
     name: str
     stride: int
@@ -80,4 +80,4 @@ def _scheme(name: str, stride: int, bt: Dense, g: Dense, at: Dense) -> Scheme:
 F4 = _scheme("f4", 1, *toom_cook((0.0, 0.625, -0.625, 1.5, -1.5), 3))
 F6 = _scheme("f6", 1, *toom_cook((0.0, 0.5, -0.5, 1.0, -1.0, 2.0, -2.0), 3))
 F4_STRIDE2 = _scheme("f4s2", 2, *strided((0.0, 1.0, -1.0, 0.5)))
-SCHEMES = (F4, F6, F4_STRIDE2)
+SCHEMES = {scheme.name: scheme for scheme in (F4, F6, F4_STRIDE2)}

@@ -4,48 +4,39 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from npyolo_kernels.cpu import arguments
+from npyolo_kernels.cpu import driver
+from npyolo_kernels.cpu.calls import Call, flatten
 from npyolo_kernels.cpu.library import Library
 from npyolo_kernels.cpu.threads import offer
-from npyolo_kernels.steps import LINE, Floats, round_up
+from npyolo_kernels.steps import ITEM_BYTES, LINE, round_up
 
 NAP = 5e-5  # Seconds that a thread sleeps when it has spun in vain.
 
 
-def aligned(floats: int) -> Floats:
+def aligned(count: int, dtype: str = "uint8") -> NDArray[Any]:
     """Uninitialised memory that starts on a cache line."""
-    raw = np.empty(floats + LINE, np.float32)
-    start = -raw.ctypes.data % (4 * LINE) // 4
-    return raw[start : start + floats]
-
-
-class Call(NamedTuple):
-    """One kernel on one row of arguments, to be run for each of `chunks`."""
-
-    kernel: str
-    row: tuple[Any, ...]
-    chunks: int
-    scratch: int = 0  # Floats, for each thread.
-    flops: int = 0  # The arithmetic that it really does, at two for a multiply-add.
+    raw = np.empty(count * ITEM_BYTES[dtype] + LINE, np.uint8)
+    start = -raw.ctypes.data % LINE
+    return raw[start : start + len(raw) - LINE].view(dtype)
 
 
 class Workspaces:
     """Memory for calls. A call takes a block and gives it back, since fresh pages cost as much as a layer."""
 
     def __init__(self) -> None:
-        self.free: deque[Floats] = deque()
+        self.free: deque[NDArray[Any]] = deque()
 
-    def take(self, floats: int) -> Floats:
+    def take(self, size: int) -> NDArray[Any]:
         try:
             block = self.free.pop()
         except IndexError:
-            return aligned(floats)
-        return block if floats <= len(block) <= max(8 * floats, 1 << 24) else aligned(floats)
+            return aligned(size)
+        return block if size <= len(block) <= max(8 * size, 1 << 26) else aligned(size)
 
 
 class Table:
@@ -67,13 +58,9 @@ class Table:
         fields: list[int] = []
         chunks = 0
         for call in calls:
-            headers += (
-                library.kernel(call.kernel),
-                arguments.HEADER * len(calls) + len(fields),
-                chunks,
-                chunks + call.chunks,
-            )
-            arguments.flatten(call.row, fields)
+            row, dtypes = driver.HEADER * len(calls) + len(fields), list[str]()
+            flatten(call.row, fields, dtypes)
+            headers += library.address(call, tuple(dtypes)), row, chunks, chunks + call.chunks
             chunks += call.chunks
         self.integers = np.array(headers + fields, np.int64)
 
@@ -83,13 +70,13 @@ class Table:
             self.run_on(space, items, range(len(self.calls)))
         self.spaces.free.append(space)  # Not after an interrupt: a worker may still be writing to it.
 
-    def run_on(self, space: Floats, arrays: Sequence[NDArray[Any]], steps: range) -> None:
+    def run_on(self, space: NDArray[Any], arrays: Sequence[NDArray[Any]], steps: range) -> None:
         """Run some of the steps for one picture. The arena is the start of `space`, and scratch the rest."""
         start, slots = space.ctypes.data, [array.ctypes.data for array in arrays]
-        scratch = (start + 4 * (self.arena + thread * self.scratch) for thread in range(self.threads))
+        scratch = (start + self.arena + thread * self.scratch for thread in range(self.threads))
         regions = np.array([[0, start, own, *slots] for own in scratch], np.int64)
         done = sum(call.chunks for call in self.calls[: steps.start])
-        counters = np.full((1 + self.threads) * arguments.COUNTER, done, np.int64)
+        counters = np.full((1 + self.threads) * driver.COUNTER, done, np.int64)
         work = partial(self._work, steps.stop, regions, counters, (space, arrays))
         offer([partial(work, thread) for thread in range(1, self.threads)])
         work(0)
@@ -99,10 +86,10 @@ class Table:
     ) -> None:
         """A worker that comes late finds its counters at the end, and touches nothing else."""
         plan = self.integers.ctypes.data, stop, regions[thread].ctypes.data, counters.ctypes.data
-        patience = arguments.PATIENCE
+        patience = driver.PATIENCE
         while not self.library.drive(*plan, thread, self.threads, patience):
             time.sleep(NAP)
-            patience = arguments.PATIENCE // 100
+            patience = driver.PATIENCE // 100
 
     def seconds(self, arrays: Sequence[NDArray[Any]]) -> list[float]:
         """Run one picture a call at a time, in order so that the caches are as they would be, and time each."""

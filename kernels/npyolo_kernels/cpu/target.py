@@ -4,11 +4,17 @@ import os
 import platform
 import sys
 import sysconfig
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from npyolo_kernels.steps import round_up
 
 
 class Shape(NamedTuple):
@@ -18,6 +24,7 @@ class Shape(NamedTuple):
     vecs: int
     lanes: int
     by_lane: bool = False  # The CPU can multiply a vector by one lane of another, so nothing is broadcast.
+    dtype: str = "float32"
 
     @property
     def width(self) -> int:
@@ -46,7 +53,7 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    """An instruction set.
+    """An instruction set: a base, and maybe some features.
 
     A tile of r rows and v vectors keeps r * v sums in registers, and needs v more for weights and one for
     an input value (r with `by_lane`). It does r * v multiply-adds for r + v loads, so larger and squarer is
@@ -62,6 +69,15 @@ class Target:
     direct: tuple[tuple[int, int], ...]  # (rows, vecs) of each tile for direct convolution, the best first.
     winograd: tuple[tuple[int, int], ...]
     by_lane: bool = False
+    features: tuple[str, ...] = ()  # Those of FEATURES that it adds to its base.
+
+    @property
+    def base(self) -> str:
+        return self.name.partition("+")[0]
+
+    @property
+    def vector(self) -> Shape:
+        return self.shape(1, 1)
 
     def shape(self, rows: int, vecs: int) -> Shape:
         return Shape(rows, vecs, self.lanes, self.by_lane)
@@ -70,23 +86,30 @@ class Target:
         return [self.shape(*tile) for tile in (self.winograd if winograd else self.direct)]
 
     @property
-    def stem_tiles(self) -> list[Shape]:
+    def narrow_tiles(self) -> list[Shape]:
         return [tile for tile in self.tiles() if tile.vecs <= 2]
 
-    @property
-    def attention_tile(self) -> Shape:
-        return self.stem_tiles[0]
-
-    @property
-    def pool_tile(self) -> Shape:
-        return self.shape(5, 1)
-
     def runs_here(self) -> bool:
-        core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
-        features = import_module(f"{core}._multiarray_umath").__cpu_features__
-        return self.machine == host_machine() and all(features.get(name) for name in self.needs)
+        needs = (*self.needs, *(FEATURES[name].need for name in self.features))
+        return self.machine == host_machine() and all(map(_cpu_has, needs))
 
 
+def best_tile(channels: int, tiles: list[Shape]) -> Shape:
+    """The tile that wastes the least on padding, allowing for the extra loads of a narrow one."""
+    return min(tiles, key=lambda tile: round_up(channels, tile.width) * (1 + 0.15 / min(tile.vecs, 4)))
+
+
+class Feature(NamedTuple):
+    base: str
+    llvm: str
+    need: str
+
+
+FEATURES = {
+    "vnni": Feature("x86-64-v4", "+avx512vnni", "AVX512VNNI"),
+    "avxvnni": Feature("x86-64-v3", "+avxvnni", "avx_vnni"),
+    "dotprod": Feature("aarch64", "+dotprod", "ASIMDDP"),
+}
 TARGETS = {
     target.name: target
     for target in (
@@ -109,6 +132,25 @@ TARGETS = {
 ELSEWHERE = 'install a 64-bit system and Python, or use device="numpy"'
 
 
+@cache
+def _cpu_has(name: str) -> bool:
+    """By NumPy's table. What that lacks, Linux may list."""
+    core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
+    known = import_module(f"{core}._multiarray_umath").__cpu_features__
+    with suppress(OSError):
+        if name not in known:
+            return name in Path("/proc/cpuinfo").read_text().split()
+    return bool(known.get(name))
+
+
+def variants(base: Target) -> Iterator[Target]:
+    """The base with each of its features, and then alone."""
+    for name, feature in FEATURES.items():
+        if feature.base == base.name:
+            yield replace(base, name=f"{base.name}+{name}", features=(name,))
+    yield base
+
+
 def host_machine() -> str:
     """The instruction set of this process, which need not be the computer's.
 
@@ -121,7 +163,7 @@ def host_machine() -> str:
 
 def host_target() -> Target:
     """The best target that this CPU runs, or the one that the variable NPYOLO_TARGET names."""
-    usable = {name: target for name, target in TARGETS.items() if target.runs_here()}
+    usable = {target.name: target for base in TARGETS.values() for target in variants(base) if target.runs_here()}
     if not usable:
         raise OSError(f"npyolo has kernels for x86-64 and 64-bit Arm, not {host_machine()}: {ELSEWHERE}")
     name = os.environ.get("NPYOLO_TARGET") or next(iter(usable))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npyolo_kernels.activations import code
 from npyolo_kernels.cuda.primitives import ONE, ZERO, Float, exp, i32, inlined
 
 
@@ -34,15 +35,12 @@ class Window(NamedTuple):
     dilation_x: int
 
 
-class Curve(NamedTuple):
-    """An activation, by its place in KINDS."""
-
+class Activation(NamedTuple):
     kind: int
     slope: float
 
 
-KINDS = ("identity", "silu", "sigmoid", "relu", "leaky_relu", "hardswish")
-IDENTITY, SILU, SIGMOID, RELU, LEAKY_RELU, HARDSWISH = range(len(KINDS))
+IDENTITY, SILU, SIGMOID, RELU, HARDSWISH = map(code, ("identity", "silu", "sigmoid", "relu", "hardswish"))
 THREE, SIX = np.float32(3), np.float32(6)
 
 
@@ -57,13 +55,13 @@ def inside(of: Map, y: int, x: int) -> bool:
 
 
 @inlined
-def activate(curve: Curve, x: Float) -> Float:
+def activate(activation: Activation, x: Float) -> Float:
     """All threads take the same branch, so choosing at run time costs little. A NaN stays one."""
     y = x
-    if curve.kind == SILU or curve.kind == SIGMOID:
-        y = (x if curve.kind == SILU else ONE) / (ONE + exp(-x))
-    elif curve.kind == HARDSWISH:
+    if activation.kind == SILU or activation.kind == SIGMOID:
+        y = (x if activation.kind == SILU else ONE) / (ONE + exp(-x))
+    elif activation.kind == HARDSWISH:
         y = x * min(max(x + THREE, ZERO), SIX) / SIX
-    elif curve.kind != IDENTITY and x < ZERO:
-        y = ZERO if curve.kind == RELU else x * curve.slope
+    elif activation.kind != IDENTITY and x < ZERO:
+        y = ZERO if activation.kind == RELU else x * activation.slope
     return y

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import cuda
 
-from npyolo_kernels.cuda.arguments import Curve, Map, Window, activate, inside, place
+from npyolo_kernels.cuda.arguments import Activation, Map, Window, activate, inside, place
 from npyolo_kernels.cuda.primitives import QUAD_BYTES, ZERO, Pointer, Quad, divide, fma, i32, inlined, load4, store4
 from npyolo_kernels.steps import Floats, Pair, round_up
 
@@ -53,7 +53,7 @@ class Product(NamedTuple):
     chunks: int  # in the whole depth
     part: int  # chunks in a part
     pitch: int  # floats in a row of the packed weights
-    aligned: int  # 1 if dst, before and after can be used four channels at a time
+    aligned: int  # 1 if dst, addend and residual can be used four channels at a time
 
 
 def product_of(shape: tuple[int, ...], pixels: int = 0, aligned: bool = False) -> Product:
@@ -132,18 +132,31 @@ def read(arena: Pointer, at: int, count: int, aligned: int) -> Quad:
 
 @inlined
 def finish(
-    arena: Pointer, dst: Map, before: Map, after: Map, curve: Curve, aligned: int, pixel: int, c: int, sums: Quad
+    arena: Pointer,
+    dst: Map,
+    addend: Map,
+    residual: Map,
+    activation: Activation,
+    aligned: int,
+    pixel: int,
+    c: int,
+    sums: Quad,
 ) -> None:
-    """Four channels of dst = curve(sums + before) + after."""
+    """Four channels of dst = activation(sums + addend) + residual."""
     n, y, x = locate(dst, pixel)
     count = i32(dst.channels - c)
-    if before.channels:
-        coarse_y = divide(y, divide(dst.height, before.height)[0])[0]
-        coarse_x = divide(x, divide(dst.width, before.width)[0])[0]
-        sums = add(sums, read(arena, place(before, n, coarse_y, coarse_x, c), count, aligned))
-    residual = read(arena, place(after, n, y, x, c), count, aligned) if after.channels else ZEROS
-    bent = activate(curve, sums[0]), activate(curve, sums[1]), activate(curve, sums[2]), activate(curve, sums[3])
-    values = add(bent, residual)
+    if addend.channels:
+        coarse_y = divide(y, divide(dst.height, addend.height)[0])[0]
+        coarse_x = divide(x, divide(dst.width, addend.width)[0])[0]
+        sums = add(sums, read(arena, place(addend, n, coarse_y, coarse_x, c), count, aligned))
+    shortcut = read(arena, place(residual, n, y, x, c), count, aligned) if residual.channels else ZEROS
+    bent = (
+        activate(activation, sums[0]),
+        activate(activation, sums[1]),
+        activate(activation, sums[2]),
+        activate(activation, sums[3]),
+    )
+    values = add(bent, shortcut)
     at = place(dst, n, y, x, c)
     if aligned:
         store4(arena, at, values)
@@ -172,13 +185,13 @@ def convolve_with(tile: Tile) -> Callable[..., None]:
         weights: Pointer,
         src: Map,
         dst: Map,
-        before: Map,
-        after: Map,
+        addend: Map,
+        residual: Map,
         window: Window,
-        curve: Curve,
+        activation: Activation,
         product: Product,
     ) -> None:
-        """dst = curve(src * weights + bias + before) + after.
+        """dst = activation(src * weights + bias + addend) + residual.
 
         Launch:  blocks of (threads, groups), on a grid of (pixel tiles, channel tiles).
         Layout:  src's offset, strides and channels are multiples of 4; `pack` made the weights.
@@ -268,7 +281,7 @@ def convolve_with(tile: Tile) -> Callable[..., None]:
             for other in range(1, groups):
                 total = add(total, load4(shared, (other * pixels + line) * channels + 4 * quad))
             pixel = i32(first_pixel + line)
-            finish(arena, dst, before, after, curve, product.aligned, pixel, channel, add(total, bias))
+            finish(arena, dst, addend, residual, activation, product.aligned, pixel, channel, add(total, bias))
             line = i32(line + groups * row_step)
 
     convolve.__name__ = f"convolve_{pixels}x{channels}"

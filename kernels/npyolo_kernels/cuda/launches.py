@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from npyolo_kernels import steps
+from npyolo_kernels import activations, steps
 from npyolo_kernels.cuda import attend, convolve, layers
-from npyolo_kernels.cuda.arguments import KINDS, NO_MAP, Curve, Map, Window
+from npyolo_kernels.cuda.arguments import NO_MAP, Activation, Map, Window
 from npyolo_kernels.cuda.device import Launch, Memory
 from npyolo_kernels.steps import Filter, Floats, Pair, Picture, Planes, Step, View, round_up
 
@@ -30,11 +30,13 @@ def scratch_floats(listed: Sequence[Step]) -> int:
 
 def _aligned(where: View | Planes | Picture) -> bool:
     """Whether the map can be read and written four channels at a time."""
-    return isinstance(where, View) and not any(n % 4 for n in (where.offset, where.channels, where.pixel, where.row))
+    return isinstance(where, View) and not any(
+        n % 4 for n in (where.offset // 4, where.channels, where.pixel, where.row)
+    )
 
 
-def _curve(activation: steps.Activation) -> Curve:
-    return Curve(KINDS.index(activation.kind), float(activation.slope))
+def _activation(activation: activations.Activation) -> Activation:
+    return Activation(activations.code(activation.kind), float(activation.slope))
 
 
 def _window(size: Pair, step: steps.Convolve | steps.Depthwise | steps.Pool) -> Window:
@@ -64,11 +66,13 @@ class Batch:
                 yield self._load(step.src, dst)
             case steps.Store():
                 array = self.slots[step.dst.slot]
-                yield self.spread(layers.store, values, arena, array, src, dst, _curve(step.activation), step.bins)
+                yield self.spread(layers.store, values, arena, array, src, dst, _activation(step.activation), step.bins)
             case steps.Copy():
-                yield self.spread(layers.copy, values, arena, src, dst, self._map(step.after), _curve(step.activation))
+                yield self.spread(
+                    layers.copy, values, arena, src, dst, self._map(step.residual), _activation(step.activation)
+                )
             case steps.Depthwise():
-                rest = self._map(step.after), _window(step.filter.shape[2:], step), _curve(step.activation)
+                rest = self._map(step.residual), _window(step.filter.shape[2:], step), _activation(step.activation)
                 yield self.spread(layers.depthwise, values, arena, self.weights[step.filter], src, dst, *rest)
             case steps.Pool():
                 yield self.spread(layers.pool, values, arena, src, dst, _window(step.size, step))
@@ -95,7 +99,7 @@ class Batch:
             return NO_MAP
         _, width, channels = shape = where.height, where.width, where.channels
         if isinstance(where, View):
-            return Map(where.offset, *shape, self.floats, where.row, where.pixel, 1)
+            return Map(where.offset // 4, *shape, self.floats, where.row, where.pixel, 1)
         if isinstance(where, Planes):
             return Map(where.offset, *shape, self.items[where.slot], width, 1, where.plane)
         return Map(channels - 1, *shape, self.items[where.slot], width * channels, channels, -1)
@@ -107,12 +111,12 @@ class Batch:
 
     def _convolve(self, step: steps.Convolve, src: Map, dst: Map) -> Iterator[Launch]:
         if not _aligned(step.src):  # A padded copy is cheap, and lets the one kernel always read 16 bytes at a time.
-            src = self._map(View.dense(self.scratch, src.height, src.width, round_up(src.channels, 4)))
+            src = self._map(View.dense(4 * self.scratch, src.height, src.width, round_up(src.channels, 4)))
             yield self._load(step.src, src)
-        aligned = all(_aligned(view) for view in (step.dst, step.before, step.after) if view)
+        aligned = all(_aligned(view) for view in (step.dst, step.addend, step.residual) if view)
         product = convolve.product_of(step.filter.shape, self.pictures * dst.height * dst.width, aligned)
         tile = convolve.choose_tile(product, dst.channels, self.processors)
-        maps = src, dst, self._map(step.before), self._map(step.after)
-        rest = _window(step.filter.shape[2:], step), _curve(step.activation), product
+        maps = src, dst, self._map(step.addend), self._map(step.residual)
+        rest = _window(step.filter.shape[2:], step), _activation(step.activation), product
         grid, block = (*tile.grid(product.pixels, dst.channels), 1), (tile.threads, tile.groups, 1)
         yield Launch(convolve.convolve_with(tile), grid, block, (self.arena, self.weights[step.filter], *maps, *rest))

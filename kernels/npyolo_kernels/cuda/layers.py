@@ -7,7 +7,7 @@ Neighbouring threads take neighbouring channels, so a warp reads and writes cons
 import numpy as np
 from numba import cuda
 
-from npyolo_kernels.cuda.arguments import Curve, Map, Window, activate, inside, place
+from npyolo_kernels.cuda.arguments import Activation, Map, Window, activate, inside, place
 from npyolo_kernels.cuda.primitives import LOWEST, ONE, ZERO, Float, Pointer, count_up, divide, exp, fma, i32, inlined
 
 WHITE = np.float32(255)
@@ -49,8 +49,8 @@ def load_bytes(array: Pointer, arena: Pointer, src: Map, dst: Map) -> None:
         arena[place(dst, n, y, x, c)] = value / WHITE
 
 
-def store(arena: Pointer, array: Pointer, src: Map, dst: Map, curve: Curve, bins: int) -> None:
-    """dst = curve(src), or of the mean of the softmax of each `bins` channels. Neighbours take pixels here."""
+def store(arena: Pointer, array: Pointer, src: Map, dst: Map, activation: Activation, bins: int) -> None:
+    """dst = activation(src), or of the mean of the softmax of each `bins` channels. Neighbours take pixels here."""
     line, x = divide(my_index(), dst.width)
     c, y = divide(line, dst.height)
     if c >= dst.channels:
@@ -64,25 +64,27 @@ def store(arena: Pointer, array: Pointer, src: Map, dst: Map, curve: Curve, bins
             weight = exp(arena[i32(first + i)] - top)
             total, moment = total + weight, fma(weight, np.float32(i), moment)
         value = moment / total
-    array[place(dst, cuda.blockIdx.y, y, x, c)] = activate(curve, value)
+    array[place(dst, cuda.blockIdx.y, y, x, c)] = activate(activation, value)
 
 
-def copy(arena: Pointer, src: Map, dst: Map, after: Map, curve: Curve) -> None:
-    """dst = curve(the nearest pixel of src) + after."""
+def copy(arena: Pointer, src: Map, dst: Map, residual: Map, activation: Activation) -> None:
+    """dst = activation(the nearest pixel of src) + residual."""
     n, y, x, c = my_value(dst)
     if y >= dst.height:
         return
     from_y, from_x = y, x
     if src.height != dst.height or src.width != dst.width:  # In 64 bits, since the products can be large.
         from_y, from_x = i32(y * src.height // dst.height), i32(x * src.width // dst.width)
-    value = activate(curve, arena[place(src, n, from_y, from_x, c)])
-    if after.channels:
-        value += arena[place(after, n, y, x, c)]
+    value = activate(activation, arena[place(src, n, from_y, from_x, c)])
+    if residual.channels:
+        value += arena[place(residual, n, y, x, c)]
     arena[place(dst, n, y, x, c)] = value
 
 
-def depthwise(arena: Pointer, weights: Pointer, src: Map, dst: Map, after: Map, window: Window, curve: Curve) -> None:
-    """dst = curve(src * weights + bias) + after. `weights` has a row of channels for the bias, and for each tap."""
+def depthwise(
+    arena: Pointer, weights: Pointer, src: Map, dst: Map, residual: Map, window: Window, activation: Activation
+) -> None:
+    """dst = activation(src * weights + bias) + residual. `weights` has a row for the bias, and one for each tap."""
     n, y, x, c = my_value(dst)
     if y >= dst.height:
         return
@@ -93,9 +95,9 @@ def depthwise(arena: Pointer, weights: Pointer, src: Map, dst: Map, after: Map, 
             from_x = i32(x * window.stride_x - window.padding_x + j * window.dilation_x)
             value = arena[place(src, n, from_y, from_x, c)] if inside(src, from_y, from_x) else ZERO
             total = fma(value, weights[i32((1 + i * window.width + j) * dst.channels + c)], total)
-    total = activate(curve, total)
-    if after.channels:
-        total += arena[place(after, n, y, x, c)]
+    total = activate(activation, total)
+    if residual.channels:
+        total += arena[place(residual, n, y, x, c)]
     arena[place(dst, n, y, x, c)] = total
 
 

@@ -97,7 +97,7 @@ class CudaProgram:
         self, backend: CudaBackend, steps: tuple[Step, ...], arena: int, weights: dict[Filter, Memory]
     ) -> None:
         self._backend, self._device, self._steps, self._weights = backend, backend.device, steps, weights
-        self._scratch = round_up(arena, 4)
+        self._scratch = round_up(arena, 16) // 4
         self._floats = self._scratch + scratch_floats(steps)
         self._name = object()  # In keys, where the program itself would make a cycle that delays freeing.
 

@@ -1,5 +1,6 @@
 """Every operator in plain NumPy. Read these first: each tuned kernel answers to one of them."""
 
+from npyolo_kernels.reference.boxes import suppress
 from npyolo_kernels.reference.layers import (
     activate,
     attention,
@@ -14,6 +15,7 @@ from npyolo_kernels.reference.layers import (
     softmax,
     upsample_nearest,
 )
+from npyolo_kernels.reference.pictures import resize
 
 __all__ = [
     "activate",
@@ -24,8 +26,10 @@ __all__ = [
     "conv_transpose2d",
     "im2col",
     "max_pool2d",
+    "resize",
     "sigmoid",
     "silu",
     "softmax",
+    "suppress",
     "upsample_nearest",
 ]

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from npyolo_kernels.steps import Activation, Pair
+from npyolo_kernels.activations import KINDS, Activation
+from npyolo_kernels.steps import Pair
 
 Array = NDArray[Any]
 
@@ -139,32 +140,18 @@ def upsample_nearest(input: Array, size: Pair | None = None, scale_factor: tuple
 
 def sigmoid(input: Array) -> Array:
     """1 / (1 + e^-x). Far below zero the exponential overflows to infinity, which rightly gives 0."""
-    with np.errstate(all="ignore"):
-        return cast(Array, 1 / (1 + np.exp(-input)))
+    return activate(input, Activation("sigmoid"))
 
 
 def silu(input: Array) -> Array:
     """x * sigmoid(x): a smooth ReLU that dips to -0.28."""
-    with np.errstate(all="ignore"):
-        return cast(Array, input / (1 + np.exp(-input)))
+    return activate(input, Activation("silu"))
 
 
 def activate(input: Array, function: Activation) -> Array:
     """Any of the activations that a network may have been trained with."""
     with np.errstate(all="ignore"):
-        match function.kind:
-            case "identity":
-                return input.copy()
-            case "silu":
-                return silu(input)
-            case "sigmoid":
-                return sigmoid(input)
-            case "relu":
-                return np.maximum(input, 0)
-            case "leaky_relu":
-                return np.where(input > 0, input, input * function.slope)
-            case "hardswish":
-                return cast(Array, input * np.clip(input + 3, 0, 6) / 6)
+        return cast(Array, KINDS[function.kind].formula(input, function.slope))
 
 
 def softmax(input: Array, dim: int = -1) -> Array:

@@ -6,23 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
+from npyolo.arrays import Array
+from npyolo.engine.head import raw_maps
 from npyolo.measure.losses import cross_entropy
 from npyolo.measure.val.report import ClassificationReport
 from npyolo.measure.val.walk import Walk
-from npyolo.net.graph import Array
-from npyolo.predict.forward import raw_maps
-from npyolo.vision.inputs.frame import Frame
+from npyolo.media.frame import Frame
 
 
 class ClassWalk(Walk):
-    def run(self, folders: dict[str, list[Path]], loss: bool) -> ClassificationReport:
+    def run(self, folders: dict[str, list[Path]]) -> ClassificationReport:
         predictor, nc = self.predictor, self.predictor.head.nc
         pictures, top1, top5 = np.zeros((3, nc), np.int64)
         loss_sum = 0.0
         with closing(self.readable(self._samples(folders), self._read, "Validating")) as walk:
             for (_, number), x in walk:
                 with self.timed("inference"):
-                    [logits] = raw_maps(predictor.runner, predictor.network, x, predictor.head)
+                    [logits] = raw_maps(predictor.runner, {predictor.network.input: x}, predictor.head)
                 best = np.argsort(-logits, kind="stable")
                 pictures[number] += 1
                 top1[number] += number == best[0]
@@ -34,7 +34,7 @@ class ClassWalk(Walk):
             nt_per_class=pictures,
             top1_hits=top1,
             top5_hits=top5,
-            loss={"cls": loss_sum / int(pictures.sum())} if loss else None,
+            loss={"cls": loss_sum / int(pictures.sum())} if predictor.options.loss else None,
         )
 
     def _samples(self, folders: dict[str, list[Path]]) -> list[tuple[Path, int]]:

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from npyolo.net.graph import Array
-from npyolo.net.network import Head
+from npyolo.arrays import Array
+from npyolo.graph.network import Head
+from npyolo.predict.postprocess import Found, in_picture
+from npyolo.results.containers import OBB
 from npyolo.vision.letterbox import Letterbox
 from npyolo.vision.masks import canvas_masks
-from npyolo.vision.postprocess import Found, in_picture
-from npyolo.vision.results.containers import OBB
 from npyolo_convert.atomic import atomic_write
 
 # COCO numbers its 80 classes from 1 to 90.

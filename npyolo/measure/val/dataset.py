@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from npyolo.graph.network import Task
 from npyolo.measure.val.labels import LabelFormat
-from npyolo.net.network import Task
-from npyolo.vision.inputs.listing import PICTURE_SUFFIXES, read_list
-from npyolo.yaml_file import read_yaml
+from npyolo.media.listing import PICTURE_SUFFIXES, read_list
+from npyolo.yaml_file import read_yaml, scalar
+from npyolo_convert.limits import MAX_CLASSES, MAX_DATA_YAML_BYTES
 
-MAX_YAML_BYTES = 4 << 20
-MAX_CLASSES = 100_000
 SPLIT_NAMES = {"val": ("val", "valid", "validation")}
 
 
@@ -74,8 +73,8 @@ def _entries(file: Path) -> dict[str, Any]:
     """The file's entries that are not empty."""
     if not file.is_file():
         raise FileNotFoundError(f"no such data set file: {file}")
-    config = read_yaml(file, MAX_YAML_BYTES)
-    return {key: value for key, value in config.items() if value not in ("", "null", "~", "None")}
+    config = read_yaml(file, MAX_DATA_YAML_BYTES)
+    return {key: value for key, value in config.items() if not isinstance(value, str) or scalar(value) is not None}
 
 
 def _locate(file: Path, root: str, entry: str) -> Path:

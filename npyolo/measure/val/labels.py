@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from npyolo.net.graph import Array
-from npyolo.net.network import Task
+from npyolo.arrays import Array
+from npyolo.graph.network import Task
 
 SLACK = 0.01  # Rounding may put a coordinate this far outside 0..1.
 MAX_BYTES = 64 << 20

@@ -7,22 +7,23 @@ from pathlib import Path
 
 import numpy as np
 
+from npyolo.arrays import Array, Pair
+from npyolo.engine.head import candidates, forward, raw_maps
 from npyolo.measure.losses import Loss, detection_loss
 from npyolo.measure.metrics import COCO_SIGMAS, Tally
 from npyolo.measure.val.coco import Write, predictions_file
-from npyolo.measure.val.dataset import MAX_CLASSES, Dataset
+from npyolo.measure.val.dataset import Dataset
 from npyolo.measure.val.labels import Labels, label_path, read_labels
 from npyolo.measure.val.overlaps import boxes_on_canvas, overlaps, rectangles_on_canvas
 from npyolo.measure.val.padding import letterboxes
 from npyolo.measure.val.report import DetectionReport
 from npyolo.measure.val.walk import Walk
-from npyolo.net.graph import Array, Pair
-from npyolo.predict.forward import forward, raw_maps
+from npyolo.media.folders import make_folder
+from npyolo.media.pictures import picture_size
+from npyolo.predict.postprocess import Found, choose
 from npyolo.predict.predictor import Predictor
-from npyolo.vision.inputs.pictures import picture_size
 from npyolo.vision.letterbox import Letterbox, for_channels, network_input
-from npyolo.vision.outputs.folders import make_folder
-from npyolo.vision.postprocess import Found, choose
+from npyolo_convert.limits import MAX_CLASSES
 
 LEAST_SIDE = 10  # Ultralytics leaves out smaller pictures.
 
@@ -30,9 +31,9 @@ LEAST_SIDE = 10  # Ultralytics leaves out smaller pictures.
 class ObjectWalk(Walk):
     """Two walks. The first learns each picture's shape, because its padding depends on the others'."""
 
-    def __init__(self, predictor: Predictor, dataset: Dataset, single_cls: bool) -> None:
+    def __init__(self, predictor: Predictor, dataset: Dataset) -> None:
         super().__init__(predictor)
-        head, names = predictor.head, predictor.names
+        head, names, single_cls = predictor.head, predictor.names, bool(predictor.options.single_cls)
         if head.kpt_shape and dataset.labels.kpt_shape and head.kpt_shape[0] != dataset.labels.kpt_shape[0]:
             raise ValueError(
                 f"the model has {head.kpt_shape[0]} keypoints, but the data set {dataset.labels.kpt_shape[0]}"
@@ -52,8 +53,9 @@ class ObjectWalk(Walk):
         kinds = {"segment": ["box", "seg"], "pose": ["box", "pose"]}.get(head.task, ["box"])
         self.tallies = {kind: Tally(max(head.nc, dataset.labels.nc)) for kind in kinds}
 
-    def run(self, loss: bool, save_json: bool, default_max_det: bool) -> DetectionReport:
+    def run(self) -> DetectionReport:
         predictor, options = self.predictor, self.predictor.options
+        loss, save_json = options.loss, options.save_json
         if loss and not self.single_cls and self.form.nc > predictor.head.nc:
             raise ValueError(
                 f"the loss needs a score for each of {self.form.nc} classes: the model has {predictor.head.nc}"
@@ -63,7 +65,7 @@ class ObjectWalk(Walk):
             raise ValueError(
                 f"none of the {len(paths)} pictures has a label to compare with: see {label_path(paths[0])}"
             )
-        if default_max_det:
+        if "max_det" not in options.given:
             self.rule = replace(self.rule, max_det=max(self.rule.max_det, most_labels))
         plan = letterboxes(shapes, max(predictor.size), predictor.stride, options.batch, options.rect)
         items = [(paths[index], letterbox, place // options.batch) for place, (index, letterbox) in enumerate(plan)]
@@ -130,15 +132,15 @@ class ObjectWalk(Walk):
         with self.timed("preprocess"):
             picture = for_channels(self.picture(path), self.predictor.network.input.channels)
             canvas = np.empty((1, *letterbox.canvas, picture.shape[2]), np.uint8)
-            letterbox.paint(picture, canvas[0], self.predictor.runner.resize)
+            letterbox.paint(picture, canvas[0], self.predictor.resize)
             return canvas, self._labels(path)
 
     def _tally(self, canvas: Array, labels: Labels, letterbox: Letterbox) -> Found:
         runner, head = self.predictor.runner, self.predictor.head
         with self.timed("inference"):
-            [candidates] = runner.candidates(self.predictor.network.input, head, canvas, self.rule.conf)
+            [some] = candidates(runner, self.predictor.network.input, head, canvas, self.rule.conf)
         with self.timed("postprocess"):
-            found = choose(runner, head, candidates, letterbox.canvas, self.rule)
+            found = choose(head, some, self.rule, self.predictor.suppress)
         if self.single_cls:
             found.rows[:, 5] = 0
         for kind, overlap in overlaps(head.task, labels, found, letterbox, self.sigmas).items():
@@ -151,12 +153,12 @@ class ObjectWalk(Walk):
             x, rotated = network_input(canvas), head.task == "obb"
             boxes = (rectangles_on_canvas if rotated else boxes_on_canvas)(labels, letterbox)
             return detection_loss(
-                raw_maps(runner, network, x, head),
+                raw_maps(runner, {network.input: x}, head),
                 [np.column_stack([labels.classes, boxes])],
                 [level.stride for level in head.levels],
                 head.nc,
                 one2one=self.rule.one2one,
-                angles=forward(runner, network, x, head)[:, -1] if rotated else None,
+                angles=forward(runner, {network.input: x}, head)[:, -1] if rotated else None,
             )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npyolo.net.graph import Array
+from npyolo.arrays import Array
 from npyolo_kernels.reference.pictures import resize
 
 MASK_SAMPLES, RECTANGLE_SAMPLES = 1000, 100

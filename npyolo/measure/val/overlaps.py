@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from npyolo.arrays import Array, Pair
+from npyolo.graph.network import Task
 from npyolo.measure.metrics import keypoint_similarity
 from npyolo.measure.val.labels import Labels
 from npyolo.measure.val.outlines import MASK_SAMPLES, RECTANGLE_SAMPLES, owner_map, resample, smallest_rectangle
-from npyolo.net.graph import Array, Pair
-from npyolo.net.network import Task
+from npyolo.predict.postprocess import Found
 from npyolo.vision.letterbox import Letterbox
 from npyolo.vision.masks import canvas_masks
 from npyolo.vision.overlap import box_iou
-from npyolo.vision.postprocess import Found
 from npyolo.vision.rotated import probiou
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from npyolo.net.graph import Pair
+from npyolo.arrays import Pair
 from npyolo.vision.letterbox import Letterbox
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from npyolo.arrays import Array
+from npyolo.graph.network import Task
 from npyolo.measure.metrics import Metric
-from npyolo.measure.table import aligned
-from npyolo.net.graph import Array
-from npyolo.net.network import Task
-from npyolo.vision.text import printable
+from npyolo.table import aligned
+from npyolo.text import printable
 
 MAX_WARNINGS = 100
 FIGURES = ("precision", "recall", "mAP50", "mAP50-95")

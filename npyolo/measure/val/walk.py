@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from npyolo.arrays import Array
 from npyolo.measure.val.report import LeftOut
-from npyolo.net.graph import Array
+from npyolo.media.ahead import read_ahead
+from npyolo.media.pictures import read_picture
 from npyolo.predict.predictor import Predictor
-from npyolo.vision.ahead import read_ahead
-from npyolo.vision.inputs.pictures import read_picture
 
 T = TypeVar("T")
 U = TypeVar("U")

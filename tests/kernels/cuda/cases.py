@@ -3,7 +3,8 @@
 import numpy as np
 
 from npyolo_kernels import steps
-from npyolo_kernels.steps import Activation, Filter, Picture, Planes, View
+from npyolo_kernels.activations import KINDS, Activation
+from npyolo_kernels.steps import Filter, Picture, Planes, View
 from tests.kernels.meaning import Meaning
 
 SILU = Activation("silu")
@@ -17,7 +18,7 @@ class Arena:
 
     def view(self, height, width, channels, gap=4, row_gap=4):
         pixel = channels + gap
-        view = View(self.floats + gap, height, width, channels, pixel, width * pixel + row_gap)
+        view = View(4 * (self.floats + gap), height, width, channels, pixel, width * pixel + row_gap)
         self.floats += (gap + height * view.row + 7) // 4 * 4
         return view
 
@@ -40,8 +41,8 @@ def convolution(arena, size, into, out, kernel=(3, 3), stride=(1, 1), dilation=(
         padding,
         dilation,
         SILU,
-        before=arena.view(height // 2, width // 3, out, gap) if fused else None,
-        after=arena.view(height, width, out, gap) if fused else None,
+        addend=arena.view(height // 2, width // 3, out, gap) if fused else None,
+        residual=arena.view(height, width, out, gap) if fused else None,
     )
 
 
@@ -66,7 +67,7 @@ CASES = {
     "pool strided": lambda a: steps.Pool(a.view(7, 5, 3), a.view(3, 2, 3), (3, 2), (2, 3), (1, 0), (2, 1)),
     "mean": lambda a: steps.Mean(a.view(3, 5, 7), a.view(1, 1, 7)),
     "upsample": lambda a: steps.Copy(a.view(2, 3, 3), a.view(5, 6, 3)),
-    **{kind: copy(kind) for kind in ("silu", "sigmoid", "relu", "leaky_relu", "hardswish")},
+    **{kind: copy(kind) for kind in KINDS},
     "softmax": lambda a: steps.Softmax(a.view(3, 9, 5), a.view(3, 9, 5)),
     "attend": lambda a: steps.Attend(a.view(3, 3, 22, row_gap=0), a.view(3, 3, 10, row_gap=0), 2, 3, 0.6),
     "attend long": lambda a: steps.Attend(a.view(6, 11, 5, row_gap=0), a.view(6, 11, 1, row_gap=0), 1, 2, 9.0),
@@ -92,7 +93,7 @@ def random_inputs(floats, batch=2):
 
 def outcome(backend, listed, floats, inputs):
     result = np.empty_like(inputs[0])
-    backend.prepare(listed, floats).run(inputs, [result])
+    backend.prepare(listed, 4 * floats).run(inputs, [result])
     return result
 
 

@@ -37,7 +37,7 @@ def launches_of(make, processors, batch=1):
 
     listed, floats = framed(make)
     device = Recorder(processors)
-    CudaBackend(device).prepare(listed, floats).select(random_inputs(floats, batch), (1, floats), [])
+    CudaBackend(device).prepare(listed, 4 * floats).select(random_inputs(floats, batch), (1, floats), [])
     return device.launches
 
 

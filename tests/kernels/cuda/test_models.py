@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from npyolo import YOLO
-from npyolo.measure.compare import compare
+from npyolo import YOLO, compare
 from tests.kernels.cuda.needs import SIMULATED, need_backend
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(SIMULATED, reason="would take days in the simulator")]

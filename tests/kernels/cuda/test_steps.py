@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npyolo_kernels import steps
-from npyolo_kernels.steps import Activation, Planes, View
+from npyolo_kernels.activations import Activation
+from npyolo_kernels.steps import Planes, View
 from tests.kernels.cuda.cases import CASES, check, convolution, framed, outcome, random_inputs
 from tests.kernels.cuda.needs import SIMULATED, need_backend
 from tests.kernels.meaning import Meaning, window
@@ -87,8 +88,8 @@ def test_store_decodes(backend, bins, kind):
     ]
     x = np.random.default_rng(0).normal(bins * 10 - 10, 3, (2, view.channels, 6)).astype(np.float32)
     ours, expected = np.empty((2, 2, 2, 6), np.float32)
-    backend.prepare(listed, x[0].size).run([x], [ours])
-    Meaning().prepare(listed, x[0].size).run([x], [expected])
+    backend.prepare(listed, x[0].nbytes).run([x], [ours])
+    Meaning().prepare(listed, x[0].nbytes).run([x], [expected])
     np.testing.assert_allclose(ours, expected, rtol=1e-5)
 
 
@@ -96,7 +97,7 @@ def echo(backend, rows=3, columns=7):
     """A program whose output is its input."""
     view = View.dense(0, 1, columns, rows)
     source, result = (Planes(slot, 1, columns, rows, columns) for slot in (0, 1))
-    return backend.prepare([steps.Load(source, view), steps.Store(view, result)], rows * columns)
+    return backend.prepare([steps.Load(source, view), steps.Store(view, result)], view.end)
 
 
 def check_echo(program, batch, seed=0):
@@ -145,4 +146,4 @@ def test_out_of_memory_frees_what_it_can_and_leaves_the_program_working(backend,
 
 def test_a_picture_beyond_32_bit_indices_is_refused(backend):
     with pytest.raises(ValueError, match="2,147,483,648 values"):
-        backend.prepare([], 2**31).run([np.zeros((1, 1), np.float32)], [])
+        backend.prepare([], 4 * 2**31).run([np.zeros((1, 1), np.float32)], [])

@@ -1,0 +1,24 @@
+"""The words that kernels are written in. Each is an intrinsic: a function that writes LLVM itself."""
+
+from npyolo_kernels.cpu.dialect.atomics import atomic_add, atomic_load, compare_and_swap, pause, run_kernel
+from npyolo_kernels.cpu.dialect.language import WORDS, divmod_, max_, min_, pieces
+from npyolo_kernels.cpu.dialect.memory import address, listed, load, masked_load, masked_store, prefetch, spaced, store
+from npyolo_kernels.cpu.dialect.simd import (
+    all_below,
+    as_exponent,
+    fma,
+    full,
+    maximum,
+    mix,
+    outer,
+    outer_run,
+    transpose,
+    where_less,
+)
+
+__all__ = [
+    "address", "all_below", "as_exponent", "atomic_add", "atomic_load", "compare_and_swap", "fma", "full", "listed",
+    "load", "masked_load", "masked_store", "maximum", "mix", "outer", "outer_run", "pause", "prefetch", "run_kernel",
+    "spaced", "store", "transpose", "where_less",
+]  # fmt: skip
+WORDS |= {name: globals()[name] for name in __all__} | {"min": min_, "max": max_, "divmod": divmod_, "pieces": pieces}

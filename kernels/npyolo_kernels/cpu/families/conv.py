@@ -1,0 +1,211 @@
+"""Direct convolution: a matrix product whose left matrix, im2col, is read in place.
+
+    out[pixel, n] = bias[n] + sum over (tap, c) of src[pixel + tap, c] * weights[tap, c, n]
+
+With channels last, the part of an im2col row that belongs to one tap is one pixel of the source. So a
+pointer for each pixel and tap stands in for the matrix, and padding is a pointer to zeros. The weights
+are packed in panels as wide as the tile, in the order in which they are read:
+
+    panel 0: | tap 0, c 0: n 0..width | tap 0, c 1: n 0..width | ... | tap 1, c 0: n 0..width | ...
+    panel 1: | tap 0, c 0: n width..2 width | ...
+"""
+
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from npyolo_kernels import steps
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, outline
+from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
+from npyolo_kernels.cpu.families.maps import (
+    FLOATS_A_LINE,
+    PIXELS_AHEAD,
+    Axis,
+    Map,
+    Rows,
+    Tile,
+    at,
+    axes,
+    flops_of,
+    map_of,
+)
+from npyolo_kernels.cpu.families.panels import Work, cut, panels, share
+from npyolo_kernels.cpu.lowering import Lowering
+from npyolo_kernels.cpu.target import Shape, best_tile
+from npyolo_kernels.steps import pieces, round_up
+
+if TYPE_CHECKING:
+    from npyolo_kernels.cpu.dialect import (
+        address,
+        full,
+        listed,
+        load,
+        masked_load,
+        outer,
+        outer_run,
+        prefetch,
+        spaced,
+        store,
+    )
+
+DST, RESIDUAL, ADDEND, TAPS = range(4)  # The lines of a chunk's table of pointers.
+PASS_WEIGHTS = 6144  # Floats: 24 kB leaves room for the inputs in a 32 kB first-level cache.
+BLOCK = 120  # Pixels that share each pass.
+
+
+class Convolve(NamedTuple):
+    src: Map
+    addend: Map
+    epilogue: Epilogue
+    down: Axis
+    across: Axis
+    weights: Pointer
+    bias: Pointer
+    zeros: Pointer  # One pixel of padding.
+    work: Work
+    taps: int  # One pass over the block covers this many taps,
+    depth: int  # and this many channels of each.
+    table: Pointer
+    sums: Pointer
+    sums_step: int  # The tile width, or 0 where a single pass lets all tiles use the same place.
+
+
+def lower(step: steps.Convolve, src: steps.View, plan: Lowering) -> list[Call]:
+    scratch, tiles = Scratch(), plan.target.tiles()
+    tile, taps, channels = best_tile(step.dst.channels, tiles), prod(step.filter.shape[2:]), src.channels
+    work, calls = cut(step, 1, BLOCK, tile, plan)
+    most = PASS_WEIGHTS // tile.width
+    if channels <= most:
+        one_pass = pieces(taps, pieces(taps, most // channels)), channels
+    else:
+        one_pass = 1, round_up(pieces(channels, pieces(channels, most)), tile.run)
+    weights, bias = panels(step.filter, tile.width, plan)
+    row = Convolve(
+        *(map_of(src), map_of(step.addend), epilogue_of(step), *axes(step), weights, bias),
+        *(plan.constant(np.zeros(channels, np.float32)), work, *one_pass),
+        table=scratch.take((TAPS + taps) * work.block, "int64"),
+        sums=scratch.take(work.block * tile.width),
+        sums_step=0 if one_pass == (taps, channels) else tile.width,
+    )
+    return [*calls, Call(convolve, tile, row, work.blocks * work.shares, scratch.size, flops_of(step), tiles)]
+
+
+def multiply(tile: Shape, sums: Tile, x: Rows, weights: Pointer, depth: int, ahead: Pointer, pace: int) -> Tile:
+    """sums + x[:, :depth] @ weights[:depth]: the loop in which the network spends its time.
+
+    Meanwhile it prefetches from `ahead`, `pace` floats for each channel, the weights that are needed next.
+    """
+    c = 0
+    while c + tile.run <= depth:
+        sums = outer_run(tile, sums, x + c, weights + c * tile.width)
+        if tile.vecs > 1:  # A prefetch for each cache line in a row of weights. The tests are on constants.
+            prefetch(ahead + c * pace)
+        if tile.width > FLOATS_A_LINE:
+            prefetch(ahead + (c * pace + FLOATS_A_LINE))
+        if tile.width > 2 * FLOATS_A_LINE:
+            prefetch(ahead + (c * pace + 2 * FLOATS_A_LINE))
+            prefetch(ahead + (c * pace + 3 * FLOATS_A_LINE))
+        c += tile.run
+    while c < depth:
+        sums = outer(tile, sums, x + c, weights + c * tile.width)
+        c += 1
+    return sums
+
+
+@outline
+def locate(a: Convolve, first: int, count: int, tile_rows: int) -> None:
+    """Fill the table for `count` output pixels, and repeat the last one to complete the last tile."""
+    src, dst, block = a.src, a.epilogue.dst, a.work.block
+    done = 0
+    while done < count:
+        y, x = divmod(a.work.chosen[1 + first + done] if a.work.sparse else first + done, dst.width)
+        run = 1 if a.work.sparse else min(dst.width - x, count - done)
+        table = a.table + done
+        for p in range(run):
+            table[DST * block + p] = address(at(dst, y, x + p))
+        for p in range(run if a.epilogue.residual.channels else 0):
+            table[RESIDUAL * block + p] = address(at(a.epilogue.residual, y, x + p))
+        for p in range(run if a.addend.channels else 0):
+            coarse_y = divmod(y * a.addend.height, dst.height)[0]
+            coarse_x = divmod((x + p) * a.addend.width, dst.width)[0]
+            table[ADDEND * block + p] = address(at(a.addend, coarse_y, coarse_x))
+        table += TAPS * block
+        for i in range(a.down.size):
+            src_y = y * a.down.stride + i * a.down.dilation - a.down.padding
+            width = src.width if 0 <= src_y < src.height else 0
+            for j in range(a.across.size):
+                for p in range(run):
+                    src_x = (x + p) * a.across.stride + j * a.across.dilation - a.across.padding
+                    table[p] = address(at(src, src_y, src_x) if (src_x >= 0) & (src_x < width) else a.zeros)
+                table += block
+        done += run
+    for p in range(count, pieces(count, tile_rows) * tile_rows):
+        for line in range(TAPS + a.down.size * a.across.size):
+            a.table[line * block + p] = a.table[line * block + count - 1]
+
+
+def finish_tile(tile: Shape, a: Convolve, sums: Pointer, pixel: int, channel: int) -> None:
+    """A column at a time, because the activation needs the registers that the whole tile would fill."""
+    table, block = a.table + pixel, a.work.block
+    dst = listed(tile, table + DST * block, a.epilogue.dst.data)
+    residual = listed(tile, table + RESIDUAL * block, a.epilogue.residual.data)
+    for v in range(pieces(min(tile.width, a.epilogue.dst.channels - channel), tile.lanes)):
+        n = channel + v * tile.lanes
+        column = load(tile.column, sums + v * tile.lanes, tile.width)
+        if a.addend.channels:
+            addend = listed(tile, table + ADDEND * block, a.addend.data)
+            column += masked_load(tile.column, addend + n, a.addend.channels - n)
+        epilogue(tile.column, column, a.epilogue, dst, residual, n, PIXELS_AHEAD)
+
+
+def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
+    """One block of pixels times one share of the panels.
+
+    Each panel is taken in passes small enough for the first-level cache, and every tile of the block
+    uses a pass before the next is loaded. Between passes the sums wait in scratch, so each output is
+    summed in the same order whatever the tile, the block or the number of threads.
+    """
+    first, count, first_panel = share(a.work, a.epilogue.dst.height * a.epilogue.dst.width, chunk)
+    if count <= 0:
+        return
+    locate(a, first, count, tile.rows)
+    taps, channels, tiles = a.down.size * a.across.size, a.src.channels, pieces(count, tile.rows)
+    pace = pieces(tile.width, tiles)
+    weights = a.weights + first_panel * taps * channels * tile.width
+    for panel in range(first_panel, min(first_panel + a.work.panels, pieces(a.epilogue.dst.channels, tile.width))):
+        tap = c = 0
+        while tap < taps:
+            pass_taps, depth = min(a.taps, taps - tap), min(a.depth, channels - c)
+            last = tap + pass_taps == taps and c + depth == channels
+            ahead = next_weights = weights + pass_taps * depth * tile.width
+            for t in range(tiles):
+                place = a.sums + t * tile.rows * a.sums_step
+                if tap + c == 0:
+                    sums = full(tile, load(tile.row, a.bias + panel * tile.width, 0))
+                else:
+                    sums = load(tile, place, tile.width)
+                for k in range(pass_taps):
+                    x = listed(tile, a.table + ((TAPS + tap + k) * a.work.block + t * tile.rows), a.src.data)
+                    for line in range(pieces(depth, FLOATS_A_LINE) if panel == first_panel else 0):
+                        prefetch(x + (c + PIXELS_AHEAD * a.across.stride * a.src.pixel + line * FLOATS_A_LINE))
+                    sums = multiply(tile, sums, x + c, weights + k * depth * tile.width, depth, ahead, pace)
+                    ahead += depth * pace
+                store(place, tile.width, sums)
+                if last:
+                    finish_tile(tile, a, place, t * tile.rows, panel * tile.width)
+            weights = next_weights
+            tap, c = (tap, c + depth) if c + depth < channels else (tap + pass_taps, 0)
+
+
+class Peak(NamedTuple):
+    repeats: int
+    scratch: Pointer
+
+
+def peak(tile: Shape, a: Peak, chunk: int) -> None:
+    """The inner loop alone, on 64 channels that stay in the cache: as fast as this core multiplies and adds."""
+    sums = full(tile, 0.0)
+    for _ in range(a.repeats):
+        sums = multiply(tile, sums, spaced(tile, a.scratch, 64, tile.rows), a.scratch, 64, a.scratch, 0)
+    store(a.scratch, tile.width, sums)

@@ -1,0 +1,37 @@
+"""A copy within the arena, which also serves for upsampling, an activation and a sum."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from npyolo_kernels import steps
+from npyolo_kernels.cpu.calls import Call
+from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
+from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Map, at, map_of, pixels
+from npyolo_kernels.cpu.lowering import Lowering
+from npyolo_kernels.cpu.target import Shape
+from npyolo_kernels.steps import pieces
+
+if TYPE_CHECKING:
+    from npyolo_kernels.cpu.dialect import masked_load
+
+
+class Copy(NamedTuple):
+    src: Map
+    epilogue: Epilogue
+
+
+def lower(step: steps.Copy, plan: Lowering) -> Call:
+    return Call(copy, plan.target.vector, Copy(map_of(step.src), epilogue_of(step)), step.dst.height)
+
+
+def copy(vector: Shape, a: Copy, y: int) -> None:
+    """Row y of dst = activation(the nearest pixel of src) + residual."""
+    src, dst = a.src, a.epilogue.dst
+    src_y = divmod(y * src.height, dst.height)[0]
+    for x in range(dst.width):
+        pixel = at(src, src_y, x if src.width == dst.width else divmod(x * src.width, dst.width)[0])
+        out, residual = pixels(vector, dst, y, x), pixels(vector, a.epilogue.residual, y, x)
+        for v in range(pieces(dst.channels, vector.lanes)):
+            c = v * vector.lanes
+            epilogue(
+                vector, masked_load(vector, pixel + c, dst.channels - c), a.epilogue, out, residual, c, PIXELS_AHEAD
+            )

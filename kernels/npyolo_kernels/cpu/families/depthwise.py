@@ -1,0 +1,81 @@
+"""Depthwise convolution. Each channel has its own filter, so the work is elementwise, with no matrix product."""
+
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
+
+from npyolo_kernels import steps
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, outline
+from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
+from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, axes, flops_of, map_of, pixels
+from npyolo_kernels.cpu.families.panels import panels
+from npyolo_kernels.cpu.lowering import Lowering
+from npyolo_kernels.cpu.target import Shape
+from npyolo_kernels.steps import pieces
+
+if TYPE_CHECKING:
+    from npyolo_kernels.cpu.dialect import fma, full, load, masked_load, spaced
+
+
+class Depthwise(NamedTuple):
+    src: Map
+    epilogue: Epilogue
+    down: Axis
+    across: Axis
+    weights: Pointer  # (vectors, taps, lanes)
+    bias: Pointer
+    taps: Pointer  # Two offsets for each tap.
+
+
+def lower(step: steps.Depthwise, plan: Lowering) -> Call:
+    scratch, (weights, bias) = Scratch(), panels(step.filter, plan.target.lanes, plan)
+    taps = scratch.take(2 * prod(step.filter.shape[2:]), "int64")
+    row = Depthwise(map_of(step.src), epilogue_of(step), *axes(step), weights, bias, taps)
+    return Call(depthwise, plan.target.shape(6, 1), row, step.dst.height, scratch.size, flops_of(step))
+
+
+@outline
+def list_taps(a: Depthwise, y: int, x: int, lanes: int) -> int:
+    """Count the taps of output pixel (y, x) that are inside the map, and list the offsets of their input and weight."""
+    src, down, across, count = a.src, a.down, a.across, 0
+    for i in range(down.size):
+        src_y = y * down.stride + i * down.dilation - down.padding
+        for j in range(across.size if 0 <= src_y < src.height else 0):
+            src_x = x * across.stride + j * across.dilation - across.padding
+            if 0 <= src_x < src.width:
+                a.taps[2 * count] = src_y * src.row + src_x * src.pixel
+                a.taps[2 * count + 1] = (i * across.size + j) * lanes
+                count += 1
+    return count
+
+
+def convolve_run(column: Shape, a: Depthwise, y: int, first: int, count: int) -> None:
+    """`count` pixels from (y, first) on. Each tap must be inside for all of them or for none."""
+    taps, step = list_taps(a, y, first, column.lanes), a.across.stride * a.src.pixel
+    for t in range(pieces(count, column.rows)):
+        done = min(t * column.rows, count - column.rows)  # The last tile steps back, to end with the run.
+        windows = spaced(column, a.src.data + done * step, step, column.rows)
+        dst, residual = (
+            pixels(column, a.epilogue.dst, y, first + done),
+            pixels(column, a.epilogue.residual, y, first + done),
+        )
+        for v in range(pieces(a.src.channels, column.lanes)):
+            c = v * column.lanes
+            weights = a.weights + c * a.down.size * a.across.size
+            sums = full(column, load(column.vector, a.bias + c, 0))
+            for k in range(taps):
+                seen = masked_load(column, windows + (a.taps[2 * k] + c), a.src.channels - c)
+                sums = fma(seen, load(column.vector, weights + a.taps[2 * k + 1], 0), sums)
+            epilogue(column, sums, a.epilogue, dst, residual, c, PIXELS_AHEAD)
+
+
+def depthwise(column: Shape, a: Depthwise, y: int) -> None:
+    """Row y of the output: several pixels at a time where their windows are inside, and singly at the sides."""
+    across, width = a.across, a.epilogue.dst.width
+    first = pieces(across.padding, across.stride)
+    last_corner = a.src.width + across.padding - 1 - (across.size - 1) * across.dilation
+    inside = min(last_corner // across.stride + 1, width) - first
+    if inside >= column.rows:
+        convolve_run(column, a, y, first, inside)
+    for x in range(width):
+        if inside < column.rows or not first <= x < first + inside:
+            convolve_run(column.vector, a, y, x, 1)

@@ -1,0 +1,89 @@
+"""The letterbox's resize."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, slot
+from npyolo_kernels.cpu.target import Shape
+from npyolo_kernels.reference.pictures import taps
+from npyolo_kernels.steps import pieces
+
+if TYPE_CHECKING:
+    from npyolo_kernels.cpu.dialect import fma, load, store
+
+BLOCK = 32  # Output rows in a chunk.
+QUAD = Shape(1, 1, 4)
+
+
+class Resize(NamedTuple):
+    src: Pointer
+    dst: Pointer
+    down: Pointer  # For each output row: two source rows and their weights out of 2048.
+    columns: Pointer  # For each output column: where its two source pixels start in a row,
+    weights: Pointer  # and their weights.
+    whole: int  # How many columns can load four bytes of each.
+    src_row: int
+    dst_row: int
+    height: int
+    width: int
+    channels: int
+    staged: Pointer  # The last even and the last odd source row, resized across.
+
+
+def run(call: Callable[..., None], picture: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
+    """Rows may have gaps between them."""
+    height, width, channels = out.shape
+    if picture.dtype != np.uint8 or picture.shape[2:] != (channels,) or not picture.size:
+        raise ValueError(f"cannot resize {picture.dtype} {picture.shape} into {out.dtype} {out.shape}")
+    src, dst = (
+        x if x.dtype == np.uint8 and x[0].flags.c_contiguous else x.astype(np.uint8, "C") for x in (picture, out)
+    )
+    *tables, whole = _tables(src.shape, out.shape)
+    scratch, pointers = Scratch(), map(slot, range(5), ("uint8", "uint8", "int32", "int64", "float32"))
+    staged = scratch.take(2 * (width * channels + QUAD.lanes))
+    row = Resize._make([*pointers, whole, src.strides[0], dst.strides[0], height, width, channels, staged])
+    call(Call(resize, QUAD, row, pieces(height, BLOCK), scratch.size), src, dst, *tables)
+    if dst is not out:
+        out[...] = dst
+
+
+@lru_cache(16)
+def _tables(src: tuple[int, ...], dst: tuple[int, ...]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], int]:
+    channels, across = src[2], taps(src[1], dst[1], horizontal=True)
+    columns = across[:, :2].astype(np.int64) * channels
+    whole = int(np.sum(columns[:, 1] + 4 <= src[1] * channels)) if channels <= 4 else 0
+    return taps(src[0], dst[0], horizontal=False), columns, across[:, 2:].astype(np.float32), whole
+
+
+def resize_across(quad: Shape, a: Resize, src: Pointer, out: Pointer) -> None:
+    """One source row. The sums are whole numbers below 2 ** 24, so floats hold them exactly.
+
+    A pixel is one vector of four lanes, whose spare lanes the next pixel overwrites. Near the row's
+    end, where four bytes would reach past it, each channel goes by itself.
+    """
+    for x in range(a.whole):
+        left, right = load(quad, src + a.columns[2 * x], 0), load(quad, src + a.columns[2 * x + 1], 0)
+        store(out + x * a.channels, 0, fma(left, a.weights[2 * x], right * a.weights[2 * x + 1]))
+    for x in range(a.whole, a.width):
+        for c in range(a.channels):
+            first, second = src[a.columns[2 * x] + c], src[a.columns[2 * x + 1] + c]
+            out[x * a.channels + c] = first * a.weights[2 * x] + second * a.weights[2 * x + 1]
+
+
+def resize(quad: Shape, a: Resize, chunk: int) -> None:
+    """A block of rows of OpenCV's bilinear resize, in its fixed-point arithmetic and so with its very bytes."""
+    size, done = a.width * a.channels, -1
+    for y in range(chunk * BLOCK, min((chunk + 1) * BLOCK, a.height)):
+        pair = a.down + 4 * y
+        for src_y in range(max(pair[0], done + 1), pair[1] + 1):
+            resize_across(quad, a, a.src + src_y * a.src_row, a.staged + (src_y & 1) * (size + quad.lanes))
+        done = pair[1]
+        upper, lower = a.staged + (pair[0] & 1) * (size + quad.lanes), a.staged + (pair[1] & 1) * (size + quad.lanes)
+        out, above, below = a.dst + y * a.dst_row, pair[2], pair[3]
+        for i in range(size):
+            first, second = np.int32(above * (np.int32(upper[i]) >> 4)), np.int32(below * (np.int32(lower[i]) >> 4))
+            out[i] = ((first >> 16) + (second >> 16) + 2) >> 2

@@ -1,0 +1,118 @@
+"""Each public operator as a few steps on a backend: load, compute, store. Arguments are already checked."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from npyolo_kernels import steps
+from npyolo_kernels.activations import IDENTITY, Activation
+from npyolo_kernels.steps import LINE, Backend, Filter, Floats, Pair, Planes, Step, View, round_up
+
+Array = NDArray[Any]
+
+
+class _Maps:
+    """An arena that begins with the NCHW input x, as `src`."""
+
+    def __init__(self, backend: Backend, x: Array) -> None:
+        self.backend, self.x, self.size = backend, np.require(x, np.float32, ["C", "A", "E"]), 0
+        self.src = self.new(x.shape[2:], x.shape[1])
+
+    def new(self, size: Sequence[int], channels: int) -> View:
+        view = View.dense(self.size, size[0], size[1], channels)
+        self.size = round_up(view.end, LINE)
+        return view
+
+    def run(self, listed: Sequence[Step], shape: Sequence[int]) -> Floats:
+        out = np.empty((len(self.x), *shape), np.float32)
+        if out.size:
+            load = steps.Load(_planes(0, self.src), self.src)
+            self.backend.prepare([load, *listed], self.size).run([self.x], [out])
+        return out
+
+    def result(self, listed: Sequence[Step], dst: View, activation: Activation = IDENTITY) -> Floats:
+        return self.run([*listed, steps.Store(dst, _planes(1, dst), activation)], (dst.channels, dst.height, dst.width))
+
+
+def _planes(slot: int, view: View) -> Planes:
+    return Planes(slot, view.height, view.width, view.channels, view.height * view.width)
+
+
+def _filter(weight: Array, bias: Array) -> Filter:
+    return Filter(weight.shape, lambda: (weight.astype(np.float32), bias.astype(np.float32)))
+
+
+def conv2d(
+    backend: Backend, x: Array, weight: Array, bias: Array, size: Pair, groups: int, window: tuple[Pair, Pair, Pair]
+) -> Floats:
+    """`size` is the output's, and `window` is the stride, the padding and the dilation."""
+    maps = _Maps(backend, x)
+    src, dst = maps.src, maps.new(size, len(weight))
+    if 1 < groups == src.channels == dst.channels:
+        return maps.result([steps.Depthwise(src, dst, _filter(weight, bias), *window)], dst)
+    c_in, c_out = src.channels // groups, dst.channels // groups
+    filters = map(_filter, np.split(weight, groups), np.split(bias, groups))
+    listed = [
+        steps.Convolve(src.part(i * c_in, c_in), dst.part(i * c_out, c_out), f, *window) for i, f in enumerate(filters)
+    ]
+    return maps.result(listed, dst)
+
+
+def max_pool2d(backend: Backend, x: Array, size: Pair, window: tuple[Pair, Pair, Pair, Pair]) -> Floats:
+    maps = _Maps(backend, x)
+    dst = maps.new(size, x.shape[1])
+    return maps.result([steps.Pool(maps.src, dst, *window)], dst)
+
+
+def im2col(backend: Backend, padded: Array, size: Pair, kernel: Pair, stride: Pair, dilation: Pair) -> Floats:
+    """What one tap sees is a strided view of the map. Its planes go to every `taps`-th row of the matrix."""
+    maps = _Maps(backend, padded)
+    src, seen = maps.src, maps.new(size, padded.shape[1])
+    taps, pixels = kernel[0] * kernel[1], size[0] * size[1]
+    listed: list[Step] = []
+    for tap, (i, j) in enumerate(np.ndindex(*kernel)):
+        corner = src.at(i * dilation[0], j * dilation[1])
+        listed += (
+            steps.Copy(View(corner, *size, src.channels, stride[1] * src.pixel, stride[0] * src.row), seen),
+            steps.Store(seen, Planes(1, *size, src.channels, taps * pixels, tap * pixels)),
+        )
+    return maps.run(listed, (src.channels * taps, pixels))
+
+
+def pick(backend: Backend, x: Array, rows: Array, columns: Array) -> Floats:
+    """x[:, :, rows][:, :, :, columns]: one Copy if its rule gives these indices, else one for each row and column."""
+    maps = _Maps(backend, x)
+    src, dst = maps.src, maps.new((len(rows), len(columns)), x.shape[1])
+    axes = (rows, src.height), (columns, src.width)
+    if all(np.array_equal(picked, np.arange(len(picked)) * size // len(picked)) for picked, size in axes):
+        return maps.result([steps.Copy(src, dst)], dst)
+    tall = maps.new((len(rows), src.width), src.channels)
+
+    def row(view: View, y: int) -> View:
+        return replace(view, offset=view.at(y, 0), height=1)
+
+    def column(view: View, x: int) -> View:
+        return replace(view, offset=view.at(0, x), width=1)
+
+    listed = [steps.Copy(row(src, old), row(tall, new)) for new, old in enumerate(rows.tolist())]
+    listed += [steps.Copy(column(tall, old), column(dst, new)) for new, old in enumerate(columns.tolist())]
+    return maps.result(listed, dst)
+
+
+def activate(backend: Backend, x: Array, function: Activation) -> Floats:
+    """Any shape: the values are dealt into 16 channels."""
+    flat = np.zeros(round_up(x.size, 16), np.float32)
+    flat[: x.size] = x.reshape(-1)
+    maps = _Maps(backend, flat.reshape(1, 16, 1, len(flat) // 16))
+    return maps.result([], maps.src, function).reshape(-1)[: x.size].reshape(x.shape)
+
+
+def softmax(backend: Backend, x: Array, dim: int) -> Floats:
+    """The axis becomes a map's width, and all the others its channels."""
+    last = np.moveaxis(x, dim, -1)
+    maps = _Maps(backend, last.reshape(1, -1, 1, last.shape[-1]))
+    dst = maps.new((1, maps.src.width), maps.src.channels)
+    return np.moveaxis(maps.result([steps.Softmax(maps.src, dst)], dst).reshape(last.shape), -1, dim)

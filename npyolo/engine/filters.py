@@ -1,0 +1,92 @@
+"""Weights as the kernels want them: float32, with BatchNorm folded in."""
+
+from functools import cache
+
+import numpy as np
+
+from npyolo.graph.ops import BatchNorm, Conv, ConvTranspose
+from npyolo_kernels.steps import Filter, Floats
+
+
+def fold(conv: Conv, norm: BatchNorm | None) -> tuple[Floats, Floats]:
+    """The weight and bias of one convolution that equals `conv` followed by `norm`."""
+    weight = conv.weight.astype(np.float32)
+    bias = np.zeros(conv.channels, np.float32) if conv.bias is None else conv.bias.astype(np.float32)
+    if norm is None:
+        return weight, bias
+    gain, shift = _scale_and_shift(norm)
+    weight *= gain[:, None, None, None]
+    return weight, bias * gain + shift
+
+
+def _scale_and_shift(norm: BatchNorm) -> tuple[Floats, Floats]:
+    gain = norm.weight.astype(np.float64) / np.sqrt(norm.var.astype(np.float64) + norm.eps)
+    return gain.astype(np.float32), (norm.bias - gain * norm.mean).astype(np.float32)
+
+
+class Filters:
+    """A model's filters. The same request gets the same object, so every plan shares its packed weights."""
+
+    def __init__(self) -> None:
+        self._of_ops: dict[tuple[object, ...], Filter] = {}  # By name, as each plan has its own copy of an op.
+        self.stacked, self.outputs, self.inputs = cache(_stacked), cache(_outputs), cache(_inputs)
+
+    def folded(self, conv: Conv, norm: BatchNorm | None) -> Filter:
+        made = Filter(conv.weight.shape, lambda: fold(conv, norm))
+        return self._of_ops.setdefault((conv.name, norm and norm.name), made)
+
+    def scaling(self, norm: BatchNorm) -> Filter:
+        return self._of_ops.setdefault((norm.name,), _scaling(norm))
+
+    def tap(self, op: ConvTranspose, y: int, x: int) -> Filter:
+        return self._of_ops.setdefault((op.name, y, x), _tap(op, y, x))
+
+
+def _scaling(norm: BatchNorm) -> Filter:
+    """A BatchNorm with no convolution to fold into, as a 1x1 depthwise filter."""
+
+    def load() -> tuple[Floats, Floats]:
+        gain, shift = _scale_and_shift(norm)
+        return gain.reshape(-1, 1, 1, 1), shift
+
+    return Filter((norm.channels, 1, 1, 1), load)
+
+
+def _tap(op: ConvTranspose, y: int, x: int) -> Filter:
+    """The 1x1 filter that makes pixel (y, x) of every patch of a transposed convolution."""
+
+    def load() -> tuple[Floats, Floats]:
+        bias = np.zeros(op.channels) if op.bias is None else op.bias
+        return op.weight[:, :, y, x].T[:, :, None, None].astype(np.float32), bias.astype(np.float32)
+
+    return Filter((op.channels, op.weight.shape[0], 1, 1), load)
+
+
+def _stacked(*parts: Filter) -> Filter:
+    """One filter with the output channels of all the parts."""
+
+    def load() -> tuple[Floats, Floats]:
+        weights, biases = zip(*(part.load() for part in parts), strict=True)
+        return np.concatenate(weights), np.concatenate(biases)
+
+    return Filter((sum(part.shape[0] for part in parts), *parts[0].shape[1:]), load)
+
+
+def _outputs(whole: Filter, start: int, stop: int) -> Filter:
+    """The part that makes output channels `start` to `stop`."""
+
+    def load() -> tuple[Floats, Floats]:
+        weight, bias = whole.load()
+        return weight[start:stop], bias[start:stop]
+
+    return Filter((stop - start, *whole.shape[1:]), load)
+
+
+def _inputs(whole: Filter, start: int, stop: int) -> Filter:
+    """The part that reads input channels `start` to `stop`. Only the first part has the bias."""
+
+    def load() -> tuple[Floats, Floats]:
+        weight, bias = whole.load()
+        return weight[:, start:stop], bias if start == 0 else np.zeros_like(bias)
+
+    return Filter((whole.shape[0], stop - start, *whole.shape[2:]), load)

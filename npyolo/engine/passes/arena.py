@@ -1,0 +1,66 @@
+"""Gives every map a place in one block of memory, so that Slice and Concat move no data."""
+
+from npyolo.arrays import Pair
+from npyolo.graph.ops import Concat, Op, Slice
+from npyolo_kernels.record import record
+from npyolo_kernels.steps import LINE, View, round_up
+
+
+@record
+class Layout:
+    views: dict[Op, View]
+    copies: dict[Op, list[tuple[Op, int]]]  # For a Concat: the inputs that live elsewhere, and their first channel.
+    size: int
+
+
+def lay_out(ops: list[Op], sizes: dict[Op, Pair]) -> Layout:
+    """Place the maps of `ops`, which are in running order. Maps that are never alive together share memory."""
+    homes, copies = _homes(ops)
+    lifetimes: dict[Op, Pair] = {}
+    for time, op in enumerate(ops):
+        for used in (op, *op.inputs):
+            owner = homes[used][0]
+            lifetimes[owner] = lifetimes.get(owner, (time, time))[0], time
+    lengths = {op: round_up(4 * sizes[op][0] * sizes[op][1] * op.channels, LINE) for op in lifetimes}
+    offsets = _first_fit(lengths, lifetimes)
+    views = {
+        op: View.dense(offsets[owner], *sizes[owner], owner.channels).part(start, op.channels)
+        for op, (owner, start) in homes.items()
+    }
+    return Layout(views, copies, max(offsets[op] + lengths[op] for op in offsets))
+
+
+def _homes(ops: list[Op]) -> tuple[dict[Op, tuple[Op, int]], dict[Op, list[tuple[Op, int]]]]:
+    """For each map, the op that owns its buffer, and its first channel there."""
+    homes: dict[Op, tuple[Op, int]] = {}
+    copies: dict[Op, list[tuple[Op, int]]] = {}
+    for op in reversed(ops):  # Backwards, so that a Concat has its own home before it houses its inputs.
+        owner, first = homes.setdefault(op, (op, 0))
+        if isinstance(op, Concat):
+            start, copies[op] = 0, []
+            for part in op.inputs:
+                if part in homes or isinstance(part, Slice):
+                    copies[op].append((part, start))
+                else:
+                    homes[part] = owner, first + start
+                start += part.channels
+    for op in ops:
+        if isinstance(op, Slice):
+            owner, first = homes[op.inputs[0]]
+            homes[op] = owner, first + op.start
+    return homes, copies
+
+
+def _first_fit(lengths: dict[Op, int], lifetimes: dict[Op, Pair]) -> dict[Op, int]:
+    """Largest first, each buffer takes the lowest gap that is free for its whole life."""
+    offsets: dict[Op, int] = {}
+    for op in sorted(lengths, key=lengths.__getitem__, reverse=True):
+        born, dies = lifetimes[op]
+        rivals = [other for other in offsets if lifetimes[other][0] <= dies and born <= lifetimes[other][1]]
+        offset = 0
+        for other in sorted(rivals, key=offsets.__getitem__):
+            if offset + lengths[op] <= offsets[other]:
+                break
+            offset = max(offset, offsets[other] + lengths[other])
+        offsets[op] = offset
+    return offsets

@@ -1,0 +1,97 @@
+"""The graph that the passes hand on, and the ops that only they make."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from npyolo.arrays import Pair
+from npyolo.engine.filters import Filters
+from npyolo.graph.ops import Op, in_order, map_sizes, windows
+from npyolo_kernels.activations import IDENTITY, Activation
+from npyolo_kernels.record import record
+from npyolo_kernels.steps import Filter, Picture, Planes
+
+
+@record
+class Feed(Op):
+    """A map in one of the caller's arrays."""
+
+    array: Planes | Picture
+
+    def size_from(self, sizes: list[Pair]) -> Pair:
+        return self.array.height, self.array.width
+
+
+@record
+class Convolution(Op):
+    """activation(src * filter + bias + addend) + residual, as in `steps.Convolve`. Its first input is src."""
+
+    filter: Filter
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+    groups: int = 1
+    is_late: bool = False  # In the whole network, too few layers follow to magnify its rounding.
+    algorithm: str = "direct"
+    activation: Activation = IDENTITY
+    addend: Op | None = None
+    residual: Op | None = None
+    marks: Op | None = None  # It is needed only near these pixels:
+    depth: int = 0  # within the reach of so many 3x3 convolutions.
+
+    @property
+    def window(self) -> tuple[Pair, Pair, Pair, Pair]:
+        return self.filter.shape[2:], self.stride, self.padding, self.dilation
+
+    def size_from(self, sizes: list[Pair]) -> Pair:
+        return windows(sizes[0], *self.window)
+
+    def but(self, src: Op | None = None, **changes: Any) -> "Convolution":
+        others = (changes.get(name, getattr(self, name)) for name in ("addend", "marks", "residual"))
+        return replace(self, inputs=(src or self.inputs[0], *filter(None, others)), **changes)
+
+    def rewired(self, new: Mapping[Op, Op]) -> Op:
+        if all(new[source] is source for source in self.inputs):
+            return self
+        others = {name: new[op] for name in ("addend", "marks", "residual") if (op := getattr(self, name))}
+        return self.but(new[self.inputs[0]], **others)
+
+
+@record
+class Graph:
+    outputs: tuple[Op, ...]
+    filters: Filters  # The model's, so that all of its plans share their packed weights.
+    late: frozenset[str]  # The names of the whole network's late convolutions.
+
+    @cached_property
+    def ops(self) -> list[Op]:
+        return in_order(self.outputs)
+
+    @cached_property
+    def sizes(self) -> dict[Op, Pair]:
+        return map_sizes(self.outputs, {})
+
+    @cached_property
+    def readers(self) -> dict[Op, list[Op]]:
+        readers = defaultdict(list)
+        for op in self.ops:
+            for source in op.inputs:
+                readers[source].append(op)
+        return readers
+
+    def is_private(self, op: Op) -> bool:
+        """Only a map that one op alone reads may be fused away, so whatever the caller asks for stays visible."""
+        return len(self.readers[op]) == 1
+
+    def rewrite(self, rule: Callable[[Op, Any], Op]) -> "Graph":
+        """Put `rule(op, new)` in the place of each op, where `new` is the op on its rewritten inputs."""
+        new: dict[Op, Op] = {}
+        for op in self.ops:
+            new[op] = rule(op, op.rewired(new))
+        return replace(self, outputs=tuple(new[op] for op in self.outputs))
+
+    def __str__(self) -> str:
+        numbers = {op: number for number, op in enumerate(self.ops)}
+        return "\n".join(f"{numbers[op]:3} {op!r} of {[numbers[source] for source in op.inputs]}" for op in self.ops)

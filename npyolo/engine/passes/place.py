@@ -1,0 +1,111 @@
+"""The last pass: every map gets its place in the arena, and every op becomes steps on those places."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from npyolo.engine.filters import Filters
+from npyolo.engine.passes.arena import Layout, lay_out
+from npyolo.engine.passes.graph import Convolution, Feed, Graph
+from npyolo.engine.requests import Marks, Output
+from npyolo.graph import ops
+from npyolo.graph.ops import Op
+from npyolo_kernels import steps
+from npyolo_kernels.record import record
+from npyolo_kernels.steps import Near, Picture, Planes, Step, View
+
+
+@record
+class Plan:
+    steps: tuple[Step, ...]
+    arena: int  # Bytes.
+
+    def __str__(self) -> str:
+        lines = [
+            f"{number:3} {type(step).__name__:9} {_shown(step.src):26} -> {_shown(step.dst):26} {step.name}"
+            for number, step in enumerate(self.steps)
+        ]
+        return "\n".join([*lines, f"{len(self.steps)} steps in an arena of {self.arena / 1e6:.1f} MB"])
+
+
+def _shown(where: View | Planes | Picture) -> str:
+    place = f"@{where.offset}" if isinstance(where, View) else f"slot {where.slot}"
+    return f"{where.height}x{where.width}x{where.channels} {place}"
+
+
+def place(graph: Graph) -> Plan:
+    unloaded: dict[Op, Planes | Picture] = {
+        op: op.array for op in graph.ops if isinstance(op, Feed) and _is_read_in_place(op, graph)
+    }
+    layout = lay_out(graph.ops, graph.sizes | dict.fromkeys((*unloaded, *graph.outputs), (0, 0)))  # Those need no room.
+    listed: list[Step] = []
+    for op in graph.ops:
+        if isinstance(op, Feed):
+            listed += [] if op in unloaded else [steps.Load(op.array, layout.views[op], name=op.name)]
+        elif isinstance(op, Convolution):
+            listed += _convolutions(op, layout, unloaded.get(op.inputs[0]), graph.filters)
+        else:
+            listed += (replace(step, name=op.name) for step in _steps(op, layout, graph.filters))
+    return Plan(tuple(listed), layout.size)
+
+
+def _is_read_in_place(feed: Feed, graph: Graph) -> bool:
+    """Whether the first convolution can take the picture straight from the caller's array."""
+    readers = graph.readers[feed]
+    return feed.channels <= 4 and all(
+        isinstance(op, Convolution) and len(op.inputs) == op.groups == 1 for op in readers
+    )
+
+
+def _convolutions(
+    op: Convolution, layout: Layout, outside: Planes | Picture | None, filters: Filters
+) -> Iterator[Step]:
+    src, dst = layout.views[op.inputs[0]], layout.views[op]
+    addend, residual, marks = (layout.views[other] if other else None for other in (op.addend, op.residual, op.marks))
+    shared: dict[str, Any] = {key: getattr(op, key) for key in ("stride", "padding", "dilation", "activation", "name")}
+    if 1 < op.groups == src.channels == dst.channels:
+        yield steps.Depthwise(src, dst, op.filter, residual=residual, **shared)
+        return
+    shared |= {"addend": addend, "algorithm": op.algorithm, "only": marks and Near(marks, op.depth)}
+    if op.groups == 1:
+        yield steps.Convolve(outside or src, dst, op.filter, residual=residual, **shared)
+        return
+    c_in, c_out = src.channels // op.groups, dst.channels // op.groups
+    for group, first in enumerate(range(0, dst.channels, c_out)):
+        weights, shortcut = filters.outputs(op.filter, first, first + c_out), residual and residual.part(first, c_out)
+        yield steps.Convolve(src.part(group * c_in, c_in), dst.part(first, c_out), weights, residual=shortcut, **shared)
+
+
+def _steps(op: Op, layout: Layout, filters: Filters) -> Iterator[Step]:
+    src, *others = (layout.views[source] for source in op.inputs)
+    dst = layout.views[op]
+    match op:
+        case ops.Slice():
+            pass
+        case ops.Concat():
+            for part, start in layout.copies[op]:
+                yield steps.Copy(layout.views[part], dst.part(start, part.channels))
+        case ops.ConvTranspose():  # Each pixel of a patch is a 1x1 convolution, written with gaps for the others.
+            down, across = op.weight.shape[2:]
+            for y, x in product(range(down), range(across)):
+                spaced = View(dst.at(y, x), src.height, src.width, dst.channels, across * dst.pixel, down * dst.row)
+                yield steps.Convolve(src, spaced, filters.tap(op, y, x))
+        case ops.Upsample():
+            yield steps.Copy(src, dst)
+        case ops.Activate():
+            yield steps.Copy(src, dst, activation=op.function)
+        case ops.Add():
+            yield steps.Copy(src, dst, residual=others[0])
+        case ops.MaxPool():
+            yield steps.Pool(src, dst, op.size, op.stride, op.padding)
+        case ops.AvgPool():
+            yield steps.Mean(src, dst)
+        case ops.Attention():
+            yield steps.Attend(src, dst, op.heads, op.key_dim, op.scale)
+        case Marks():
+            yield steps.Mark(src, dst, op.slot)
+        case Output():
+            yield steps.Store(src, op.dst, op.activation, op.bins, Near(others[0]) if others else None)
+        case _:
+            raise TypeError(f"no step computes {op!r}")

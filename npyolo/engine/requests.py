@@ -1,0 +1,88 @@
+"""What a caller asks of a runner: which maps it gives, and where in its arrays the results go."""
+
+import math
+from collections.abc import Sequence
+
+from npyolo.arrays import Pair
+from npyolo.graph.network import Head
+from npyolo.graph.ops import Op, map_sizes
+from npyolo_kernels.activations import IDENTITY, Activation
+from npyolo_kernels.record import record
+from npyolo_kernels.steps import Picture, Planes
+
+Given = tuple[tuple[Op, Pair], ...]  # Maps, each with its size.
+
+
+@record
+class Marks(Op):
+    """The pixels at which some channel reaches the threshold in the caller's array number `slot`."""
+
+    slot: int
+
+
+@record
+class Output(Op):
+    """Hands its first input to the caller, as `steps.Store` does. A second input marks the only pixels that matter."""
+
+    dst: Planes
+    activation: Activation = IDENTITY
+    bins: int = 1
+
+
+@record
+class Request:
+    feeds: dict[Op, Planes | Picture]
+    outputs: tuple[Output, ...]
+    shapes: tuple[tuple[int, ...], ...]  # Of each array of results, for one picture.
+    levels: tuple[Pair, ...] = ()  # The size of each of a head's levels.
+
+    @property
+    def sizes(self) -> dict[Op, Pair]:
+        return {op: (array.height, array.width) for op, array in self.feeds.items()}
+
+
+def for_maps(given: Given, ops: Sequence[Op]) -> Request:
+    """Each map in an NCHW array of its own."""
+    sizes = map_sizes(ops, dict(given))
+    feeds: dict[Op, Planes | Picture] = {op: _planes(slot, op, size) for slot, (op, size) in enumerate(given)}
+    outputs = [Output(op.name, (op,), 0, _planes(slot, op, sizes[op])) for slot, op in enumerate(ops, len(given))]
+    return Request(feeds, tuple(outputs), tuple((op.channels, *sizes[op]) for op in ops))
+
+
+def for_head(given: Given, head: Head, sparse: bool) -> Request:
+    """The head's maps straight into one array of (4 distances + nc scores + extra, anchors), and any prototypes.
+
+    A sparse request gives bytes and a threshold. Each level's class branch runs first, a last row marks the
+    anchors that pass, and the other branches are needed only there.
+    """
+    slot, sizes = len(given) + sparse, map_sizes(head.maps, dict(given))
+    levels, extra = tuple(sizes[level.cls] for level in head.levels), head.levels[0].extra
+    anchors, rows = sum(map(math.prod, levels)), 4 + head.nc + (extra.channels if extra else 0)
+    outputs: list[Output] = []
+    first = 0
+    for level, size in zip(head.levels, levels, strict=True):
+        marks = (Marks(f"{level.cls.name} (marks)", (level.cls,), 1, slot=1),) if sparse else ()
+        for inputs, row, activation, bins in (
+            (marks, rows, IDENTITY, 1),
+            ((level.cls, *marks), 4, Activation("sigmoid"), 1),
+            ((level.box, *marks), 0, IDENTITY, head.reg_max),
+            ((level.extra, *marks) if level.extra else (), 4 + head.nc, IDENTITY, 1),
+        ):
+            if inputs:
+                if sizes.get(inputs[0], size) != size:
+                    raise ValueError(f"{inputs[0].name} is not the size of its level's other maps, for this input size")
+                dst = Planes(slot, *size, inputs[0].channels // bins, anchors, row * anchors + first)
+                outputs.append(Output(inputs[0].name, inputs, 0, dst, activation, bins))
+        first += math.prod(size)
+    shapes: list[tuple[int, ...]] = [(rows + sparse, anchors)]
+    if head.protos:
+        outputs.append(Output(head.protos.name, (head.protos,), 0, _planes(slot + 1, head.protos, sizes[head.protos])))
+        shapes.append((head.protos.channels, *sizes[head.protos]))
+    feeds = {
+        op: Picture(0, *size, op.channels) if sparse else _planes(i, op, size) for i, (op, size) in enumerate(given)
+    }
+    return Request(feeds, tuple(outputs), tuple(shapes), levels)
+
+
+def _planes(slot: int, op: Op, size: Pair) -> Planes:
+    return Planes(slot, *size, op.channels, plane=size[0] * size[1])

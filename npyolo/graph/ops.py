@@ -1,0 +1,190 @@
+"""The few primitive ops that every block is made of.
+
+An op stands for the feature map that it produces, so a graph is no more than its last ops: each one
+points to its inputs. Ops know their channels but no picture size. Arrays stay as the checkpoint stored
+them, often float16: whoever computes with them widens them first.
+"""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from npyolo.arrays import Array, Pair
+from npyolo_kernels.activations import Activation
+from npyolo_kernels.record import record
+from npyolo_kernels.steps import output_size
+
+
+@record
+class Op:
+    name: str  # The checkpoint path, such as "model.2.cv1.conv". No two ops of a network share one.
+    inputs: tuple["Op", ...]
+    channels: int
+
+    def size_from(self, sizes: list[Pair]) -> Pair:
+        """The (height, width) of its map, given those of its inputs."""
+        if not sizes:
+            raise ValueError(f"{self.name} has no value: it is neither given nor computed from what is given")
+        if len(set(sizes)) != 1:
+            shown = " and ".join(f"{h}x{w}" for h, w in sizes)
+            raise ValueError(
+                f"{self.name} joins maps of {shown}: the input's sides must be multiples of the largest stride"
+            )
+        return sizes[0]
+
+    def flops(self, size: Pair) -> int:
+        """Twice the multiply-adds for an output of this size. As is usual, only matrix products count."""
+        return 0
+
+    def rewired(self, new: Mapping["Op", "Op"]) -> "Op":
+        """The same op on other inputs."""
+        inputs = tuple(new[source] for source in self.inputs)
+        return self if inputs == self.inputs else replace(self, inputs=inputs)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name})"
+
+
+@record
+class Input(Op):
+    """A map that the caller supplies."""
+
+
+@record
+class Conv(Op):
+    """torch's conv2d with zero padding. A Linear layer is a 1x1 Conv on a 1x1 map."""
+
+    weight: Array  # (out, in / groups, height, width)
+    bias: Array | None = None
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+    groups: int = 1
+
+    def size_from(self, sizes: list[Pair]) -> Pair:
+        return windows(sizes[0], self.weight.shape[2:], self.stride, self.padding, self.dilation)
+
+    def flops(self, size: Pair) -> int:
+        return 2 * size[0] * size[1] * self.weight.size
+
+
+@record
+class ConvTranspose(Op):
+    """A transposed convolution whose stride equals its kernel size, so that no two patches overlap."""
+
+    weight: Array  # (in, out, height, width)
+    bias: Array | None = None
+
+    def size_from(self, sizes: list[Pair]) -> Pair:
+        return sizes[0][0] * self.weight.shape[2], sizes[0][1] * self.weight.shape[3]
+
+    def flops(self, size: Pair) -> int:
+        return 2 * size[0] * size[1] * len(self.weight) * self.channels
+
+
+@record
+class BatchNorm(Op):
+    """(x - mean) / sqrt(var + eps) * weight + bias, for each channel."""
+
+    weight: Array
+    bias: Array
+    mean: Array
+    var: Array
+    eps: float
+
+
+@record
+class Activate(Op):
+    function: Activation
+
+
+@record
+class MaxPool(Op):
+    """The largest value of each window. The padding counts as minus infinity."""
+
+    size: Pair
+    stride: Pair
+    padding: Pair
+
+    def size_from(self, sizes: list[Pair]) -> Pair:
+        return windows(sizes[0], self.size, self.stride, self.padding)
+
+
+@record
+class AvgPool(Op):
+    """The mean of each whole channel: a 1x1 map."""
+
+    def size_from(self, sizes: list[Pair]) -> Pair:
+        return 1, 1
+
+
+@record
+class Upsample(Op):
+    """Each pixel repeated `factor` times down and across."""
+
+    factor: int
+
+    def size_from(self, sizes: list[Pair]) -> Pair:
+        return sizes[0][0] * self.factor, sizes[0][1] * self.factor
+
+
+@record
+class Attention(Op):
+    """Self-attention over all pixels. For each head in turn, the input holds `key_dim` channels of
+    queries, as many of keys, and `channels / heads` of values; the output is v softmax(scale q'k)'.
+    """
+
+    heads: int
+    key_dim: int
+    scale: float
+
+    def flops(self, size: Pair) -> int:
+        return 2 * (size[0] * size[1]) ** 2 * (self.heads * self.key_dim + self.channels)
+
+
+@record
+class Add(Op):
+    """The sum of two maps of one shape."""
+
+
+@record
+class Slice(Op):
+    """Channels `start` to `start + channels` of the input."""
+
+    start: int
+
+
+@record
+class Concat(Op):
+    """The inputs' channels, one after another."""
+
+
+def in_order(outputs: Iterable[Op], given: Container[Op] = ()) -> list[Op]:
+    """Every op that the outputs need, each after its inputs. The search stops at the `given` ops."""
+    done: dict[Op, None] = {}
+    stack = [(op, False) for op in reversed(list(outputs))]
+    while stack:
+        op, expanded = stack.pop()
+        if op in done:
+            continue
+        if expanded or op in given:
+            done[op] = None
+        else:
+            stack += [(op, True), *((source, False) for source in reversed(op.inputs))]
+    return list(done)
+
+
+def map_sizes(outputs: Iterable[Op], given: Mapping[Op, Pair]) -> dict[Op, Pair]:
+    """The (height, width) of every op that the outputs need, in running order, from those of `given`."""
+    sizes: dict[Op, Pair] = {}
+    for op in in_order(outputs, given):
+        sizes[op] = given[op] if op in given else op.size_from([sizes[source] for source in op.inputs])
+        if min(sizes[op]) < 1:
+            raise ValueError(
+                "{} gets a {}x{} map, which is smaller than its window".format(op.name, *sizes[op.inputs[0]])
+            )
+    return sizes
+
+
+def windows(size: Pair, kernel: Sequence[int], stride: Pair, padding: Pair, dilation: Pair = (1, 1)) -> Pair:
+    height, width = map(output_size, size, kernel, stride, padding, dilation)
+    return height, width

@@ -1,0 +1,159 @@
+"""Every check that protects the kernels, which check nothing. A graph passes here whichever front end made it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from npyolo.arrays import Array, Pair
+from npyolo.graph import ops
+from npyolo.graph.network import Head, Layer, Network
+from npyolo.graph.ops import Op, in_order, map_sizes
+from npyolo_convert import ModelError, limits
+from npyolo_kernels.activations import KINDS
+
+
+def validate(network: Network) -> Network:
+    """The network with its true `stride`, if it is sound and within the limits. A ModelError names the layer."""
+    picture, layers, heads = network.input, network.layers, [head for head in (network.head, network.one2one) if head]
+    own = {layer: [op for op in in_order(layer.outputs, layer.inputs) if op not in layer.inputs] for layer in layers}
+    for layer, found in own.items():
+        for op in found:
+            for problem in problems(op):
+                raise _error(layer, f"at {op.name}, {problem}")
+    for problem in (problem for head in heads for problem in _head_problems(head)):
+        raise _error(layers[-1], problem)
+    probe = limits.PROBE, limits.PROBE
+    sizes = _follow_sizes(picture, layers, probe)
+    _check_cost(own, sizes)
+    _check_strides(layers[-1], heads, sizes, probe)
+    if network.head.task == "classify":
+        return replace(network, stride=1)
+    stride = limits.PROBE // min(min(size) for size in sizes.values())
+    small = stride, 3 * stride
+    _check_strides(layers[-1], heads, _follow_sizes(picture, layers, small), small)
+    return replace(network, stride=stride)
+
+
+def problems(op: Op) -> Iterator[str]:
+    """What is wrong with one op, given that its inputs are sound. Only the first is sure to make sense."""
+    if not 1 <= op.channels <= limits.MAX_CHANNELS:
+        yield f"it makes {op.channels:,} channels, and the limit is {limits.MAX_CHANNELS:,}"
+    if not op.inputs or (len(op.inputs) != 1 + isinstance(op, ops.Add) and not isinstance(op, ops.Concat)):
+        yield f"it cannot take {len(op.inputs)} maps"
+    gets = op.inputs[0].channels
+    match op:
+        case ops.Conv():
+            if op.groups < 1 or gets % op.groups or op.channels % op.groups:
+                yield f"its {op.groups} groups do not divide its {op.channels} filters, or the {gets} channels it gets"
+            yield from _filter_problems(op, (op.channels, gets // op.groups))
+            yield from _window_problems((*op.stride, *op.dilation), op.padding)
+        case ops.ConvTranspose():
+            yield from _filter_problems(op, (gets, op.channels))
+        case ops.Attention():
+            if (
+                min(op.heads, op.key_dim) < 1
+                or op.channels % op.heads
+                or gets != op.channels + 2 * op.heads * op.key_dim
+            ):
+                yield f"{op.heads} heads with keys of {op.key_dim} channels do not fit the {gets} channels of qkv"
+        case ops.Slice():
+            if not 0 <= op.start <= gets - op.channels:
+                yield f"it takes channels {op.start} to {op.start + op.channels} of {gets}"
+        case ops.Concat():
+            if sum(part.channels for part in op.inputs) != op.channels:
+                yield f"its parts do not make {op.channels} channels"
+        case _ if any(source.channels != op.channels for source in op.inputs):
+            yield f"it takes maps of {' and '.join(str(source.channels) for source in op.inputs)} channels"
+        case ops.BatchNorm():
+            yield from _vector_problems(op, op.weight, op.bias, op.mean, op.var)
+            if not float(op.var.min()) + op.eps > 1e-30:
+                yield f"its running_var plus eps must be positive, but is {float(op.var.min()) + op.eps:g}"
+        case ops.MaxPool():
+            yield from _window_problems((*op.size, *op.stride), op.padding)
+            if 2 * op.padding[0] > op.size[0] or 2 * op.padding[1] > op.size[1]:
+                yield f"its padding {op.padding} is more than half of its window {op.size}"
+        case ops.Upsample():
+            yield from _window_problems([op.factor])
+        case ops.Activate() if op.function.kind not in KINDS:
+            yield "its activation is unknown"
+
+
+def _filter_problems(op: ops.Conv | ops.ConvTranspose, channels: Pair) -> Iterator[str]:
+    if op.weight.ndim != 4 or op.weight.shape[:2] != channels:
+        yield f"its weight has the shape {op.weight.shape}, but it needs {channels} and a window"
+    yield from _vector_problems(op, op.bias)
+    yield from _window_problems(op.weight.shape[2:])
+
+
+def _vector_problems(op: Op, *vectors: Array | None) -> Iterator[str]:
+    if any(vector is not None and vector.shape != (op.channels,) for vector in vectors):
+        yield f"it lacks a number for each of its {op.channels} channels"
+
+
+def _window_problems(sizes: Sequence[int], padding: Pair = (0, 0)) -> Iterator[str]:
+    if min(sizes) < 1 or min(padding) < 0 or max(*sizes, *padding) > limits.MAX_WINDOW:
+        yield f"its window's size, stride, padding and dilation must be at most {limits.MAX_WINDOW}"
+
+
+def _head_problems(head: Head) -> Iterator[str]:
+    if head.levels:
+        points = head.kpt_shape[0] * head.kpt_shape[1] if head.kpt_shape else 0
+        extra = head.protos.channels if head.protos else 1 if head.task == "obb" else points
+        for level in head.levels:
+            found = [op.channels if op else 0 for op in (level.box, level.cls, level.extra)]
+            if found != [4 * head.reg_max, head.nc, extra]:
+                yield f"its maps at stride {level.stride} have {found} channels, which its settings do not fit"
+    elif head.logits is None or head.logits.channels != head.nc:
+        yield f"it does not score its {head.nc} classes"
+
+
+def check_memory(needed: int, size: Pair) -> None:
+    """For a plan, at the real size of its input."""
+    if needed > limits.MAX_PLAN_BYTES:
+        raise ValueError(
+            f"at {size[0]}x{size[1]} this network needs {needed / 2**30:.1f} GiB of memory for one picture, and the "
+            f"limit is {limits.MAX_PLAN_BYTES >> 30} GiB: choose a smaller imgsz, with tile= if the objects are small"
+        )
+
+
+def _follow_sizes(picture: Op, layers: Sequence[Layer], size: Pair) -> dict[Op, Pair]:
+    """Every map's size, for a picture of this size. Maps that are joined must be equal."""
+    sizes = {picture: size}
+    for layer in layers:
+        try:
+            sizes |= map_sizes(layer.outputs, {op: sizes[op] for op in layer.inputs})
+        except ValueError as error:
+            problem = str(error).partition(":")[0]
+            raise _error(layer, f"for a {size[0]}x{size[1]} picture, {problem}") from None
+    return sizes
+
+
+def _check_strides(last: Layer, heads: Sequence[Head], sizes: Mapping[Op, Pair], size: Pair) -> None:
+    """Decoding places the anchors by the strides that the head states."""
+    for head in heads:
+        expected = [(op, level.stride) for level in head.levels for op in (level.box, level.cls, level.extra) if op]
+        if head.protos is not None:
+            expected.append((head.protos, head.levels[0].stride // 2))
+        if head.logits is not None:
+            expected.append((head.logits, size[0]))
+        for op, stride in expected:
+            height, width = sizes[op]
+            if (height * stride, width * stride) != size:
+                found = f"{op.name} is {height}x{width} for a {size[0]}x{size[1]} picture"
+                raise _error(last, f"{found}, which does not agree with its stride of {stride}")
+
+
+def _check_cost(own: Mapping[Layer, list[Op]], sizes: Mapping[Op, Pair]) -> None:
+    """A few bytes of padding or upsampling can ask for terabytes."""
+    work = total = 0
+    for layer, op in ((layer, op) for layer, found in own.items() for op in found):
+        pixels = sizes[op][0] * sizes[op][1]
+        values = pixels * max(op.channels, pixels if isinstance(op, ops.Attention) else 0)
+        total += values
+        work += values * op.size[0] * op.size[1] if isinstance(op, ops.MaxPool) else op.flops(sizes[op])
+        if values > limits.MAX_MAP_VALUES or total > limits.MAX_TOTAL_VALUES or work > limits.MAX_FLOPS:
+            need = "arithmetic" if work > limits.MAX_FLOPS else "memory"
+            raise _error(layer, f"at {op.name}, the network passes the limit on {need} for one picture")
+
+
+def _error(layer: Layer, problem: str) -> ModelError:
+    return ModelError(f"layer {layer.index} ({layer.module.kind[:80]}): {problem}")

@@ -1,0 +1,57 @@
+"""Picture files, written whole or not at all."""
+
+import io
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from npyolo.arrays import Array
+from npyolo.media.folders import free_name
+from npyolo.text import numbered, printable
+from npyolo_convert.atomic import atomic_write
+
+_JPEG_SIDE = 65500
+
+
+def to_pillow(picture: Array) -> Image.Image:
+    """A new RGB image of a BGR picture."""
+    pixels: Any = np.ascontiguousarray(picture)  # Every Pillow reads an array in place. Old ones refuse a memoryview.
+    return Image.frombytes("RGB", (picture.shape[1], picture.shape[0]), pixels, "raw", "BGR")
+
+
+def photo_suffix(picture: Array) -> str:
+    """The suffix to save a picture with when the user names none: JPEG's, unless it is too long for that."""
+    return ".jpg" if max(picture.shape) <= _JPEG_SIDE else ".png"
+
+
+def write_picture(image: Image.Image, path: Path) -> None:
+    """Write the whole file or none of it, in the format that its suffix names."""
+    _write(_encoded(image, path), path, replace=True)
+
+
+def write_new_picture(image: Image.Image, wanted: Path) -> Path:
+    """Write under a free name of `wanted`, wanted-2 and so on. Nothing is replaced, whoever else is writing."""
+    encoded = _encoded(image, wanted)
+    while True:
+        with suppress(FileExistsError):
+            _write(encoded, path := free_name(lambda n: wanted.with_stem(numbered(wanted.stem, n))), replace=False)
+            return path
+
+
+def _encoded(image: Image.Image, path: Path) -> bytes:
+    suffix = path.suffix.lower()
+    kind = "JPEG" if suffix == ".jpg" else Image.registered_extensions().get(suffix)  # The latter loads all plug-ins.
+    if kind is None or (kind != "JPEG" and kind not in Image.SAVE):
+        raise ValueError(f"cannot write a picture as {printable(path.name)}: end the name with .jpg or .png")
+    encoded = io.BytesIO()  # Given a real file, Pillow overlooks a write that a full disk cuts short.
+    image.save(encoded, kind, **({"quality": 95} if kind == "JPEG" else {}))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return encoded.getvalue()
+
+
+def _write(data: bytes, path: Path, replace: bool) -> None:
+    with atomic_write(path, replace) as file:
+        file.write(data)

@@ -1,0 +1,102 @@
+"""From what a user types (a file, a folder, a pattern or a .txt list) to the files that it means."""
+
+import glob
+import json
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from npyolo.media.pictures import is_still_picture
+from npyolo.text import printable
+
+PICTURE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
+    *(".avif", ".heic", ".heif", ".hif", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm"),
+}
+MOTION_JPEG = (".mjpeg", ".mjpg")  # Only the suffix tells these from a JPEG.
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
+    *(".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2t", ".m2ts", ".mxf", ".dv", ".dav", ".y4m"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", *MOTION_JPEG),
+}
+# The first bytes of MP4, Matroska, AVI, ASF, FLV, the MPEG streams, and MPEG-TS.
+_VIDEO_START = rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI |0&\xb2u|FLV\x01|\0\0\0?\x01|(....)?G(.{187}(....)?G){3}"
+CAMERA_PATHS = ("/dev/video", "/dev/v4l/")
+
+
+def suffix(path: str) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def is_video_file(path: str) -> bool:
+    if suffix(path) in PICTURE_SUFFIXES - {".gif"} or not os.path.isfile(path):
+        return path.startswith(CAMERA_PATHS)
+    if suffix(path) in MOTION_JPEG:
+        return True
+    return (suffix(path) in VIDEO_SUFFIXES | {".gif"} or _starts_as_video(path)) and not is_still_picture(path)
+
+
+def _starts_as_video(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:  # Whoever goes on to read the file reports the error.
+        return re.match(_VIDEO_START, file.read(1024), re.DOTALL) is not None
+    return False
+
+
+def is_list_file(path: str) -> bool:
+    return suffix(path) == ".txt" and os.path.isfile(path) and not is_still_picture(path)
+
+
+def read_list(path: str) -> list[str]:
+    """The lines of a list. A relative path is looked for beside the list, then in the working folder."""
+    try:
+        data = Path(path).read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise ValueError(f"cannot read the list {printable(path)}: save it as UTF-8 or UTF-16") from None
+    lines = [line.strip().strip('"') for line in text.splitlines() if line.strip()]
+    if not lines:
+        raise ValueError(f"the list {printable(path)} is empty")
+    beside = [os.path.join(os.path.dirname(path), line.replace("\\", "/")) for line in lines]
+    return [near if os.path.exists(near) or _matches(near) else line for near, line in zip(beside, lines, strict=True)]
+
+
+def list_files(text: str) -> list[str]:
+    """The file `text`, or the pictures and videos in the folder or matched by the pattern, sorted by name."""
+    path = text if os.path.exists(text) else os.path.expanduser(text)
+    if os.path.isdir(path):
+        found = [os.path.join(path, name) for name in os.listdir(path) if not name.startswith(".")]
+        problem = "no pictures or videos directly in the folder"
+    elif os.path.exists(path):
+        return [path]
+    else:
+        found = _matches(path)
+        problem = "no pictures or videos match" if "*" in path else "no such file or folder:"
+    files = sorted(filter(_is_media, found))
+    if not files:
+        raise FileNotFoundError(f"{problem} {printable(text) or repr(text)}")
+    return files
+
+
+def counting_order(path: str) -> list[str | int]:
+    """A key that sorts frame2 before frame10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path))]
+
+
+def _matches(pattern: str) -> list[str]:
+    """What a pattern matches. Its leading folders that exist are no pattern, whatever brackets they hold."""
+    if not any(sign in pattern for sign in "*?["):
+        return []
+    folder = next((parent for parent in Path(pattern).parents if os.path.isdir(parent)), None)
+    if folder is None:
+        return []
+    names = glob.glob(str(Path(pattern).relative_to(folder)), root_dir=folder, recursive=True)
+    return [str(folder / name) for name in names]
+
+
+def _is_media(path: str) -> bool:
+    """The suffix decides, so that a damaged picture is reported and not skipped. With no suffix, the contents do."""
+    if suffix(path):
+        known = suffix(path) in PICTURE_SUFFIXES or suffix(path) in VIDEO_SUFFIXES
+        return known and (os.path.isfile(path) or not os.path.exists(path))  # A broken link is reported too.
+    return os.path.isfile(path) and is_still_picture(path)

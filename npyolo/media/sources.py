@@ -1,0 +1,221 @@
+"""Whatever `predict` takes as its source, as one lazy run of frames."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from npyolo.address import Address, as_typed
+from npyolo.arrays import Array, is_torch_tensor
+from npyolo.media import listing
+from npyolo.media.arrays import check_channels, from_tensor, tensor_picture
+from npyolo.media.frame import Frame
+from npyolo.media.pictures import decode, picture_format, read_picture, read_stream
+from npyolo.text import printable
+from npyolo_kernels.record import record
+
+OnError = Callable[[str, Exception], None]
+
+
+@record
+class _Lazy:
+    """An iterable of the caller's. It may be endless, and may refill one buffer."""
+
+    items: Iterable[Any]
+
+
+@record
+class _Video:
+    """A camera's index, a video file or a stream's URL."""
+
+    source: int | str
+
+
+@record
+class _Planes:
+    """One picture of a torch tensor."""
+
+    values: Array
+
+
+class Frames(Iterator[Frame]):
+    """The frames of a source, in order. Folders and patterns are listed at once, and pictures are read on demand.
+
+    An input that cannot be read raises, unless `on_error(path, error)` is given: then that hears of it,
+    and the other inputs are still read. `as_video` lists files in the order of the numbers in their names.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        channels: str = "bgr",
+        grey: bool = False,
+        bits: int | None = None,
+        vid_stride: int = 1,
+        stream_buffer: bool = False,
+        as_video: bool = False,
+        on_error: OnError | None = None,
+    ) -> None:
+        check_channels(channels)
+        self._channels, self._vid_stride, self._stream_buffer = channels, vid_stride, stream_buffer
+        self._grey, self._bits, self._as_video, self._on_error = grey, bits, as_video, on_error
+        self.files: list[str] | None = []  # The input files, which no output may replace. None if not known ahead.
+        inputs = self._expand(source)
+        self.is_lazy = any(isinstance(one, _Lazy) for one in inputs)
+        self.total = None if any(isinstance(one, _Video | _Lazy) for one in inputs) else len(inputs)  # Of frames.
+        self._frames = self._read_all(inputs)
+
+    def __next__(self) -> Frame:
+        return next(self._frames)
+
+    def close(self) -> None:
+        """Let go of the video or camera that is open."""
+        self._frames.close()
+
+    def _expand(self, source: Any) -> list[Any]:
+        """The single pictures and videos that `source` stands for."""
+        if isinstance(source, str | os.PathLike):
+            with self._reporting(text := as_typed(os.fsdecode(source))):
+                return self._expand_text(text)
+            return []
+        if isinstance(source, int | np.integer) and not isinstance(source, bool):
+            return [_Video(int(source))]
+        if is_torch_tensor(source):
+            return [_Planes(planes) for planes in from_tensor(source)]
+        if getattr(getattr(source, "dtype", None), "kind", "") in tuple("UO"):  # An array or a column of paths.
+            return self._expand(source.tolist())
+        if isinstance(source, np.ndarray):
+            return list(source) if source.ndim == 4 and len(source) else [source]
+        if not _is_collection(source):
+            self._protect(filter(None, [_path_of(source)]))
+            return [source]
+        if isinstance(source, Sized) and not len(source):
+            raise ValueError("the list of pictures is empty")
+        if not isinstance(source, list | tuple):
+            self.files = None
+            return [_Lazy(source)]
+        if any(isinstance(item, list | tuple) for item in source):
+            raise TypeError("a list of pictures cannot hold lists: flatten it, or make pixels an array with np.array")
+        return [one for item in source for one in self._expand(item)]
+
+    def _expand_text(self, text: str) -> list[Any]:
+        if text.isdecimal() and not os.path.exists(text):
+            return [_Video(int(text))]
+        if not listing.is_list_file(text):
+            return self._locate(text)
+        self._protect([text])
+        inputs = []
+        for line in map(as_typed, listing.read_list(text)):
+            with self._reporting(line):
+                inputs += self._locate(line)
+        return inputs
+
+    def _locate(self, text: str) -> list[Any]:
+        if text.lower().startswith("file://"):
+            from urllib.request import url2pathname
+
+            text = url2pathname(text[len("file://") :])
+        if isinstance(text, Address):
+            if not text.scheme:
+                raise FileNotFoundError(
+                    f"no such file, and an address starts like rtsp:// or http://: {printable(text)}"
+                )
+            is_video = listing.suffix(text.partition("?")[0]) in (*listing.VIDEO_SUFFIXES, ".m3u8")
+            return [text if text.scheme in ("http", "https") and not is_video else _Video(text)]
+        files = listing.list_files(text)
+        if self._as_video:
+            files.sort(key=listing.counting_order)
+        self._protect(files)
+        return [_Video(path) if listing.is_video_file(path) else path for path in files]
+
+    def _protect(self, paths: Iterable[str]) -> None:
+        if self.files is not None:
+            self.files += paths
+
+    def _read_all(self, inputs: Iterable[Any]) -> Generator[Frame, None, None]:
+        for number, one in enumerate(self._unfolded(inputs)):
+            path = _path_of(one) or f"image{number}.jpg"
+            with self._reporting(path):
+                yield from self._read(one, path)
+
+    def _unfolded(self, inputs: Iterable[Any]) -> Iterator[Any]:
+        for one in inputs:
+            if not isinstance(one, _Lazy):
+                yield one
+                continue
+            for item in one.items:
+                for inner in self._unfolded(self._expand(item)):
+                    if isinstance(inner, _Planes):
+                        inner = replace(inner, values=inner.values.copy())
+                    yield inner.copy() if isinstance(inner, np.ndarray) else inner
+
+    def _read(self, one: Any, path: str) -> Iterator[Frame]:
+        if isinstance(one, _Video):
+            yield from self._read_video(one.source)
+        elif isinstance(one, _Planes):
+            yield Frame(tensor_picture(one.values), path, tensor=one.values)
+        elif isinstance(one, Address):
+            yield from self._read_web(one, path)
+        else:
+            yield Frame(read_picture(one, self._channels, self._grey, self._bits), path)
+
+    def _read_video(self, source: int | str, answered: Any = None) -> Iterator[Frame]:
+        from npyolo.media.video.reader import read_video
+
+        return read_video(
+            source, vid_stride=self._vid_stride, stream_buffer=self._stream_buffer, bits=self._bits, answered=answered
+        )
+
+    def _read_web(self, address: Address, path: str) -> Iterator[Frame]:
+        """One request decides whether it is a picture or a video: some addresses work only once."""
+        from npyolo.media.web import Download, Site
+
+        site = Site(address)
+        try:
+            download = Download(site, address.url)
+        except OSError as error:
+            raise OSError(printable(f"cannot fetch {path}: {error}")) from None
+        with download:
+            if picture_format(download.head) and not download.kind.startswith("video/"):  # Motion JPEG starts so too.
+                try:
+                    file = read_stream(download)
+                    if download.failure:
+                        raise ValueError(download.failure)
+                except ValueError as error:
+                    raise OSError(printable(f"cannot fetch {path}: {error}")) from None
+                yield Frame(decode(file, path, self._grey, self._bits), path)
+            elif download.kind.startswith(("image/", "text/html", "application/json")):
+                raise OSError(printable(f"cannot fetch {path}: the server sent {download.kind}, which is no picture"))
+            else:
+                yield from self._read_video(address, (site, download))
+
+    @contextmanager
+    def _reporting(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, ImportError) as error:
+            if self._on_error is None:
+                raise
+            self._on_error(str(path), error)
+
+
+def _is_collection(source: Any) -> bool:
+    """Files, bytes and other libraries' arrays can be iterated too, but what they give is no pictures."""
+    if isinstance(source, bytes | bytearray | memoryview | Mapping):
+        return False
+    is_iterable = isinstance(source, Iterable) or (isinstance(source, Sized) and hasattr(source, "__getitem__"))
+    return is_iterable and not hasattr(source, "read") and not hasattr(source, "__array__")
+
+
+def _path_of(one: Any) -> str | None:
+    """The name that an input goes by, if it has one."""
+    if isinstance(one, _Video):
+        return str(one.source)
+    if isinstance(one, str):
+        return str(one)
+    name = getattr(one, "filename", None) or getattr(one, "name", None)
+    return str(as_typed(os.fsdecode(name))) if isinstance(name, str | os.PathLike) else None

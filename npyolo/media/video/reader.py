@@ -1,0 +1,65 @@
+"""Frames from video files, cameras and streams."""
+
+import os
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING
+
+from npyolo.address import Address, as_typed
+from npyolo.media.frame import Frame, VideoInfo
+from npyolo.media.listing import CAMERA_PATHS
+from npyolo.media.video.converter import Converter, pixel_aspect
+from npyolo.media.video.decoder import Decoder
+from npyolo.media.video.live import read_live
+from npyolo.media.video.opening import Opened, open_camera, open_file, open_stream, stream_timeout
+
+if TYPE_CHECKING:
+    from npyolo.media.web import Download, Site
+
+
+def read_video(
+    source: str | int | os.PathLike[str],
+    *,
+    vid_stride: int = 1,
+    stream_buffer: bool = False,
+    bits: int | None = None,
+    answered: "tuple[Site, Download] | None" = None,
+) -> Generator[Frame, None, None]:
+    """Every `vid_stride`-th frame of a file, a camera (by its index) or a URL, starting with the first.
+
+    A live source gives its newest frame each time, or with `stream_buffer` all of them.
+    `answered` is a web server's answer, if it has been asked already.
+    """
+    timeout = stream_timeout()
+    place = source if isinstance(source, int) else as_typed(os.fspath(source))
+    connect: Callable[..., Opened]
+    if isinstance(place, int) or place.startswith(CAMERA_PATHS):
+        connect = partial(open_camera, place, timeout)
+    elif not isinstance(place, Address):
+        connect = partial(open_file, place)
+    elif place.scheme in ("http", "https"):
+        from npyolo.media.video.served import open_served
+        from npyolo.media.web import Site
+
+        connect = partial(open_served, answered[0] if answered else Site(place, timeout), timeout)
+    else:
+        connect = partial(open_stream, place, timeout)
+    opened = connect(answered[1]) if answered else connect()
+    convert = Converter(opened.name, bits)
+    if opened.is_recording:
+        yield from _read_recording(opened, convert, vid_stride)
+    else:
+        yield from read_live(opened, connect, convert, vid_stride, stream_buffer, timeout)
+
+
+def _read_recording(opened: Opened, convert: Converter, vid_stride: int) -> Iterator[Frame]:
+    """Yield the frames that can be decoded, then raise if any were lost."""
+    with closing(opened):
+        decoder = Decoder(opened)
+        frames = (timed for packet in decoder.packets() for timed in decoder.frames(packet))
+        for index, (frame, time) in enumerate(frames):
+            if index % vid_stride == 0:
+                info = VideoInfo(index, time, decoder.fps, False, decoder.total, pixel_aspect(decoder.aspect, frame))
+                yield Frame(convert(frame), opened.name, info)
+    decoder.check_whole()

@@ -1,0 +1,191 @@
+"""How far two results are apart, how far they may be, and the report that says so."""
+
+import json
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from npyolo.arrays import Array
+from npyolo.graph.network import Head
+from npyolo.table import aligned
+from npyolo.text import printable
+
+# Shares of the reference's largest value.
+LOCAL = 2e-5
+ACCUMULATED = 2e-4
+FLOAT64 = 1e-10
+# Absolute, for decoded results.
+ABSOLUTE = {"pixels": 0.05, "scores": 5e-4}
+# Rounding grows through a network, so an accumulated error may also reach this many times the reference's own.
+HEADROOM = 10
+
+
+def absolute_error(ours: Array, theirs: Array) -> float:
+    """max|ours - theirs|. It is NaN if either holds one, and infinite if the shapes differ."""
+    if ours.shape != theirs.shape:
+        return math.inf
+    with np.errstate(invalid="ignore"):
+        return float(np.abs(np.subtract(ours, theirs, dtype=np.float64)).max())
+
+
+def relative_error(ours: Array, theirs: Array) -> float:
+    """max|ours - theirs| / max|theirs|."""
+    return absolute_error(ours, theirs) / (float(np.abs(theirs).max()) or 1.0)
+
+
+def worst(errors: Iterable[float]) -> float:
+    """The largest error. Python's own max can lose a NaN."""
+    return float(np.max(list(errors)))
+
+
+def cosine(ours: Array, theirs: Array) -> float:
+    """The cosine of the angle between two arrays of one shape. Two that are all zero agree."""
+    a, b = ours.astype(np.float64), theirs.astype(np.float64)
+    with np.errstate(all="ignore"):
+        return float((a * b).sum() / np.sqrt((a * a).sum() * (b * b).sum())) if a.any() or b.any() else 1.0
+
+
+@dataclass(frozen=True)
+class Measure:
+    """An error and the most that it may be."""
+
+    error: float
+    limit: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.limit  # In this form NaN fails.
+
+
+@dataclass(frozen=True)
+class Check:
+    """One row of a report: a layer, an op, or a part of the decoded result."""
+
+    name: str
+    kind: str
+    accumulated: Measure
+    yardstick: float  # The reference's own accumulated error when it runs in float32.
+    layer: int | None = None
+    local: Measure | None = None  # When fed the reference's input.
+    float64: Measure | None = None
+    cosine: float | None = None
+    note: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return all(measure.passed for measure in (self.accumulated, self.local, self.float64) if measure)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """The way that one kind of value is judged."""
+
+    error: Callable[[Array, Array], float]
+    floor: float
+    headroom: float
+
+    @staticmethod
+    def of(kind: str, tolerance: float | None) -> "Scale":
+        """The default for a kind of value, or a user's tolerance, which is relative and firm."""
+        if tolerance is not None:
+            return Scale(relative_error, tolerance, 0)
+        if kind in ABSOLUTE:
+            return Scale(absolute_error, ABSOLUTE[kind], HEADROOM)
+        return Scale(relative_error, ACCUMULATED, HEADROOM)
+
+    def measure(self, error: float, yardstick: float) -> Measure:
+        return Measure(error, max(self.floor, self.headroom * yardstick if math.isfinite(yardstick) else 0))
+
+
+def decoded_parts(head: Head, output: Array) -> dict[tuple[str, str], Array]:
+    """The rows of a decoded result by (name, kind): pixels would drown the scores in one common error."""
+    if head.task == "classify":
+        return {("probabilities", "scores"): output}
+    parts = {("boxes", "pixels"): output[:, :4], ("scores", "scores"): output[:, 4 : 4 + head.nc]}
+    extra = output[:, 4 + head.nc :]
+    if head.kpt_shape:
+        points = extra.reshape(len(output), *head.kpt_shape, -1)
+        parts["keypoints", "pixels"] = points[:, :, :2]
+        if head.kpt_shape[1] > 2:
+            parts["visibility", "scores"] = points[:, :, 2:]
+    elif head.task != "detect":
+        parts["angles" if head.task == "obb" else "coefficients", "relative"] = extra
+    return parts
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The outcome of `compare`. It prints as a table, and is true if everything passed."""
+
+    subject: str
+    against: str
+    shape: tuple[int, ...]
+    checks: tuple[Check, ...]
+    first_wrong_op: str | None = None
+    unmatched: tuple[str, ...] = ()  # Files of a dump that match nothing. They fail the run.
+
+    @property
+    def first_failure(self) -> Check | None:
+        return next((check for check in self.checks if not check.passed), None)
+
+    @property
+    def passed(self) -> bool:
+        return self.first_failure is None and not self.unmatched
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def to_json(self) -> str:
+        """The whole report as one JSON object. An error that is not finite is null."""
+        failure = self.first_failure
+        report = {
+            "passed": self.passed,
+            "first_failure": failure.name if failure else None,
+            **asdict(self),
+            "checks": [{**asdict(check, dict_factory=_finite), "passed": check.passed} for check in self.checks],
+        }
+        return json.dumps(report, allow_nan=False)
+
+    def __repr__(self) -> str:
+        title = f"{self.subject} against {self.against} in float64, on an input of {'x'.join(map(str, self.shape))}"
+        unmatched = [f"{name} matches no op, weight or result of this model" for name in self.unmatched]
+        return "\n".join(map(printable, [title, *self._table(), *unmatched, self._verdict()]))
+
+    def _table(self) -> list[str]:
+        columns = {
+            "name": [check.name for check in self.checks],
+            "kind": [check.kind for check in self.checks],
+            "local": [_cell(check.local) for check in self.checks],
+            "accumulated": [_cell(check.accumulated) for check in self.checks],
+            "its limit": [f"{check.accumulated.limit:.1e}" for check in self.checks],
+            f"{self.against}'s float32": [f"{check.yardstick:.1e}" for check in self.checks],
+            "float64": [_cell(check.float64) for check in self.checks],
+            "cosine": ["" if check.cosine is None else f"{check.cosine:.6f}" for check in self.checks],
+            "": [check.note for check in self.checks],
+        }
+        shown = [[title, *cells] for title, cells in columns.items() if any(cells)]
+        return aligned(list(zip(*shown, strict=True)), "<")
+
+    def _verdict(self) -> str:
+        failure = self.first_failure
+        if failure is None:
+            count = len(self.checks)
+            return (
+                f"FAILED: {len(self.unmatched)} file(s) match nothing"
+                if self.unmatched
+                else f"PASSED: all {count} checks"
+            )
+        where = failure.name if failure.layer is None else f"layer {failure.layer} ({failure.kind})"
+        inside = self.first_wrong_op not in (None, failure.name)
+        return f"FAILED: first at {where}" + (f", in op {self.first_wrong_op}" if inside else "")
+
+
+def _cell(measure: Measure | None) -> str:
+    return "" if measure is None else f"{measure.error:.1e}" + ("" if measure.passed else " FAIL")
+
+
+def _finite(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: None if isinstance(value, float) and not math.isfinite(value) else value for key, value in fields}

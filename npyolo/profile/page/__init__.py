@@ -1,0 +1,79 @@
+"""A profile as one HTML page, with no script and nothing to fetch."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from npyolo.arrays import Array
+from npyolo.net.info import Description, describe
+from npyolo.predict.loaded import Loaded
+from npyolo.profile.page.detection import detection_section
+from npyolo.profile.page.diagram import network_section
+from npyolo.profile.page.features import features_section
+from npyolo.profile.page.markup import Markup, section, shape, tag
+from npyolo.profile.page.speed import roofline_section, steps_section
+from npyolo.profile.timing import Profile
+
+POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+CONTENTS = {"network": "Network", "steps": "Steps", "roofline": "Roofline", "features": "Maps", "answer": "Answer"}
+
+
+def page(model: Loaded, timings: Profile, x: Array | None = None) -> str:
+    """The page of a model's timings. With x, a picture's input (1, C, H, W), it also looks inside the network."""
+    network = model.network
+    description = describe(network, timings.size)
+    head = (
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"{model.path.name}: npyolo profile"),
+        tag("link", rel="icon", href="data:,"),
+        tag("style", Markup(Path(__file__).with_name("style.css").read_text("utf-8"))),
+    )
+    body = (
+        _header(model, description, timings),
+        network_section(description, network.head, network.input.channels, timings),
+        steps_section(timings),
+        roofline_section(timings),
+        _inside(model, x),
+    )
+    return "<!doctype html>\n" + tag("html", tag("head", head), tag("body", body), lang="en") + "\n"
+
+
+def _header(model: Loaded, description: Description, timings: Profile) -> Markup:
+    figures = {
+        "a forward pass": f"{timings.seconds * 1e3:.1f} ms",
+        "of the measured peak": f"{timings.flops / timings.seconds / timings.peak:.0%}",
+        f"done; {description.gflops:.2f} as written": f"{timings.flops / 1e9:.2f} GFLOP",
+        "parameters": f"{description.parameters / 1e6:.2f} M",
+        "for all feature maps": f"{timings.arena / 1e6:.1f} MB",
+    }
+    facts = (
+        model.network.head.task,
+        f"{description.nc} class{'es' * (description.nc > 1)}",
+        f"{shape(timings.size)} input",
+        timings.target,
+        f"{timings.threads} thread{'s' * (timings.threads > 1)}",
+        *(() if model.trained else ("untrained: its times are real, but its maps and answers mean nothing",)),
+    )
+    return tag(
+        "header",
+        tag("p", "npyolo profile", class_="brand"),
+        tag("h1", model.path.name),
+        tag("p", " · ".join(facts), class_="lead"),
+        tag("ul", (tag("li", tag("b", value), label) for label, value in figures.items()), class_="figures"),
+        tag("nav", (tag("a", title, href=f"#{key}") for key, title in CONTENTS.items())),
+    )
+
+
+def _inside(model: Loaded, x: Array | None) -> Iterator[Markup]:
+    if x is None:
+        lead = "To see each layer's feature maps and the network's answer, name a picture:"
+        command = tag("code", "npyolo profile MODEL PICTURE --html report.html", id="answer")
+        yield section("features", "Feature maps", lead, command)
+        return
+    network = model.network
+    ops = [*(layer.outputs[0] for layer in network.layers[:-1]), *network.head.maps]
+    maps = {network.input: x, **dict(zip(ops, model.runner.run({network.input: x}, ops), strict=True))}
+    yield features_section(network, model.names, maps)
+    yield detection_section(network.head, model.names, x[0], maps)

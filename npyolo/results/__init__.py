@@ -1,0 +1,1 @@
+"""What a prediction returns, and its forms as text and as a drawing."""

@@ -1,0 +1,253 @@
+"""The array type of results: a NumPy array that also answers what scripts ask of a torch tensor."""
+
+from __future__ import annotations
+
+import builtins
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from npyolo.arrays import Array, as_array, is_torch_tensor
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    _NumpyArray = np.ndarray[Any, np.dtype[Any]]
+else:
+    _NumpyArray = np.ndarray
+
+
+class OnHost:
+    """Results are always in the host's memory, so moving them is nothing to do."""
+
+    def cpu(self) -> Self:
+        return self
+
+    def cuda(self, *device: Any, **options: Any) -> Self:
+        return self
+
+    def detach(self) -> Self:
+        return self
+
+
+class _Size(int):
+    """`size` is a count of elements to NumPy, and a method that gives the shape to torch."""
+
+    shape: tuple[int, ...]
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
+
+
+def _taking_dim(method: Callable[..., Any]) -> Any:
+    """A NumPy reduction that takes torch's `dim` and `keepdim` as well."""
+
+    def reduce(self: Tensor, *args: Any, **options: Any) -> Any:
+        names = {"dim": "axis", "keepdim": "keepdims"}
+        return as_tensor(method(self.numpy(), *args, **{names.get(key, key): value for key, value in options.items()}))
+
+    return reduce
+
+
+class _Picked(tuple[Any, Any]):
+    """What torch's max, min and topk give."""
+
+    values = property(operator.itemgetter(0))
+    indices = property(operator.itemgetter(1))
+
+
+def _extreme(value: Callable[..., Any], place: Callable[..., Any]) -> Any:
+    """NumPy's max or min. Called with torch's `dim`, it gives the places too."""
+
+    def reduce(self: Tensor, *args: Any, **options: Any) -> Any:
+        values = _taking_dim(value)(self, *args, **options)
+        return _Picked((values, _taking_dim(place)(self, **options))) if "dim" in options else values
+
+    return reduce
+
+
+class Tensor(OnHost, _NumpyArray):
+    """An ndarray with the methods of a torch tensor that scripts use on results. `.numpy()` gives a plain view.
+
+    An element of a float array is a Tensor with no axes, as in torch, so `box.conf[0].cpu()` works. An element
+    of an integer array is a NumPy integer, because OpenCV takes nothing else for a coordinate.
+    """
+
+    device = "cpu"
+    is_cuda = False
+
+    def numpy(self) -> Array:
+        return np.asarray(self)
+
+    @property
+    def data(self) -> Any:
+        """Torch's meaning: the tensor itself."""
+        return self
+
+    def astype(self, *args: Any, **options: Any) -> Any:
+        """As NumPy's. Only a script that expects a plain array or number calls this, so it gets one."""
+        return self.numpy().astype(*args, **options)[()]
+
+    def to(self, *targets: Any, **options: Any) -> Tensor:
+        """Convert to a dtype, NumPy's or torch's. A device is ignored."""
+        for target in (*targets, options.get("dtype")):
+            if isinstance(target, type | np.dtype):
+                return self._cast(target)
+            if str(target).startswith("torch."):
+                return self._cast(str(target).removeprefix("torch."))
+        return self
+
+    def type(self, dtype: Any) -> Tensor:
+        return self.to(dtype)
+
+    def _cast(self, dtype: Any) -> Tensor:
+        return self.numpy().astype(dtype, copy=False).view(Tensor)
+
+    def int(self) -> Tensor:
+        return self._cast(np.int32)
+
+    def long(self) -> Tensor:
+        return self._cast(np.int64)
+
+    def byte(self) -> Tensor:
+        return self._cast(np.uint8)
+
+    def bool(self) -> Tensor:
+        return self._cast(np.bool_)
+
+    def float(self) -> Tensor:
+        return self._cast(np.float32)
+
+    def double(self) -> Tensor:
+        return self._cast(np.float64)
+
+    def clone(self) -> Tensor:
+        return self.copy()
+
+    def contiguous(self) -> Tensor:
+        return self if self.flags.c_contiguous else self.copy()
+
+    def numel(self) -> builtins.int:
+        return self.numpy().size
+
+    nelement = numel
+
+    def dim(self) -> builtins.int:
+        return self.ndim
+
+    @property
+    def size(self) -> _Size:
+        size = _Size(self.numel())
+        size.shape = self.shape
+        return size
+
+    def unique(self, return_counts: builtins.bool = False) -> Any:
+        values, counts = np.unique(self.numpy(), return_counts=True)
+        return (as_tensor(values), as_tensor(counts)) if return_counts else as_tensor(values)
+
+    def abs(self) -> Tensor:
+        return as_tensor(np.abs(self))
+
+    def clamp(self, min: Any = None, max: Any = None) -> Tensor:
+        return as_tensor(np.clip(self.numpy(), min, max))
+
+    def argsort(self, *args: Any, descending: builtins.bool = False, **options: Any) -> Tensor:
+        return as_tensor((-self.numpy().astype(np.float64) if descending else self.numpy()).argsort(*args, **options))
+
+    def topk(self, k: builtins.int) -> _Picked:
+        places = self.argsort(descending=True, kind="stable")[..., :k]
+        return _Picked((as_tensor(np.take_along_axis(self.numpy(), places.numpy(), -1)), places))
+
+    def eq(self, other: Any) -> Tensor:
+        return as_tensor(self == other)
+
+    def nonzero(self, as_tuple: builtins.bool = True) -> Any:
+        """NumPy calls this too, so it is a tuple by default, unlike torch's."""
+        return self.numpy().nonzero() if as_tuple else as_tensor(np.argwhere(self.numpy()))
+
+    def squeeze(self, axis: Any = None, dim: Any = None) -> Tensor:
+        """As in torch, an axis that is longer than 1 stays."""
+        axis = dim if axis is None else axis
+        stays = isinstance(axis, builtins.int) and self.shape[axis] != 1
+        return self if stays else as_tensor(self.numpy().squeeze(axis))
+
+    def unsqueeze(self, dim: builtins.int) -> Tensor:
+        return as_tensor(np.expand_dims(self, dim))
+
+    def permute(self, *dims: Any) -> Tensor:
+        return self.transpose(*dims)
+
+    sum = _taking_dim(np.ndarray.sum)
+    mean = _taking_dim(np.ndarray.mean)
+    prod = _taking_dim(np.ndarray.prod)
+    amax = _taking_dim(np.ndarray.max)
+    max = _extreme(np.ndarray.max, np.ndarray.argmax)
+    min = _extreme(np.ndarray.min, np.ndarray.argmin)
+    any = _taking_dim(np.ndarray.any)
+    all = _taking_dim(np.ndarray.all)
+    argmax = _taking_dim(np.ndarray.argmax)
+    argmin = _taking_dim(np.ndarray.argmin)
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(plain_index(index))
+        return as_tensor(item) if isinstance(item, np.floating) else item
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    # NumPy converts only an array with no axes to a number. Torch converts any with one element, such as `box.cls`.
+
+    def __int__(self) -> builtins.int:
+        return builtins.int(self._number())
+
+    def __float__(self) -> builtins.float:
+        return builtins.float(self._number())
+
+    def __index__(self) -> builtins.int:
+        return operator.index(self._number())
+
+    def __round__(self, digits: builtins.int | None = None) -> Any:
+        return round(self._number(), digits)
+
+    def __hash__(self) -> builtins.int:  # type: ignore[override]
+        return hash(self._number())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number(), spec) if spec or not self.ndim else str(self)
+
+    def _number(self) -> Any:
+        if self.numel() != 1:
+            raise TypeError(f"an array of shape {self.shape} is not one number: index it, or call .tolist()")
+        return self.item()
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Torch calls this when one of its functions, such as torch.where, meets one of our arrays."""
+        return function(*_for_torch(args), **{key: _for_torch(value) for key, value in (kwargs or {}).items()})
+
+
+class TensorOfScalars(Tensor):
+    """What a container holds after `.numpy()`: every element is a NumPy number, which OpenCV takes for a point."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.ndarray.__getitem__(self, plain_index(index))
+
+
+def _for_torch(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_for_torch, value))
+    return sys.modules["torch"].from_numpy(value.numpy().copy()) if isinstance(value, Tensor) else value
+
+
+def as_tensor(values: Any) -> Tensor:
+    return as_array(values).view(Tensor)
+
+
+def plain_index(index: Any) -> Any:
+    """An index without torch tensors, one of which NumPy would take for an integer if it had one element."""
+    if type(index) is tuple:
+        return tuple(map(plain_index, index))
+    return as_array(index) if is_torch_tensor(index) else index

@@ -1,0 +1,153 @@
+"""ByteTrack (Zhang et al., "Multi-Object Tracking by Associating Every Detection Box", 2022).
+
+A Kalman filter predicts where each track is. Confident detections are matched to those places
+first. Then doubtful ones, often half-hidden objects, may continue the tracks that are left over.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from npyolo.arrays import Array
+from npyolo.checks import check_fraction
+from npyolo.track import kalman
+from npyolo.track.assignment import match
+from npyolo.vision.overlap import box_iou
+from npyolo.vision.rotated import probiou
+
+DOUBTFUL_LIMIT = 0.5  # The highest cost at which a doubtful detection continues a track.
+NEWBORN_LIMIT = 0.7  # The same for the second sighting, which confirms a track.
+TRAIL_LENGTH = 30
+
+TRACK = np.dtype(
+    [
+        ("state", np.float64, (5, 4)),
+        ("shape", np.float64, 3),  # A rotated box's width, height and angle, as last seen.
+        ("trail", np.float32, (TRAIL_LENGTH, 2)),  # The latest centres, newest last.
+        ("id", np.int64),  # 0 until it is confirmed.
+        ("sightings", np.int64),
+        ("missed", np.int64),  # Frames since the last sighting.
+        ("detection", np.int64),  # Its index in this frame, or -1.
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keys of a ByteTrack YAML."""
+
+    track_high_thresh: float = 0.25  # From this score on, a detection is confident.
+    track_low_thresh: float = 0.1  # Up to this score, it is ignored.
+    new_track_thresh: float = 0.25  # From this score on, it may start a track.
+    track_buffer: int = 30  # Frames for which an unseen track is remembered.
+    match_thresh: float = 0.8  # The highest cost at which a confident detection continues a track.
+    fuse_score: bool = True  # The cost is 1 - IoU × score, rather than 1 - IoU.
+
+    def __post_init__(self) -> None:
+        for name in ("track_high_thresh", "track_low_thresh", "new_track_thresh", "match_thresh"):
+            check_fraction(name, getattr(self, name))
+        if type(self.track_buffer) is not int or self.track_buffer < 0:
+            raise ValueError(f"track_buffer must be a number of frames, 0 or more, not {self.track_buffer!r}")
+        if not isinstance(self.fuse_score, bool):
+            raise ValueError(f"fuse_score must be true or false, not {self.fuse_score!r}")
+
+
+class Sightings(NamedTuple):
+    """The tracks that one frame shows, by rising id."""
+
+    detections: Array  # Which detection each is.
+    ids: Array
+    boxes: Array  # Corners, smoothed by the filter.
+    trails: dict[int, Array]
+
+
+class ByteTrack:
+    """Follows the objects of one video. Ids count from 1, and a track may change its class."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._tracks = np.zeros(0, TRACK)
+        self._last_id = 0
+        self._is_first_frame = True
+
+    def update(self, boxes: Array, scores: Array, rotated: Array | None = None) -> Sightings:
+        """Take the next frame's corners (N, 4) and scores. With `rotated` (N, 5), `boxes` are their hulls."""
+        settings = self.settings
+        usable = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+        confident = usable & (scores >= settings.track_high_thresh)
+        doubtful = usable & ~confident & (scores > settings.track_low_thresh)
+
+        self._advance()
+        unclaimed = self._associate(self._overlap(boxes, rotated), scores, confident, doubtful)
+        self._correct(boxes)
+        self._forget_and_start(boxes, np.flatnonzero(unclaimed & (scores >= settings.new_track_thresh)))
+        if rotated is not None:
+            seen = self._tracks["detection"] >= 0
+            self._tracks["shape"][seen] = rotated[self._tracks["detection"][seen], 2:]
+        return self._sightings()
+
+    def _advance(self) -> None:
+        tracks = self._tracks
+        kalman.stop_growing(tracks["state"], tracks["missed"] > 0)
+        kalman.advance(tracks["state"])
+        tracks["detection"] = -1
+
+    def _overlap(self, boxes: Array, rotated: Array | None) -> Array:
+        """(tracks, detections): how well each detection fits each predicted place."""
+        state = self._tracks["state"]
+        if rotated is None:
+            return box_iou(kalman.corners(state)[:, None], boxes.astype(np.float64))
+        return probiou(np.concatenate([kalman.centres(state), self._tracks["shape"]], axis=1)[:, None], rotated)
+
+    def _associate(self, overlap: Array, scores: Array, confident: Array, doubtful: Array) -> Array:
+        """Give the tracks their detections, in three rounds. Returns which confident ones are left."""
+        settings, detection = self.settings, self._tracks["detection"]
+        confirmed, just_seen = self._tracks["id"] > 0, self._tracks["missed"] == 0
+        weighted = overlap * scores if settings.fuse_score else overlap
+
+        def pair(tracks: Array, free: Array, likeness: Array, limit: float) -> None:
+            rows, columns = tracks.nonzero()[0], free.nonzero()[0]
+            if len(rows) and len(columns):
+                paired_rows, paired_columns = match(1 - likeness[rows][:, columns], limit)
+                detection[rows[paired_rows]] = taken = columns[paired_columns]
+                free[taken] = False
+
+        pair(confirmed, confident, weighted, settings.match_thresh)
+        pair(confirmed & just_seen & (detection < 0), doubtful, overlap, DOUBTFUL_LIMIT)
+        pair(~confirmed, confident, weighted, NEWBORN_LIMIT)
+        return confident
+
+    def _correct(self, boxes: Array) -> None:
+        tracks = self._tracks
+        seen = tracks["detection"] >= 0
+        tracks["state"][seen] = kalman.correct(tracks["state"][seen], boxes[tracks["detection"][seen]])
+        tracks["sightings"] += seen
+        tracks["missed"] += 1
+        tracks["missed"][seen] = 0
+
+    def _forget_and_start(self, boxes: Array, unclaimed: Array) -> None:
+        """Drop the tracks that are gone, and start one for each of the `unclaimed` detections."""
+        tracks = self._tracks
+        gone = tracks["missed"] > np.where(tracks["id"] > 0, self.settings.track_buffer, 0)
+        if gone.any():
+            tracks = tracks[~gone]
+        if len(unclaimed):
+            born = np.zeros(len(unclaimed), TRACK)
+            born["state"], born["detection"], born["sightings"] = kalman.start(boxes[unclaimed]), unclaimed, 1
+            tracks = np.concatenate([tracks, born], dtype=TRACK)
+        # One sighting may be a false alarm, so an id takes two. Only the first frame cannot wait.
+        due = np.flatnonzero((tracks["id"] == 0) & (tracks["sightings"] >= (1 if self._is_first_frame else 2)))
+        tracks["id"][due] = self._last_id + 1 + np.arange(len(due))
+        self._tracks, self._last_id, self._is_first_frame = tracks, self._last_id + len(due), False
+
+    def _sightings(self) -> Sightings:
+        """Extend the trails of the tracks that were seen, and report those that have an id."""
+        tracks = self._tracks
+        seen, trail = tracks["detection"] >= 0, tracks["trail"]
+        trail[seen, :-1] = trail[seen, 1:]
+        trail[seen, -1] = kalman.centres(tracks["state"])[seen]
+        shown = np.flatnonzero(seen & (tracks["id"] > 0))
+        ids, lengths = tracks["id"][shown], tracks["sightings"][shown]
+        trails = {i: points[-n:] for i, points, n in zip(ids.tolist(), trail[shown], lengths.tolist(), strict=True)}
+        return Sightings(tracks["detection"][shown], ids, kalman.corners(tracks["state"][shown]), trails)

@@ -1,0 +1,115 @@
+"""The tracker between the network and the output."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from npyolo.address import as_typed
+from npyolo.media.frame import VideoInfo
+from npyolo.predict.options import Options
+from npyolo.results.mot import MotFile
+from npyolo.results.results import Results
+from npyolo.track.bytetrack import Settings
+from npyolo.track.tracks import Tracks, TrackStore
+from npyolo.yaml_file import read_yaml, scalar
+from npyolo_convert.limits import MAX_YAML_BYTES
+
+Choice = str | os.PathLike[str] | Mapping[str, Any] | None  # A tracker's YAML, or a dict of its keys.
+OTHER_TRACKERS = ("botsort", "tracktrack", "ocsort", "deepocsort", "fasttrack")  # Those that Ultralytics has.
+
+
+class Follower:
+    """Gives ids to the results of one call. They restart with each video; pictures count as frames of one."""
+
+    def __init__(self, task: str, store: TrackStore, options: Options) -> None:
+        if task == "classify":
+            raise ValueError("tracking follows boxes, and a classifier finds none: use predict")
+        self._store, self._persist, self._has_masks = store, options.persist, task == "segment"
+        choice, latest = (
+            dict(options.tracker) if isinstance(options.tracker, Mapping) else options.tracker,
+            store.latest,
+        )
+        self._settings = latest[1] if self._persist and latest[0] == choice else read_settings(choice, self._say_once)
+        store.latest = choice, self._settings
+        # Low enough for the tracker to see its doubtful detections.
+        self.options = options.with_defaults(conf=self._settings.track_low_thresh, name="track")
+        self._previous: tuple[str, VideoInfo | None] | None = None
+        self.tracks: Tracks | None = None
+
+    @property
+    def mot_file(self) -> MotFile | None:
+        return self.tracks.mot_file if self.tracks else None
+
+    def begin(self, is_video: bool) -> None:
+        """Take the tracks, before the network runs on the first frame: two calls at once then meet here."""
+        self.tracks = self._store.take(self._persist, is_video)
+
+    def end(self) -> None:
+        if self.tracks:
+            tracks, self.tracks = self.tracks, None
+            self._store.give_back(tracks)
+
+    def __call__(self, results: Results) -> Results:
+        """Only the objects that have an id. Upright boxes are smoothed by the tracker's filter."""
+        assert self.tracks
+        if self._starts_anew(results):
+            self.tracks.reset()
+        self._previous = results.path, results.video
+        assert results.objects is not None
+        rows = results.objects.data.numpy()
+        rotated = None if results.obb is None else rows[:, :5]
+        seen = self.tracks.tracker(self._settings).update(results.objects.xyxy.numpy(), rows[:, -2], rotated)
+        rows = rows[seen.detections]
+        places = seen.boxes if rotated is None else rows[:, :5]
+        tracked = results[seen.detections]
+        tracked.update(**{"boxes" if rotated is None else "obb": np.column_stack([places, seen.ids, rows[:, -2:]])})
+        tracked.trails = seen.trails
+        if self._has_masks and tracked.masks is None:  # `id` is never None, so it must not guard a None.
+            tracked.update(masks=np.zeros((0, *tracked.orig_shape), np.uint8))
+        return tracked
+
+    def _starts_anew(self, results: Results) -> bool:
+        if self._previous is None:
+            return False
+        path, video = self._previous
+        if video and results.video:
+            return results.path != path or results.video.index <= video.index
+        return bool(video or results.video)
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._store.said:
+            self._store.said.add(message)
+            warnings.warn(message, stacklevel=6)
+
+
+def read_settings(choice: Choice, warn: Callable[[str], None]) -> Settings:
+    """The settings that `tracker=` stands for. Another tracker's name or file gives ByteTrack, with a warning."""
+    entries = _entries(choice)
+    kind = entries.pop("tracker_type", "bytetrack")
+    known = [field.name for field in fields(Settings)]
+    if kind != "bytetrack":
+        warn(f"npyolo has no tracker {kind!r}: ByteTrack is used")
+    elif unknown := [str(key) for key in entries if key not in known]:
+        warn(f"ByteTrack has no setting {', '.join(unknown)}: its settings are {', '.join(known)}")
+    return Settings(**{key: scalar(v) if isinstance(v, str) else v for key, v in entries.items() if key in known})
+
+
+def _entries(choice: Choice) -> dict[str, Any]:
+    if choice is None or isinstance(choice, Mapping):
+        return dict(choice or {})
+    if not isinstance(choice, str | os.PathLike):
+        raise TypeError(f"tracker must be a YAML's path or a dict, not {choice!r}")
+    path = Path(choice).expanduser()
+    if path.is_file():
+        return read_yaml(path, MAX_YAML_BYTES)
+    kind = os.fspath(choice).lower().removesuffix(".yaml").removesuffix(".yml")
+    if kind not in ("bytetrack", *OTHER_TRACKERS):
+        raise FileNotFoundError(
+            f"there is no tracker file {as_typed(os.fspath(choice))}: leave tracker out for ByteTrack's defaults"
+        )
+    return {"tracker_type": kind}

@@ -1,1 +1,0 @@
-"""Results as pictures, files and a window."""

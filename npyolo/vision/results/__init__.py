@@ -1,1 +1,0 @@
-"""What a prediction returns, and its forms as text."""

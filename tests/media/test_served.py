@@ -1,0 +1,167 @@
+"""A recording on a web server gives every frame, or an error that says where it ended."""
+
+import hashlib
+import re
+import shutil
+import subprocess
+import time
+from urllib.request import parse_http_list, parse_keqv_list
+
+import numpy as np
+import pytest
+
+from npyolo.media.sources import Frames
+from tests.media.clips import number_of, numbered, write_clip
+from tests.media.servers import FileHandler, Files, secure, serving
+from tests.needs import need
+
+COUNT = 100
+FRAMINGS = ["ranges", "length", "chunks", "close"]
+HLS = {"hls_time": "1", "hls_playlist_type": "vod"}
+KINDS = {
+    "index-last.mp4": {},
+    "index-first.mp4": {"movflags": "faststart"},
+    "fragments.mp4": {"movflags": "frag_keyframe+empty_moov"},
+    "a.ts": {},
+    "a.mkv": {},
+    "a.flv": {},
+    "a.h264": {},
+    "a.mjpeg": {},
+    "a.m3u8": HLS,
+}
+
+
+def clip(path, **container_options):
+    """With noise, so that it is larger than any buffer."""
+    noise = np.random.default_rng(0).integers(0, 256, (COUNT, 40, 128, 3), np.uint8)
+    images = [np.vstack([numbered(n, 56, 128), noise[n]]) for n in range(COUNT)]
+    settings = (
+        {"codec": "mjpeg"}
+        if path.suffix == ".mjpeg"
+        else {"options": {"g": "25", "bf": "0", "qp": "8", "sc_threshold": "0"}}
+    )
+    write_clip(str(path), images, container_options=container_options, **settings)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    for name, options in KINDS.items():
+        clip(folder / name, **options)
+    shutil.copy(folder / "a.ts", folder / "no-suffix")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+
+
+def read_slowly(url, numbers):
+    """So slowly that a live source would be left with only its newest frame."""
+    for frame in Frames(url):
+        numbers.append(number_of(frame.image))
+        time.sleep(0.1 * (len(numbers) == 1))
+    return numbers
+
+
+@pytest.mark.parametrize("framing", FRAMINGS)
+@pytest.mark.parametrize("name", [*KINDS, "no-suffix"])
+def test_a_recording_is_read_whole_and_once(folder, name, framing):
+    with serving(Files(folder, framing)) as server:
+        assert read_slowly(f"{server.url}/{name}", []) == list(range(COUNT))
+    assert framing == "ranges" or server.asked.count(name) == 1
+
+
+@pytest.mark.parametrize("framing", FRAMINGS[:3])
+@pytest.mark.parametrize("name", ["index-first.mp4", "fragments.mp4", "a.ts", "a.mkv", "a.h264"])
+def test_a_download_that_breaks_off_says_where(folder, name, framing):
+    numbers = []
+    with serving(Files(folder, framing, cut=[name])) as server, pytest.raises(ValueError) as caught:
+        read_slowly(f"{server.url}/{name}?key=SECRET", numbers)
+    assert numbers[:45] == list(range(45))
+    assert re.search(rf"{name}\?key=\*\*\* is damaged at frame (4|5)\d .*; {len(numbers)} frames", str(caught.value))
+
+
+def test_an_index_that_never_arrives_is_an_error_that_says_so(folder):
+    with (
+        serving(Files(folder, "length", cut=KINDS)) as server,
+        pytest.raises(OSError, match=r"broke off after [\d,]+ "),
+    ):
+        read_slowly(f"{server.url}/index-last.mp4", [])
+
+
+@pytest.mark.parametrize("lost", [[0], [1], [3], [2, 3]])
+def test_a_playlist_with_a_missing_segment_gives_the_others_and_then_says_so(folder, tmp_path, lost):
+    for name in ["a.m3u8", *(f"a{number}.ts" for number in range(4) if number not in lost)]:
+        shutil.copy(folder / name, tmp_path)
+    numbers = []
+    with serving(Files(tmp_path, "length")) as server, pytest.raises(ValueError, match=r"damaged at frame \d+ .*404"):
+        read_slowly(f"{server.url}/a.m3u8", numbers)
+    assert numbers == [n for n in range(COUNT) if n // 25 not in lost]
+
+
+@pytest.mark.parametrize("framing", ["ranges", "length"])
+@pytest.mark.parametrize("options", [{"hls_flags": "single_file"}, {"hls_segment_type": "fmp4"}])
+def test_a_playlist_of_byte_ranges_or_fragments(tmp_path, options, framing):
+    clip(tmp_path / "a.m3u8", **HLS, **options)
+    with serving(Files(tmp_path, framing)) as server:
+        assert read_slowly(f"{server.url}/a.m3u8", []) == list(range(COUNT))
+
+
+def test_an_encrypted_playlist(folder, tmp_path):
+    need(shutil.which("openssl"), "openssl")
+    (tmp_path / "key").write_bytes(key := bytes(range(16)))
+    for number in range(4):
+        files = ["-in", folder / f"a{number}.ts", "-out", tmp_path / f"a{number}.ts"]
+        subprocess.run(["openssl", "aes-128-cbc", "-K", key.hex(), "-iv", f"{number:032x}", *files], check=True)
+    text = (folder / "a.m3u8").read_text().replace("#EXTINF", '#EXT-X-KEY:METHOD=AES-128,URI="key"\n#EXTINF', 1)
+    (tmp_path / "a.m3u8").write_text(text)
+    with serving(Files(tmp_path, "length")) as server:
+        assert read_slowly(f"{server.url}/a.m3u8", []) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.m3u8"])
+def test_https_checks_the_certificate(folder, tmp_path, monkeypatch, name):
+    server = Files(folder, "ranges")
+    certificate = secure(server, tmp_path)
+    with serving(server):
+        with pytest.raises(OSError, match=r"cannot open.*certificate"):
+            read_slowly(f"{server.url}/{name}", [])
+        monkeypatch.setenv("SSL_CERT_FILE", certificate)
+        assert read_slowly(f"{server.url}/{name}", []) == list(range(COUNT))
+
+
+def test_a_playlists_segments_are_checked_too(folder, tmp_path):
+    stranger = Files(folder, "length")
+    secure(stranger, tmp_path)
+    (tmp_path / "a.m3u8").write_text(re.sub(r"(?m)^a", f"{stranger.url}/a", (folder / "a.m3u8").read_text()))
+    with serving(stranger), serving(Files(tmp_path, "length")) as server, pytest.raises(OSError, match="certificate"):
+        read_slowly(f"{server.url}/a.m3u8", [])
+    assert not stranger.asked
+
+
+class Digest(FileHandler):
+    def do_GET(self):
+        def md5(*parts):
+            return hashlib.md5(":".join(parts).encode()).hexdigest()
+
+        kind, _, fields = self.headers.get("Authorization", "").partition(" ")
+        self.server.logins.add(kind)
+        answer = parse_keqv_list(parse_http_list(fields)).get("response") if kind == "Digest" else None
+        if answer == md5(md5("me", "door", "p@ss"), "1", md5("GET", self.path)):
+            return super().do_GET()
+        self.send_response(401)
+        self.send_header("WWW-Authenticate", 'Digest realm="door", nonce="1"')
+        self.send_header("Content-Length", 0)
+        self.end_headers()
+
+
+def test_a_server_that_asks_for_a_digest_never_sees_the_password(folder):
+    server = Files(folder, "length")
+    server.RequestHandlerClass, server.logins = Digest, set()
+    with serving(server):
+        assert len(read_slowly(server.url.replace("//", "//me:p%40ss@") + "/a.m3u8", [])) == COUNT
+        with pytest.raises(OSError, match="401"):
+            read_slowly(server.url.replace("//", "//me:wrong@") + "/a.ts", [])
+    assert server.logins == {"", "Digest"}
