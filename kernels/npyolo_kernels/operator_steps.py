@@ -1,7 +1,6 @@
 """Each public operator as a few steps on a backend: load, compute, store. Arguments are already checked."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,15 +25,12 @@ class _Maps:
         self.size = round_up(view.end, LINE)
         return view
 
-    def run(self, listed: Sequence[Step], shape: Sequence[int]) -> Floats:
-        out = np.empty((len(self.x), *shape), np.float32)
-        if out.size:
-            load = steps.Load(_planes(0, self.src), self.src)
-            self.backend.prepare([load, *listed], self.size).run([self.x], [out])
-        return out
-
     def result(self, listed: Sequence[Step], dst: View, activation: Activation = IDENTITY) -> Floats:
-        return self.run([*listed, steps.Store(dst, _planes(1, dst), activation)], (dst.channels, dst.height, dst.width))
+        out = np.empty((len(self.x), dst.channels, dst.height, dst.width), np.float32)
+        if out.size:
+            load, store = steps.Load(_planes(0, self.src), self.src), steps.Store(dst, _planes(1, dst), activation)
+            self.backend.prepare([load, *listed, store], self.size).run([self.x], [out])
+        return out
 
 
 def _planes(slot: int, view: View) -> Planes:
@@ -65,41 +61,6 @@ def max_pool2d(backend: Backend, x: Array, size: Pair, window: tuple[Pair, Pair,
     maps = _Maps(backend, x)
     dst = maps.new(size, x.shape[1])
     return maps.result([steps.Pool(maps.src, dst, *window)], dst)
-
-
-def im2col(backend: Backend, padded: Array, size: Pair, kernel: Pair, stride: Pair, dilation: Pair) -> Floats:
-    """What one tap sees is a strided view of the map. Its planes go to every `taps`-th row of the matrix."""
-    maps = _Maps(backend, padded)
-    src, seen = maps.src, maps.new(size, padded.shape[1])
-    taps, pixels = kernel[0] * kernel[1], size[0] * size[1]
-    listed: list[Step] = []
-    for tap, (i, j) in enumerate(np.ndindex(*kernel)):
-        corner = src.at(i * dilation[0], j * dilation[1])
-        listed += (
-            steps.Copy(View(corner, *size, src.channels, stride[1] * src.pixel, stride[0] * src.row), seen),
-            steps.Store(seen, Planes(1, *size, src.channels, taps * pixels, tap * pixels)),
-        )
-    return maps.run(listed, (src.channels * taps, pixels))
-
-
-def pick(backend: Backend, x: Array, rows: Array, columns: Array) -> Floats:
-    """x[:, :, rows][:, :, :, columns]: one Copy if its rule gives these indices, else one for each row and column."""
-    maps = _Maps(backend, x)
-    src, dst = maps.src, maps.new((len(rows), len(columns)), x.shape[1])
-    axes = (rows, src.height), (columns, src.width)
-    if all(np.array_equal(picked, np.arange(len(picked)) * size // len(picked)) for picked, size in axes):
-        return maps.result([steps.Copy(src, dst)], dst)
-    tall = maps.new((len(rows), src.width), src.channels)
-
-    def row(view: View, y: int) -> View:
-        return replace(view, offset=view.at(y, 0), height=1)
-
-    def column(view: View, x: int) -> View:
-        return replace(view, offset=view.at(0, x), width=1)
-
-    listed = [steps.Copy(row(src, old), row(tall, new)) for new, old in enumerate(rows.tolist())]
-    listed += [steps.Copy(column(tall, old), column(dst, new)) for new, old in enumerate(columns.tolist())]
-    return maps.result(listed, dst)
 
 
 def activate(backend: Backend, x: Array, function: Activation) -> Floats:

@@ -127,10 +127,8 @@ def im2col(
     """torch's unfold: each window as a column of (N, C * kH * kW, windows)."""
     x, kernel, dilation = _map("im2col", input), _pair("kernel_size", kernel_size), _pair("dilation", dilation)
     stride, padding = _pair("stride", stride), _pair("padding", padding, least=0)
-    size = _output("im2col", x, kernel, stride, padding, dilation)
-    if backend := backend_for(device):
-        return operator_steps.im2col(backend, reference.layers.pad(x, padding), size, kernel, stride, dilation)
-    return reference.im2col(x, kernel, dilation, padding, stride)
+    _output("im2col", x, kernel, stride, padding, dilation)
+    return reference.im2col(_as_on(device, x), kernel, dilation, padding, stride)
 
 
 def upsample_nearest(
@@ -151,11 +149,7 @@ def upsample_nearest(
         arguments = {"scale_factor": tuple(factors.tolist())}
     else:
         raise ValueError("upsample_nearest takes either size or scale_factor")
-    if backend := backend_for(device):
-        numbers = np.arange(x.shape[2] * x.shape[3]).reshape(1, 1, *x.shape[2:])
-        picked = reference.upsample_nearest(numbers, **arguments)[0, 0]
-        return operator_steps.pick(backend, x, picked[:, 0] // x.shape[3], picked[0] % x.shape[3])
-    return reference.upsample_nearest(x, **arguments)
+    return reference.upsample_nearest(_as_on(device, x), **arguments)
 
 
 def silu(input: ArrayLike, *, device: object = "cpu") -> Array:
@@ -181,6 +175,11 @@ def softmax(input: ArrayLike, dim: int = -1, *, device: object = "cpu") -> Array
 def _activate(input: ArrayLike, function: Activation, device: object) -> Array:
     x, backend = _floats(input), backend_for(device)
     return operator_steps.activate(backend, x, function) if backend else reference.activate(x, function)
+
+
+def _as_on(device: object, x: Array) -> Array:
+    """For the operators that only move values, which NumPy does for every device."""
+    return x.astype(np.float32, copy=False) if backend_for(device) else x
 
 
 def _floats(value: ArrayLike) -> Array:

@@ -9,7 +9,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import NoReturn
 
@@ -46,15 +46,17 @@ def main(argv: Sequence[str] | None = None) -> int:
             setattr(sys, name, io.TextIOWrapper(io.FileIO(os.devnull, "w")))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name that the terminal cannot encode is no failure.
+    signals: list[int] = []
     try:
-        with warnings.catch_warnings(), _as_ctrl_c("SIGTERM"), _as_ctrl_c("SIGHUP"):
+        with warnings.catch_warnings(), _as_ctrl_c(signals):
             warnings.showwarning = lambda message, *_: report(message, "warning")
             status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except KeyboardInterrupt:
         status = INTERRUPTED
     except Exception as error:
-        status = PIPE_CLOSED if _is_closed_pipe(error) else 1
+        is_interrupt = signals and not isinstance(error, OSError)  # C code may turn it into another error.
+        status = INTERRUPTED if is_interrupt else PIPE_CLOSED if _is_closed_pipe(error) else 1
         if status == 1:
             if os.environ.get("NPYOLO_DEBUG"):
                 raise
@@ -104,18 +106,19 @@ def _overview() -> argparse.ArgumentParser:
 
 
 @contextmanager
-def _as_ctrl_c(name: str) -> Iterator[None]:
+def _as_ctrl_c(seen: list[int]) -> Iterator[None]:
     """A command that is stopped, or loses its terminal, finishes its video and removes its half-written files."""
-    number = getattr(signal, name, 0)  # Windows has no SIGHUP, and nohup ignores it.
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or not number or signal.getsignal(number) == signal.SIG_IGN:
+
+    def stop(number: int, _: object) -> NoReturn:
+        seen.append(number)
+        raise KeyboardInterrupt
+
+    with ExitStack() as stack:
+        for name in ("SIGINT", "SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ():
+            number = getattr(signal, name, 0)  # Windows has no SIGHUP, and nohup ignores it.
+            if number and signal.getsignal(number) != signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, stop))
         yield
-        return
-    before = signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(number, before)
 
 
 def _drop_unwritable_output() -> None:

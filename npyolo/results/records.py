@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import io
 from collections import Counter
 from typing import TYPE_CHECKING, Any
@@ -92,6 +91,8 @@ def summary(results: Results, normalize: bool, decimals: int) -> list[dict[str, 
 
 
 def csv_text(rows: list[dict[str, Any]]) -> str:
+    import csv
+
     text = io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]) if rows else [], lineterminator="\n")
     writer.writeheader()

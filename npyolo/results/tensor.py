@@ -6,6 +6,7 @@ import builtins
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from functools import partialmethod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -106,23 +107,8 @@ class Tensor(OnHost, _NumpyArray):
     def _cast(self, dtype: Any) -> Tensor:
         return self.numpy().astype(dtype, copy=False).view(Tensor)
 
-    def int(self) -> Tensor:
-        return self._cast(np.int32)
-
-    def long(self) -> Tensor:
-        return self._cast(np.int64)
-
-    def byte(self) -> Tensor:
-        return self._cast(np.uint8)
-
-    def bool(self) -> Tensor:
-        return self._cast(np.bool_)
-
-    def float(self) -> Tensor:
-        return self._cast(np.float32)
-
-    def double(self) -> Tensor:
-        return self._cast(np.float64)
+    int, long, byte = partialmethod(_cast, np.int32), partialmethod(_cast, np.int64), partialmethod(_cast, np.uint8)
+    bool, float, double = partialmethod(_cast, np.bool_), partialmethod(_cast, "f4"), partialmethod(_cast, "f8")
 
     def clone(self) -> Tensor:
         return self.copy()

@@ -1,6 +1,7 @@
 """What all commands share: help, Ultralytics' spelling, and one-line errors."""
 
 import argparse
+import signal
 import subprocess
 import sys
 
@@ -92,3 +93,14 @@ def test_debugging_shows_the_exception(monkeypatch):
     monkeypatch.setenv("NPYOLO_DEBUG", "1")
     with pytest.raises(OSError, match="missing"):
         main(["predict", "missing.pt", "a.jpg"])
+
+
+def test_ctrl_c_that_a_library_turns_into_another_error_is_still_ctrl_c(monkeypatch):
+    def run(args):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise ValueError("setting an array element with a sequence") from None
+
+    monkeypatch.setattr("npyolo.cli.info.run", run)
+    assert main(["info", "m.pt"]) == 130

@@ -16,7 +16,7 @@ class RandomGraph:
         self.size = self.choice((5, 7), (12, 9), (24, 40), (61, 66))
         self.sizes = {self.input: self.size}
         makers = [self.conv] * 5 + [self.norm, self.activate, self.activate, self.add, self.split, self.concat]
-        makers += [self.upsample, self.conv_transpose, self.pool, self.attention, self.neck, self.twins]
+        makers += [self.upsample, self.conv_transpose, self.pool, self.attention, self.neck, self.twins, self.shrink]
         for _ in range(self.rng.integers(1, 25)):
             self.choice(*makers)(self.pick())
 
@@ -35,9 +35,9 @@ class RandomGraph:
         self.sizes[op] = op.size_from([self.sizes[source] for source in inputs])
         return op
 
-    def conv(self, x, out=None, k=None):
-        """With `out` and `k` it is a plain one that keeps the size."""
-        stride, dilation, groups = 1, 1, 1
+    def conv(self, x, out=None, k=None, stride=1):
+        """With `out` and `k` it is a plain one."""
+        dilation, groups = 1, 1
         if out is None:
             k, stride, dilation = self.choice(1, 3, 3, 3, 5), self.choice(1, 1, 1, 2), self.choice(1, 1, 1, 2)
             groups = self.choice(1, 1, 1, x.channels, int(np.gcd(x.channels, 4)))
@@ -53,7 +53,8 @@ class RandomGraph:
         return self.op(ops.Activate, [x], x.channels, Activation(self.choice("silu", *KINDS), 0.1))
 
     def add(self, x):
-        return self.op(ops.Add, [x, self.pick(self.sizes[x], x.channels)], x.channels)
+        other = self.choice(self.pick(self.sizes[x], x.channels), self.conv(x, x.channels, 3))
+        return self.op(ops.Add, [x, other], x.channels)
 
     def split(self, x):
         cut = int(self.rng.integers(x.channels))
@@ -72,6 +73,9 @@ class RandomGraph:
         large = self.upsample(x)
         joined = self.op(ops.Concat, [large, self.conv(large, 6, 1)], large.channels + 6)
         return self.conv(joined, 9, 1)
+
+    def shrink(self, x):
+        return self.conv(self.conv(x, 33, 1), 17, 3, stride=2)
 
     def twins(self, x):
         return self.op(ops.Concat, [self.conv(x, 7, 3), self.conv(x, 16, 3)], 23)

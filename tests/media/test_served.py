@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import time
+from urllib.parse import quote
 from urllib.request import parse_http_list, parse_keqv_list
 
 import numpy as np
@@ -106,6 +107,24 @@ def test_a_playlist_with_a_missing_segment_gives_the_others_and_then_says_so(fol
 def test_a_playlist_of_byte_ranges_or_fragments(tmp_path, options, framing):
     clip(tmp_path / "a.m3u8", **HLS, **options)
     with serving(Files(tmp_path, framing)) as server:
+        assert read_slowly(f"{server.url}/a.m3u8", []) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("junk", [b"", b"<html>Not found</html>"])
+def test_a_segment_that_holds_no_video_is_reported(folder, tmp_path, junk):
+    for name in ("a.m3u8", "a0.ts", "a2.ts", "a3.ts"):
+        shutil.copy(folder / name, tmp_path)
+    (tmp_path / "a1.ts").write_bytes(junk)
+    with serving(Files(tmp_path, "length")) as server, pytest.raises(ValueError, match="damaged at frame"):
+        read_slowly(f"{server.url}/a.m3u8", [])
+
+
+def test_a_playlist_may_name_its_segments_in_any_script(tmp_path):
+    clip(tmp_path / "a.m3u8", **HLS)
+    for segment in tmp_path.glob("*.ts"):
+        segment.rename(tmp_path / quote(f"门 {segment.name}"))
+    (tmp_path / "a.m3u8").write_bytes(re.sub("(?m)^a", "门 a", (tmp_path / "a.m3u8").read_text()).encode())
+    with serving(Files(tmp_path, "length")) as server:
         assert read_slowly(f"{server.url}/a.m3u8", []) == list(range(COUNT))
 
 

@@ -210,3 +210,10 @@ def test_a_failed_download_names_the_cause_and_not_the_password(host, page, caus
     with pytest.raises((OSError, ValueError), match=f"{page}: .*{cause}") as error:
         shades(f"http://me:hunter2@{host}/{page}")
     assert "hunter2" not in str(error.value)
+
+
+def test_an_array_of_paths_is_a_list_of_paths(tmp_path):
+    paths = [str(tmp_path / name) for name in ("a.png", "b.png")]
+    for path in paths:
+        Image.new("RGB", (4, 4)).save(path)
+    assert [frame.path for frame in Frames(np.array(paths))] == paths

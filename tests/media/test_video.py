@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npyolo.media.frame import VideoInfo
+from npyolo.media.growing import GrowingFile
 from npyolo.media.sources import Frames
 from npyolo.media.video.reader import read_video
 from npyolo.media.video.writer import VideoWriter
@@ -140,6 +141,18 @@ def test_no_cut_that_loses_a_frame_goes_unnoticed(tmp_path, name, codec, options
     for size in np.random.default_rng(1).integers(len(whole) // 4, len(whole) * 0.95, 8).tolist():
         path.write_bytes(whole[:size])
         assert re.search(r"damaged at frame \d+", read_until_error(path)[1]), size
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.flv", "a.mkv"])
+def test_a_recorders_padding_is_no_damage(tmp_path, name):
+    path = write_clip(tmp_path / name, noisy(40))
+    path.write_bytes(path.read_bytes() + bytes(5000))
+    assert len(list(read_video(path))) == 40
+
+
+def test_two_videos_that_grow_at_once_never_share_a_file(tmp_path):
+    first, second = GrowingFile(tmp_path / "a.mp4"), GrowingFile(tmp_path / "a.mp4")
+    assert (first.path.name, second.path.name) == ("a.mp4", "a.2.mp4")
 
 
 def test_the_frames_after_a_hole_are_read_too(tmp_path):

@@ -216,7 +216,7 @@ def test_ctrl_c_on_a_stream_leaves_a_whole_video_and_no_password(tmp_path):
             process.send_signal(signal.SIGINT)
             said = b"".join([*lines, *process.communicate()])
         camera.play(DROP)
-    assert process.returncode == 130 and b"Traceback" not in said
+    assert process.returncode == 130 and b"Traceback" not in said, said[-500:]
     files = sorted((tmp_path / "runs/detect/track").iterdir())
     assert [path.name for path in files] == ["door.mp4", "door.txt"]
     assert len(list(read_video(files[0]))) >= 20
