@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_kernels.activations import IDENTITY, Activation
+from npyolo_kernels.grid import Grid
 from npyolo_kernels.record import record
 
 Floats = NDArray[np.float32]
@@ -37,7 +38,10 @@ def output_size(size: int, kernel: int, stride: int, padding: int, dilation: int
 
 @dataclass(frozen=True)
 class View:
-    """A map in the arena, channels last: value (y, x, c) is element y * row + x * pixel + c from the byte `offset`."""
+    """A map in the arena, channels last: value (y, x, c) is element y * row + x * pixel + c from the byte `offset`.
+
+    With a `grid` it holds bytes. A step then reads their values, and rounds what it writes to the nearest level.
+    """
 
     offset: int
     height: int
@@ -45,11 +49,15 @@ class View:
     channels: int
     pixel: int
     row: int
-    dtype: str = "float32"
+    grid: Grid | None = None
 
     @staticmethod
-    def dense(offset: int, height: int, width: int, channels: int, dtype: str = "float32") -> "View":
-        return View(offset, height, width, channels, channels, width * channels, dtype)
+    def dense(offset: int, height: int, width: int, channels: int, grid: Grid | None = None) -> "View":
+        return View(offset, height, width, channels, channels, width * channels, grid)
+
+    @property
+    def dtype(self) -> str:
+        return "uint8" if self.grid else "float32"
 
     def at(self, y: int, x: int, c: int = 0) -> int:
         """The byte at which that value lies."""
@@ -61,14 +69,17 @@ class View:
 
     def part(self, start: int, channels: int) -> "View":
         """Some of the channels: this is why Slice and Concat cost nothing."""
-        return replace(self, offset=self.at(0, 0, start), channels=channels)
+        return replace(
+            self, offset=self.at(0, 0, start), channels=channels, grid=self.grid and self.grid.part(start, channels)
+        )
 
 
 @dataclass(frozen=True)
 class Planes:
     """A map in the caller's float32 array number `slot`, channels first.
 
-    Value (c, y, x) is at offset + c * plane + y * width + x of the picture's item.
+    Value (c, y, x) is at offset + c * plane + y * width + x of the picture's item. A filter of integers reads it
+    rounded to `grid`.
     """
 
     slot: int
@@ -77,6 +88,7 @@ class Planes:
     channels: int
     plane: int
     offset: int = 0
+    grid: Grid | None = None
 
 
 @dataclass(frozen=True)
@@ -91,16 +103,24 @@ class Picture:
     width: int
     channels: int
 
+    @property
+    def grid(self) -> Grid:
+        return Grid.of_picture(self.channels)
+
 
 @record
 class Filter:
     """A convolution's weights. A backend packs them once for each Filter object that it meets.
 
     `load` gives float32 weights of `shape` and a bias. It is a function so that no unpacked copy is kept.
+
+    With a `scale` for each output, the weights are int8 from -127 to 127, and they multiply the levels of the source,
+    not its values: src * filter = scale * sum(weight * (level - zero)).
     """
 
     shape: tuple[int, int, int, int]  # (out, in, height, width); in = 1 for a Depthwise step
-    load: Callable[[], tuple[Floats, Floats]]
+    load: Callable[[], tuple[NDArray[Any], Floats]]
+    scale: Floats | None = None
 
 
 @record
@@ -117,6 +137,8 @@ class Near:
 @record
 class Step:
     name: str = field(default="", kw_only=True)
+    # A slot and an index: the int64 to which it adds how many values it had to clip to fit dst's grid.
+    clips: Pair | None = field(default=None, kw_only=True)
 
     if TYPE_CHECKING:  # Each kind of step says what its own may be.
 
@@ -158,6 +180,10 @@ class Convolve(Step):
     smaller than dst by a whole factor, and is then upsampled. A source outside the arena has at most
     four channels and takes neither. `algorithm` may name one of Winograd's schemes, for a 3x3 filter with
     a padding of 1. That spreads a NaN over its patch, and a backend without it convolves directly.
+    Sums of integers are exact by any algorithm, so for those "fastest" leaves the choice to the backend.
+
+    A filter of floats takes and gives floats, and one of integers takes bytes. A residual has dst's type, here
+    and in the steps below.
     """
 
     src: View | Planes | Picture

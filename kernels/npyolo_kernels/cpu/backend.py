@@ -25,6 +25,7 @@ from npyolo_kernels.cpu.families import (
 from npyolo_kernels.cpu.library import Library, load_library
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.packing import Packer
+from npyolo_kernels.cpu.schemes import SCHEMES
 from npyolo_kernels.cpu.table import Table, Workspaces
 from npyolo_kernels.cpu.target import Target
 from npyolo_kernels.system import SETUP
@@ -46,7 +47,8 @@ def calls_for(step: steps.Step, plan: Lowering) -> Iterator[Call]:
     if not isinstance(step, steps.Convolve):
         yield LOWER[type(step)](step, plan)
     elif isinstance(step.src, steps.View):
-        yield from (conv if step.algorithm == "direct" else winograd).lower(step, step.src, plan)
+        scheme = winograd.fastest(step, plan) if step.algorithm == "fastest" else SCHEMES.get(step.algorithm)
+        yield from winograd.lower(step, step.src, scheme, plan) if scheme else conv.lower(step, step.src, plan)
     else:
         yield stem.lower(step, step.src, plan)
 

@@ -72,6 +72,16 @@ def flatten(row: tuple[Any, ...], integers: list[int], dtypes: list[str]) -> Non
             integers.append(struct.unpack("i", struct.pack("f", field))[0] if isinstance(field, float) else int(field))
 
 
+def for_integers(helper: Callable[..., Any], argument: int = 0) -> Callable[[Helper], Helper]:
+    """Make a function what `helper` means wherever that argument is, or points to, integers."""
+
+    def register(other: Helper) -> Helper:
+        helper.for_integers = argument, other  # type: ignore[attr-defined]
+        return other
+
+    return register
+
+
 def outline(helper: Helper) -> Helper:
     """Kernels' helpers are inlined, so that tiles stay in registers. This one is worth a call, and compiles once."""
     helper.is_outlined = True  # type: ignore[attr-defined]

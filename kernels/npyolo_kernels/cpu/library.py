@@ -30,7 +30,7 @@ class Family:
     row: tuple[Any, ...] = field(compare=False)  # An example.
 
     def symbol(self, form: Any) -> str:
-        return f"{PREFIX}{self.kernel.__name__}_{form}_{''.join(dtype[0] + dtype[-1] for dtype in self.dtypes)}"
+        return f"{PREFIX}{self.kernel.__name__}_{form}_{zlib.crc32(' '.join(self.dtypes).encode()):x}"
 
 
 class Library:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_kernels.cpu.calls import ABSOLUTE, ARENA, Address
@@ -16,6 +17,7 @@ class Lowering:
         self.library, self.target, self.threads, self._packer = library, library.target, threads, packer
         self.arena = self._spare = round_up(arena, LINE)
         self.owned: list[NDArray[Any]] = []  # The arrays whose addresses stand in the rows.
+        self.ignored = self.constant(np.zeros(1, np.int64))  # A counter that nobody reads.
 
     def constant(self, array: NDArray[Any]) -> Address:
         self.owned.append(array)

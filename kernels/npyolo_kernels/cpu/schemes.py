@@ -21,6 +21,7 @@ class Scheme:
     inputs: Product  # BT
     weights: Product  # G
     outputs: Product  # AT
+    multiple: int = 1  # A scheme of integers gives this many times the result.
 
     @property
     def patch(self) -> int:
@@ -31,6 +32,16 @@ class Scheme:
     def side(self) -> int:
         """The side of the output patch."""
         return len(self.outputs[-1])
+
+    @property
+    def gain(self) -> int:
+        """The power of two in `multiple`. It is all that is left after multiplying by `inverse`."""
+        return self.multiple & -self.multiple
+
+    @property
+    def inverse(self) -> int:
+        """Integers wrap around at 2 ** 32, and there an odd number has a reciprocal."""
+        return pow(self.multiple // self.gain, -1, 2**32)
 
 
 def toom_cook(points: tuple[float, ...], taps: int) -> tuple[Dense, Dense, Dense]:
@@ -68,16 +79,29 @@ def _butterflies(matrix: Dense, monic: bool) -> tuple[Dense, Dense]:
     return halves, signs
 
 
-def _scheme(name: str, stride: int, bt: Dense, g: Dense, at: Dense) -> Scheme:
+def _scheme(name: str, stride: int, bt: Dense, g: Dense, at: Dense, multiple: int = 1) -> Scheme:
     def frozen(*factors: Dense) -> Product:
         return tuple(tuple(map(tuple, factor.tolist())) for factor in factors)
 
     halves, signs = _butterflies(at.T, monic=False)
-    return Scheme(name, stride, frozen(*_butterflies(bt, monic=True)), frozen(g), frozen(signs.T, halves.T))
+    return Scheme(name, stride, frozen(*_butterflies(bt, monic=True)), frozen(g), frozen(signs.T, halves.T), multiple)
+
+
+def _exact(name: str, stride: int, bt: Dense, g: Dense, at: Dense, denominator: int) -> Scheme:
+    """For whole points only G has fractions. Without them, transformed bytes and weights both fit 16 bits.
+
+    A row of G that would outgrow them leaves a factor to AT. The sums may wrap around on the way: only the
+    result has to fit.
+    """
+    g = np.rint(g * denominator)
+    left = np.where(np.abs(g).sum(axis=1) > 16, 4, 1)
+    return _scheme(name, stride, bt, g / left[:, None], at * left, denominator**2)
 
 
 # Points near 1 keep rounding small, and these are exact in binary, as are their products.
 F4 = _scheme("f4", 1, *toom_cook((0.0, 0.625, -0.625, 1.5, -1.5), 3))
 F6 = _scheme("f6", 1, *toom_cook((0.0, 0.5, -0.5, 1.0, -1.0, 2.0, -2.0), 3))
 F4_STRIDE2 = _scheme("f4s2", 2, *strided((0.0, 1.0, -1.0, 0.5)))
-SCHEMES = {scheme.name: scheme for scheme in (F4, F6, F4_STRIDE2)}
+I4 = _exact("i4", 1, *toom_cook((0, 1, -1, 2, -2), 3), 24)
+I4_STRIDE2 = _exact("i4s2", 2, *strided((0, 1, -1, 2)), 6)
+SCHEMES = {scheme.name: scheme for scheme in (F4, F6, F4_STRIDE2, I4, I4_STRIDE2)}

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npyolo_kernels.steps import round_up
+from npyolo_kernels.steps import ITEM_BYTES, round_up
 
 
 class Shape(NamedTuple):
@@ -25,6 +25,10 @@ class Shape(NamedTuple):
     lanes: int
     by_lane: bool = False  # The CPU can multiply a vector by one lane of another, so nothing is broadcast.
     dtype: str = "float32"
+    # For the tile of a matrix product:
+    dot: int = 1  # How many input channels one instruction takes.
+    instruction: str = "fma"  # Its name in `dialect.products`.
+    centred: bool = False  # It takes signed bytes, so 128 is taken off each level.
 
     @property
     def width(self) -> int:
@@ -43,9 +47,23 @@ class Shape(NamedTuple):
         return self._replace(vecs=1)
 
     @property
+    def floats(self) -> "Shape":
+        return self.of("float32")
+
+    @property
+    def bytes(self) -> "Shape":
+        return self.of("uint8")
+
+    def of(self, dtype: str) -> "Shape":
+        """As many registers, filled with that type."""
+        return Shape(
+            self.rows, self.vecs, self.lanes * ITEM_BYTES[self.dtype] // ITEM_BYTES[dtype], self.by_lane, dtype
+        )
+
+    @property
     def run(self) -> int:
         """How many input channels one turn of the inner loop takes: a whole vector of NEON's, for `by_lane`."""
-        return 4
+        return 4 * self.dot
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.width}"
@@ -68,8 +86,10 @@ class Target:
     lanes: int
     direct: tuple[tuple[int, int], ...]  # (rows, vecs) of each tile for direct convolution, the best first.
     winograd: tuple[tuple[int, int], ...]
+    widening: tuple[tuple[int, int], ...]  # For integers, where no one instruction does it and more registers go.
     by_lane: bool = False
     features: tuple[str, ...] = ()  # Those of FEATURES that it adds to its base.
+    portable: bool = False  # Its integer instructions are spelled out, so that any CPU can test its tiles.
 
     @property
     def base(self) -> str:
@@ -82,12 +102,21 @@ class Target:
     def shape(self, rows: int, vecs: int) -> Shape:
         return Shape(rows, vecs, self.lanes, self.by_lane)
 
-    def tiles(self, winograd: bool = False) -> list[Shape]:
-        return [self.shape(*tile) for tile in (self.winograd if winograd else self.direct)]
+    def tiles(self, winograd: bool = False, integers: bool = False) -> list[Shape]:
+        """Direct convolution multiplies bytes, and Winograd's transforms make 16-bit integers of them."""
+        sizes = self.winograd if winograd else self.direct
+        if not integers:
+            return [self.shape(*size) for size in sizes]
+        if not self.by_lane:
+            dot, instruction = 2 if winograd else 4, "vnni" if self.features else "pmaddwd"
+        else:  # LLVM finds NEON's instruction for 16 bits by itself.
+            dot, instruction = (1, "portable") if winograd else (4, "sdot" if self.features else "smull")
+        facts = "int32", dot, "portable" if self.portable else instruction, self.by_lane and not winograd
+        sizes = self.widening if instruction in ("pmaddwd", "smull") else sizes
+        return [Shape(*size, self.lanes, self.by_lane, *facts) for size in sizes]
 
-    @property
-    def narrow_tiles(self) -> list[Shape]:
-        return [tile for tile in self.tiles() if tile.vecs <= 2]
+    def narrow_tiles(self, integers: bool = False) -> list[Shape]:
+        return [tile for tile in self.tiles(integers=integers) if tile.vecs <= 2]
 
     def runs_here(self) -> bool:
         needs = (*self.needs, *(FEATURES[name].need for name in self.features))
@@ -106,8 +135,8 @@ class Feature(NamedTuple):
 
 
 FEATURES = {
-    "vnni": Feature("x86-64-v4", "+avx512vnni", "AVX512VNNI"),
-    "avxvnni": Feature("x86-64-v3", "+avxvnni", "avx_vnni"),
+    "vnni": Feature("x86-64-v4", "+avx512vnni,+fast-dpwssd", "AVX512VNNI"),
+    "avxvnni": Feature("x86-64-v3", "+avxvnni,+fast-dpwssd", "avx_vnni"),
     "dotprod": Feature("aarch64", "+dotprod", "ASIMDDP"),
 }
 TARGETS = {
@@ -118,13 +147,15 @@ TARGETS = {
             "x86-64-v4", "x86_64", "x86-64-v4", ("AVX512_SKX",), 16,
             direct=((5, 4), (5, 5), (5, 3), (8, 2), (10, 1)),
             winograd=((5, 4), (5, 5), (5, 3), (5, 2), (10, 1)),
+            widening=((5, 4), (5, 3), (5, 2), (10, 1)),
         ),
         # AVX2: 16 registers of 8 lanes.
-        Target("x86-64-v3", "x86_64", "x86-64-v3", ("AVX2", "FMA3"), 8, ((6, 2), (8, 1)), ((5, 2), (10, 1))),
+        Target("x86-64-v3", "x86_64", "x86-64-v3", ("AVX2", "FMA3"), 8, ((6, 2), (8, 1)), ((5, 2), (10, 1)),
+               ((5, 2), (10, 1))),
         # SSE2: 16 registers of 4 lanes, and one of them holds the product, since nothing fuses it with the sum.
-        Target("x86-64", "x86_64", "x86-64", (), 4, ((5, 2),), ((5, 2),)),
+        Target("x86-64", "x86_64", "x86-64", (), 4, ((5, 2),), ((5, 2),), ((5, 2),)),
         # NEON: 32 registers of 4 lanes.
-        Target("aarch64", "aarch64", "cortex-a72", (), 4, ((5, 4), (8, 2)), ((5, 4),), by_lane=True),
+        Target("aarch64", "aarch64", "cortex-a72", (), 4, ((5, 4), (8, 2)), ((5, 4),), ((5, 3), (5, 2)), by_lane=True),
     )
 }  # fmt: skip
 

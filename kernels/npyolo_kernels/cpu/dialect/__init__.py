@@ -2,23 +2,35 @@
 
 from npyolo_kernels.cpu.dialect.atomics import atomic_add, atomic_load, compare_and_swap, pause, run_kernel
 from npyolo_kernels.cpu.dialect.language import WORDS, divmod_, max_, min_, pieces
-from npyolo_kernels.cpu.dialect.memory import address, listed, load, masked_load, masked_store, prefetch, spaced, store
+from npyolo_kernels.cpu.dialect.memory import (
+    a_line,
+    address,
+    listed,
+    load,
+    masked_load,
+    masked_store,
+    prefetch,
+    spaced,
+    store,
+)
+from npyolo_kernels.cpu.dialect.products import outer, outer_run
+from npyolo_kernels.cpu.dialect.rounding import to_levels
 from npyolo_kernels.cpu.dialect.simd import (
+    absolute,
     all_below,
     as_exponent,
     fma,
     full,
     maximum,
     mix,
-    outer,
-    outer_run,
+    to_float,
     transpose,
     where_less,
 )
 
 __all__ = [
-    "address", "all_below", "as_exponent", "atomic_add", "atomic_load", "compare_and_swap", "fma", "full", "listed",
-    "load", "masked_load", "masked_store", "maximum", "mix", "outer", "outer_run", "pause", "prefetch", "run_kernel",
-    "spaced", "store", "transpose", "where_less",
+    "a_line", "absolute", "address", "all_below", "as_exponent", "atomic_add", "atomic_load", "compare_and_swap", "fma",
+    "full", "listed", "load", "masked_load", "masked_store", "maximum", "mix", "outer", "outer_run", "pause",
+    "prefetch", "run_kernel", "spaced", "store", "to_float", "to_levels", "transpose", "where_less",
 ]  # fmt: skip
 WORDS |= {name: globals()[name] for name in __all__} | {"min": min_, "max": max_, "divmod": divmod_, "pieces": pieces}

@@ -92,7 +92,9 @@ def _bound(function: Any) -> Callable[..., Any]:
 @cache
 def _helper(function: Callable[..., Any]) -> Callable[..., Any]:
     def define(_: Any, *arguments: Any) -> Any:
-        callee = translate(function, tuple(map(types.unliteral, arguments)))
+        index, other = getattr(function, "for_integers", (0, None))
+        chosen = other if other and str(arguments[index].dtype) != "float32" else function
+        callee = translate(chosen, tuple(map(types.unliteral, arguments)))
 
         def emit(context: Any, b: ir.IRBuilder, signature: Any, packed: Any) -> ir.Value:
             context.add_linking_libs([callee.library])

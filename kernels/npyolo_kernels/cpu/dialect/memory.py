@@ -13,6 +13,7 @@ from numba.core import cgutils
 
 from npyolo_kernels.cpu.dialect.language import I32, INTS, intrinsic
 from npyolo_kernels.cpu.dialect.simd import RowsType, TileType, element, llvm, parts, splat
+from npyolo_kernels.steps import LINE
 
 INT = types.int64
 
@@ -27,18 +28,29 @@ def _stored(tile: TileType, pointer: Any) -> ir.VectorType:
     return ir.VectorType(element(pointer.dtype), tile.shape.lanes)
 
 
-def _widened(b: ir.IRBuilder, vector: ir.Value, tile: TileType) -> ir.Value:
-    """Bytes become the tile's own type as they are loaded."""
+def _widened(b: ir.IRBuilder, vector: ir.Value, tile: TileType, pointer: Any) -> ir.Value:
+    """Integers become the tile's own type as they are loaded."""
     if vector.type == tile.vector:
         return vector
-    return b.uitofp(vector, tile.vector) if tile.shape.dtype == "float32" else b.zext(vector, tile.vector)
+    signed = pointer.dtype.signed
+    if tile.dtype == "float32":
+        return (b.sitofp if signed else b.uitofp)(vector, tile.vector)
+    return (b.sext if signed else b.zext)(vector, tile.vector)
+
+
+def _narrowed(b: ir.IRBuilder, vector: ir.Value, stored: ir.VectorType) -> ir.Value:
+    """Whole numbers become bytes as they are stored."""
+    if vector.type == stored:
+        return vector
+    is_integer = isinstance(vector.type.element, ir.IntType)
+    return b.trunc(vector if is_integer else b.fptosi(vector, ir.VectorType(I32, stored.count)), stored)
 
 
 def _masked(b: ir.IRBuilder, verb: str, vector: ir.VectorType, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     return llvm(b, f"masked.{verb}.v{vector.count}{vector.element.intrinsic_name}.p0", result, *arguments)
 
 
-def _pointers(b: ir.IRBuilder, rows: ir.Value) -> list[ir.Value]:
+def pointers_of(b: ir.IRBuilder, rows: ir.Value) -> list[ir.Value]:
     """Wherever Rows are wanted, a plain pointer is one row."""
     return parts(b, rows) if isinstance(rows.type, ir.ArrayType) else [rows]
 
@@ -50,7 +62,7 @@ def load(_: Any, shape: Any, pointer: Any, stride: Any) -> Any:
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> ir.Value:
         cells = _cells(b, tile, a[1], a[2], _stored(tile, pointer))
-        return cgutils.pack_array(b, [_widened(b, b.load(cell, align=1), tile) for cell in cells])
+        return cgutils.pack_array(b, [_widened(b, b.load(cell, align=1), tile, pointer) for cell in cells])
 
     return tile(shape, pointer, INT), emit
 
@@ -67,6 +79,12 @@ def store(_: Any, pointer: Any, stride: Any, tile: Any) -> Any:
 @intrinsic
 def address(_: Any, pointer: Any) -> Any:
     return INT(pointer), lambda c, b, s, a: b.ptrtoint(a[0], ir.IntType(64))
+
+
+@intrinsic
+def a_line(_: Any, rows: Any) -> Any:
+    """How many of the elements that they point to fill a cache line."""
+    return INT(rows), lambda c, b, s, a: ir.IntType(64)(8 * LINE // rows.dtype.bitwidth)
 
 
 @intrinsic
@@ -114,12 +132,12 @@ def masked_load(_: Any, shape: Any, rows: Any, count: Any) -> Any:
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> ir.Value:
         result = cgutils.alloca_once(b, context.get_value_type(tile))
-        cells = [b.bitcast(pointer, stored.as_pointer()) for pointer in _pointers(b, a[1])]
+        cells = [b.bitcast(pointer, stored.as_pointer()) for pointer in pointers_of(b, a[1])]
 
         def read(cell: ir.Value, mask: ir.Value | None) -> ir.Value:
             if mask is None:
-                return _widened(b, b.load(cell, align=1), tile)
-            return _widened(b, _masked(b, "load", stored, stored, cell, I32(1), mask, stored(None)), tile)
+                return _widened(b, b.load(cell, align=1), tile, rows)
+            return _widened(b, _masked(b, "load", stored, stored, cell, I32(1), mask, stored(None)), tile, rows)
 
         _whole_or_masked(b, lanes, a[2], lambda m: b.store(cgutils.pack_array(b, [read(c, m) for c in cells]), result))
         return b.load(result)
@@ -130,11 +148,11 @@ def masked_load(_: Any, shape: Any, rows: Any, count: Any) -> Any:
 @intrinsic
 def masked_store(_: Any, rows: Any, count: Any, tile: Any) -> Any:
     """Write `count` lanes of one vector to each of the rows: the last row first, so a repeated row ends right."""
-    lanes = tile.shape.lanes
+    lanes, stored = tile.shape.lanes, _stored(tile, rows)
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> None:
-        cells = [b.bitcast(pointer, tile.vector.as_pointer()) for pointer in _pointers(b, a[0])]
-        pairs = list(zip(parts(b, a[2]), cells, strict=True))
+        cells = [b.bitcast(pointer, stored.as_pointer()) for pointer in pointers_of(b, a[0])]
+        pairs = [(_narrowed(b, vector, stored), cell) for vector, cell in zip(parts(b, a[2]), cells, strict=True)]
 
         def write(mask: ir.Value | None) -> None:
             for vector, cell in reversed(pairs):
@@ -153,7 +171,7 @@ def prefetch(_: Any, rows: Any) -> Any:
     """Ask for the cache line at each of the rows. Any address will do: a prefetch cannot fault."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> None:
-        for pointer in _pointers(b, a[0]):
+        for pointer in pointers_of(b, a[0]):
             llvm(b, "prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))  # To read, into level 2, as data.
 
     return types.void(rows), emit

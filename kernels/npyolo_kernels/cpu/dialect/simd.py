@@ -26,7 +26,7 @@ def element(dtype: object) -> ir.Type:
 
 class TileType(types.Type):  # type: ignore[misc]
     def __init__(self, shape: Shape) -> None:
-        self.shape = shape
+        self.shape, self.dtype = shape, shape.dtype
         self.vector = ir.VectorType(element(shape.dtype), shape.lanes)
         self.cells = [(r, v) for r in range(shape.rows) for v in range(shape.vecs)]
         super().__init__(f"Tile{shape.rows}_{shape.vecs}_{shape.lanes}_{shape.dtype}")
@@ -66,6 +66,8 @@ def splat(b: ir.IRBuilder, scalar: ir.Value, lanes: int) -> ir.Value:
 
 
 def multiply_add(b: ir.IRBuilder, x: ir.Value, y: ir.Value, z: ir.Value) -> ir.Value:
+    if isinstance(x.type.element, ir.IntType):
+        return b.add(b.mul(x, y), z)
     return llvm(b, f"fmuladd.v{x.type.count}f32", x.type, x, y, z)
 
 
@@ -96,10 +98,17 @@ def _elementwise(emit_one: Callable[..., ir.Value], *operands: Any) -> Any:
     return tile(*operands), _cellwise(emit_one)
 
 
+def _arithmetic(name: str) -> Callable[..., ir.Value]:
+    """LLVM's instruction of that name for integers, which wraps around, or its namesake for floats."""
+    return lambda b, x, y: getattr(b, name if isinstance(x.type.element, ir.IntType) else f"f{name}")(x, y)
+
+
+_add, _sub, _mul = map(_arithmetic, ("add", "sub", "mul"))
+
 for _symbols, _instruction in (
-    ((operator.add, operator.iadd), ir.IRBuilder.fadd),
-    ((operator.sub,), ir.IRBuilder.fsub),
-    ((operator.mul,), ir.IRBuilder.fmul),
+    ((operator.add, operator.iadd), _add),
+    ((operator.sub, operator.isub), _sub),
+    ((operator.mul,), _mul),
     ((operator.truediv,), ir.IRBuilder.fdiv),
 ):
     for _symbol in _symbols:
@@ -143,6 +152,17 @@ def maximum(_: Any, x: Any, y: Any) -> Any:
 
 
 @intrinsic
+def absolute(_: Any, x: Any) -> Any:
+    return _elementwise(lambda b, x: llvm(b, f"fabs.v{x.type.count}f32", x.type, x), x)
+
+
+@intrinsic
+def to_float(_: Any, tile: Any) -> Any:
+    floats = TileType(tile.shape.floats)
+    return floats(tile), lambda c, b, s, a: cgutils.pack_array(b, [b.sitofp(x, floats.vector) for x in parts(b, a[0])])
+
+
+@intrinsic
 def as_exponent(_: Any, x: Any) -> Any:
     """Move the low nine bits of each float to where the sign and the exponent are."""
 
@@ -165,37 +185,6 @@ def all_below(_: Any, vector: Any, limit: Any) -> Any:
     return types.boolean(vector, types.float32), emit
 
 
-def _outer(steps: Callable[[Shape], int]) -> Callable[..., Any]:
-    def define(_: Any, form: Any, tile: Any, rows: Any, weights: Any) -> Any:
-        shape = form.value
-
-        def vector_at(b: ir.IRBuilder, pointer: ir.Value, offset: int) -> ir.Value:
-            return b.load(b.bitcast(b.gep(pointer, [I32(offset)]), tile.vector.as_pointer()), align=4)
-
-        def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> ir.Value:
-            sums, pointers = parts(b, a[1]), parts(b, a[2])
-            runs = [vector_at(b, p, 0) for p in pointers] if shape.by_lane and steps(shape) == shape.lanes else []
-            for k in range(steps(shape)):
-                ws = [vector_at(b, a[3], k * shape.width + v * shape.lanes) for v in range(shape.vecs)]
-                for r, pointer in enumerate(pointers):
-                    if runs:
-                        x = shuffle(b, runs[r], runs[r], [k] * shape.lanes)
-                    else:
-                        x = splat(b, b.load(b.gep(pointer, [I32(k)])), shape.lanes)
-                    for v, w in enumerate(ws):
-                        sums[r * shape.vecs + v] = multiply_add(b, x, w, sums[r * shape.vecs + v])
-            return cgutils.pack_array(b, sums)
-
-        return tile(form, tile, rows, weights), emit
-
-    return intrinsic(define)
-
-
-# outer(shape, sums, rows, weights) = sums + (one number from each row) x (one row of weights): a step of a product.
-# outer_run does the same for the next `shape.run` numbers of each row, and as many rows of weights.
-outer, outer_run = _outer(lambda shape: 1), _outer(lambda shape: shape.run)
-
-
 @intrinsic
 def mix(_: Any, product: Any, tile: Any) -> Any:
     """matrix @ tile, for a constant matrix given as sparse factors. Zeros cost nothing, and ones only a sum."""
@@ -204,11 +193,11 @@ def mix(_: Any, product: Any, tile: Any) -> Any:
         terms = sorted(((w, x) for w, x in zip(weights, vectors, strict=True) if w), key=lambda term: term[0] != 1)
         total = None
         for weight, x in terms:
-            factor = ir.Constant(tile.vector, [weight] * tile.shape.lanes)
+            factor = ir.Constant(tile.vector, [weight if tile.dtype == "float32" else int(weight)] * tile.shape.lanes)
             if total is None:
-                total = x if weight == 1 else b.fmul(factor, x)
+                total = x if weight == 1 else _mul(b, factor, x)
             elif abs(weight) == 1:
-                total = b.fadd(total, x) if weight > 0 else b.fsub(total, x)
+                total = (_add if weight > 0 else _sub)(b, total, x)
             else:
                 total = multiply_add(b, factor, x, total)
         return total

@@ -6,7 +6,7 @@ from npyolo_kernels import activations
 from npyolo_kernels.cpu.families.maps import Tile
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import as_exponent, fma, where_less
+    from npyolo_kernels.cpu.dialect import absolute, as_exponent, fma, where_less
 
 SILU, SIGMOID, RELU, LEAKY_RELU, HARDSWISH = map(
     activations.code, ("silu", "sigmoid", "relu", "leaky_relu", "hardswish")
@@ -67,3 +67,17 @@ def activate(x: Tile, function: Activation) -> Tile:
     if function.kind == HARDSWISH:
         return x * clamp(x + 3.0, 0.0, 6.0) / 6.0
     return x
+
+
+def activate_coarsely(x: Tile, function: Activation) -> Tile:
+    """For what is about to become a byte: SiLU to within 0.0032, with no exponential and no division.
+
+    SiLU is ReLU less a bump, which is the same on both sides of 0 and has all but gone at 10.875.
+    """
+    if function.kind != SILU:
+        return activate(x, function)
+    v = 10.875 - absolute(x)
+    v = where_less(0.0, v, v, 0.0)
+    bump = fma(fma(fma(v, 1.0218203e-06, -2.144497e-05), v, 1.4299363e-04), v, -3.328284e-04)
+    square = v * v
+    return fma(square * square, bump, where_less(0.0, x, x, 0.0))

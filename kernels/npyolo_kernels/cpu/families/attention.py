@@ -26,7 +26,7 @@ class Attend(NamedTuple):
 
 
 def lower(step: steps.Attend, plan: Lowering) -> Call:
-    scratch, tile = Scratch(), plan.target.narrow_tiles[0]
+    scratch, tile = Scratch(), plan.target.narrow_tiles()[0]
     count, value_dim = step.src.height * step.src.width, step.dst.channels // step.heads
     staged = scratch.take(max(step.key_dim, round_up(value_dim, tile.rows)) * tile.width)
     weights = scratch.take(round_up(count, tile.rows) * tile.width)

@@ -8,6 +8,8 @@ are packed in panels as wide as the tile, in the order in which they are read:
 
     panel 0: | tap 0, c 0: n 0..width | tap 0, c 1: n 0..width | ... | tap 1, c 0: n 0..width | ...
     panel 1: | tap 0, c 0: n width..2 width | ...
+
+Bytes go the same way, but that four input channels lie together wherever one float would.
 """
 
 from math import prod
@@ -18,25 +20,15 @@ import numpy as np
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, outline
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
-from npyolo_kernels.cpu.families.maps import (
-    FLOATS_A_LINE,
-    PIXELS_AHEAD,
-    Axis,
-    Map,
-    Rows,
-    Tile,
-    at,
-    axes,
-    flops_of,
-    map_of,
-)
-from npyolo_kernels.cpu.families.panels import Work, cut, panels, share
+from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, Rows, Tile, at, axes, flops_of, map_of
+from npyolo_kernels.cpu.families.panels import Weights, Work, cut, finished, first_sums, panels, share
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape, best_tile
 from npyolo_kernels.steps import pieces, round_up
 
 if TYPE_CHECKING:
     from npyolo_kernels.cpu.dialect import (
+        a_line,
         address,
         full,
         listed,
@@ -50,7 +42,7 @@ if TYPE_CHECKING:
     )
 
 DST, RESIDUAL, ADDEND, TAPS = range(4)  # The lines of a chunk's table of pointers.
-PASS_WEIGHTS = 6144  # Floats: 24 kB leaves room for the inputs in a 32 kB first-level cache.
+PASS_WEIGHTS = 6144  # Groups of 32 bits: 24 kB leaves room for the inputs in a 32 kB first-level cache.
 BLOCK = 120  # Pixels that share each pass.
 
 
@@ -60,10 +52,10 @@ class Convolve(NamedTuple):
     epilogue: Epilogue
     down: Axis
     across: Axis
-    weights: Pointer
-    bias: Pointer
+    weights: Weights
     zeros: Pointer  # One pixel of padding.
     work: Work
+    channels: int  # The source's, rounded up to what one instruction takes. The weights of the rest are 0.
     taps: int  # One pass over the block covers this many taps,
     depth: int  # and this many channels of each.
     table: Pointer
@@ -72,44 +64,50 @@ class Convolve(NamedTuple):
 
 
 def lower(step: steps.Convolve, src: steps.View, plan: Lowering) -> list[Call]:
-    scratch, tiles = Scratch(), plan.target.tiles()
-    tile, taps, channels = best_tile(step.dst.channels, tiles), prod(step.filter.shape[2:]), src.channels
+    scratch, tiles = Scratch(), plan.target.tiles(integers=step.filter.scale is not None)
+    tile, taps = best_tile(step.dst.channels, tiles), prod(step.filter.shape[2:])
     work, calls = cut(step, 1, BLOCK, tile, plan)
-    most = PASS_WEIGHTS // tile.width
+    channels, most = round_up(src.channels, tile.dot), PASS_WEIGHTS // tile.width * tile.dot
     if channels <= most:
         one_pass = pieces(taps, pieces(taps, most // channels)), channels
     else:
         one_pass = 1, round_up(pieces(channels, pieces(channels, most)), tile.run)
-    weights, bias = panels(step.filter, tile.width, plan)
     row = Convolve(
-        *(map_of(src), map_of(step.addend), epilogue_of(step), *axes(step), weights, bias),
-        *(plan.constant(np.zeros(channels, np.float32)), work, *one_pass),
+        *(map_of(src), map_of(step.addend), epilogue_of(step, plan), *axes(step), panels(step, tile, plan)),
+        *(padding_of(src, plan), work, channels, *one_pass),
         table=scratch.take((TAPS + taps) * work.block, "int64"),
-        sums=scratch.take(work.block * tile.width),
+        sums=scratch.take(work.block * tile.width, tile.dtype),
         sums_step=0 if one_pass == (taps, channels) else tile.width,
     )
     return [*calls, Call(convolve, tile, row, work.blocks * work.shares, scratch.size, flops_of(step), tiles)]
 
 
+def padding_of(src: steps.View, plan: Lowering) -> Pointer:
+    """A pixel whose values are zero, with room to read a vector past its end."""
+    pixel = np.zeros(src.channels + steps.LINE, src.dtype)
+    pixel[: src.channels] = src.grid.zero if src.grid else 0
+    return plan.constant(pixel)
+
+
 def multiply(tile: Shape, sums: Tile, x: Rows, weights: Pointer, depth: int, ahead: Pointer, pace: int) -> Tile:
     """sums + x[:, :depth] @ weights[:depth]: the loop in which the network spends its time.
 
-    Meanwhile it prefetches from `ahead`, `pace` floats for each channel, the weights that are needed next.
+    Meanwhile it prefetches from `ahead`, `pace` elements for each channel, the weights that are needed next.
     """
-    c = 0
+    c, line = 0, a_line(weights)
     while c + tile.run <= depth:
         sums = outer_run(tile, sums, x + c, weights + c * tile.width)
         if tile.vecs > 1:  # A prefetch for each cache line in a row of weights. The tests are on constants.
             prefetch(ahead + c * pace)
-        if tile.width > FLOATS_A_LINE:
-            prefetch(ahead + (c * pace + FLOATS_A_LINE))
-        if tile.width > 2 * FLOATS_A_LINE:
-            prefetch(ahead + (c * pace + 2 * FLOATS_A_LINE))
-            prefetch(ahead + (c * pace + 3 * FLOATS_A_LINE))
+        if tile.width * tile.dot > line:
+            prefetch(ahead + (c * pace + line))
+        if tile.width * tile.dot > 2 * line:
+            prefetch(ahead + (c * pace + 2 * line))
+            prefetch(ahead + (c * pace + 3 * line))
         c += tile.run
     while c < depth:
         sums = outer(tile, sums, x + c, weights + c * tile.width)
-        c += 1
+        c += tile.dot
     return sums
 
 
@@ -147,16 +145,16 @@ def locate(a: Convolve, first: int, count: int, tile_rows: int) -> None:
 
 def finish_tile(tile: Shape, a: Convolve, sums: Pointer, pixel: int, channel: int) -> None:
     """A column at a time, because the activation needs the registers that the whole tile would fill."""
-    table, block = a.table + pixel, a.work.block
+    table, block, column = a.table + pixel, a.work.block, tile.column.floats
     dst = listed(tile, table + DST * block, a.epilogue.dst.data)
     residual = listed(tile, table + RESIDUAL * block, a.epilogue.residual.data)
     for v in range(pieces(min(tile.width, a.epilogue.dst.channels - channel), tile.lanes)):
         n = channel + v * tile.lanes
-        column = load(tile.column, sums + v * tile.lanes, tile.width)
+        values = finished(load(tile.column, sums + v * tile.lanes, tile.width), column, a.weights, n)
         if a.addend.channels:
             addend = listed(tile, table + ADDEND * block, a.addend.data)
-            column += masked_load(tile.column, addend + n, a.addend.channels - n)
-        epilogue(tile.column, column, a.epilogue, dst, residual, n, PIXELS_AHEAD)
+            values += masked_load(column, addend + n, a.addend.channels - n)
+        epilogue(column, values, a.epilogue, dst, residual, n, PIXELS_AHEAD)
 
 
 def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
@@ -170,9 +168,9 @@ def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
     if count <= 0:
         return
     locate(a, first, count, tile.rows)
-    taps, channels, tiles = a.down.size * a.across.size, a.src.channels, pieces(count, tile.rows)
+    taps, channels, tiles = a.down.size * a.across.size, a.channels, pieces(count, tile.rows)
     pace = pieces(tile.width, tiles)
-    weights = a.weights + first_panel * taps * channels * tile.width
+    weights = a.weights.data + first_panel * taps * channels * tile.width
     for panel in range(first_panel, min(first_panel + a.work.panels, pieces(a.epilogue.dst.channels, tile.width))):
         tap = c = 0
         while tap < taps:
@@ -182,13 +180,13 @@ def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
             for t in range(tiles):
                 place = a.sums + t * tile.rows * a.sums_step
                 if tap + c == 0:
-                    sums = full(tile, load(tile.row, a.bias + panel * tile.width, 0))
+                    sums = first_sums(weights, tile, a.weights, panel * tile.width)
                 else:
                     sums = load(tile, place, tile.width)
                 for k in range(pass_taps):
                     x = listed(tile, a.table + ((TAPS + tap + k) * a.work.block + t * tile.rows), a.src.data)
-                    for line in range(pieces(depth, FLOATS_A_LINE) if panel == first_panel else 0):
-                        prefetch(x + (c + PIXELS_AHEAD * a.across.stride * a.src.pixel + line * FLOATS_A_LINE))
+                    for line in range(pieces(depth, a_line(x)) if panel == first_panel else 0):
+                        prefetch(x + (c + PIXELS_AHEAD * a.across.stride * a.src.pixel + line * a_line(x)))
                     sums = multiply(tile, sums, x + c, weights + k * depth * tile.width, depth, ahead, pace)
                     ahead += depth * pace
                 store(place, tile.width, sums)
@@ -205,7 +203,7 @@ class Peak(NamedTuple):
 
 def peak(tile: Shape, a: Peak, chunk: int) -> None:
     """The inner loop alone, on 64 channels that stay in the cache: as fast as this core multiplies and adds."""
-    sums = full(tile, 0.0)
+    sums = full(tile, 0)
     for _ in range(a.repeats):
         sums = multiply(tile, sums, spaced(tile, a.scratch, 64, tile.rows), a.scratch, 64, a.scratch, 0)
     store(a.scratch, tile.width, sums)

@@ -1,26 +1,30 @@
 """A copy within the arena, which also serves for upsampling, an activation and a sum."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
 from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Map, at, map_of, pixels
+from npyolo_kernels.cpu.families.scaling import Scaling, read, to_values
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.steps import pieces
 
-if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import masked_load
-
 
 class Copy(NamedTuple):
     src: Map
+    values: Scaling
     epilogue: Epilogue
 
 
 def lower(step: steps.Copy, plan: Lowering) -> Call:
-    return Call(copy, plan.target.vector, Copy(map_of(step.src), epilogue_of(step)), step.dst.height)
+    return Call(
+        copy,
+        plan.target.vector,
+        Copy(map_of(step.src), to_values(step.src, plan), epilogue_of(step, plan)),
+        step.dst.height,
+    )
 
 
 def copy(vector: Shape, a: Copy, y: int) -> None:
@@ -33,5 +37,5 @@ def copy(vector: Shape, a: Copy, y: int) -> None:
         for v in range(pieces(dst.channels, vector.lanes)):
             c = v * vector.lanes
             epilogue(
-                vector, masked_load(vector, pixel + c, dst.channels - c), a.epilogue, out, residual, c, PIXELS_AHEAD
+                vector, read(vector, pixel, a.values, c, dst.channels - c), a.epilogue, out, residual, c, PIXELS_AHEAD
             )

@@ -6,30 +6,31 @@ from typing import TYPE_CHECKING, NamedTuple
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, outline
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
-from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, axes, flops_of, map_of, pixels
-from npyolo_kernels.cpu.families.panels import panels
+from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, at, axes, flops_of, map_of
+from npyolo_kernels.cpu.families.panels import Weights, panels
+from npyolo_kernels.cpu.families.scaling import Scaling, read, to_values
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.steps import pieces
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import fma, full, load, masked_load, spaced
+    from npyolo_kernels.cpu.dialect import fma, full, load, spaced
 
 
 class Depthwise(NamedTuple):
     src: Map
+    values: Scaling
     epilogue: Epilogue
     down: Axis
     across: Axis
-    weights: Pointer  # (vectors, taps, lanes)
-    bias: Pointer
+    weights: Weights  # (vectors, taps, lanes)
     taps: Pointer  # Two offsets for each tap.
 
 
 def lower(step: steps.Depthwise, plan: Lowering) -> Call:
-    scratch, (weights, bias) = Scratch(), panels(step.filter, plan.target.lanes, plan)
+    scratch, weights = Scratch(), panels(step, plan.target.vector, plan)
     taps = scratch.take(2 * prod(step.filter.shape[2:]), "int64")
-    row = Depthwise(map_of(step.src), epilogue_of(step), *axes(step), weights, bias, taps)
+    row = Depthwise(map_of(step.src), to_values(step.src, plan), epilogue_of(step, plan), *axes(step), weights, taps)
     return Call(depthwise, plan.target.shape(6, 1), row, step.dst.height, scratch.size, flops_of(step))
 
 
@@ -52,18 +53,16 @@ def convolve_run(column: Shape, a: Depthwise, y: int, first: int, count: int) ->
     """`count` pixels from (y, first) on. Each tap must be inside for all of them or for none."""
     taps, step = list_taps(a, y, first, column.lanes), a.across.stride * a.src.pixel
     for t in range(pieces(count, column.rows)):
-        done = min(t * column.rows, count - column.rows)  # The last tile steps back, to end with the run.
-        windows = spaced(column, a.src.data + done * step, step, column.rows)
-        dst, residual = (
-            pixels(column, a.epilogue.dst, y, first + done),
-            pixels(column, a.epilogue.residual, y, first + done),
-        )
+        done, e = t * column.rows, a.epilogue
+        windows = spaced(column, a.src.data + done * step, step, count - done)
+        dst = spaced(column, at(e.dst, y, first + done), e.dst.pixel, count - done)
+        residual = spaced(column, at(e.residual, y, first + done), e.residual.pixel, count - done)
         for v in range(pieces(a.src.channels, column.lanes)):
             c = v * column.lanes
-            weights = a.weights + c * a.down.size * a.across.size
-            sums = full(column, load(column.vector, a.bias + c, 0))
+            weights = a.weights.data + c * a.down.size * a.across.size
+            sums = full(column, load(column.vector, a.weights.bias + c, 0))
             for k in range(taps):
-                seen = masked_load(column, windows + (a.taps[2 * k] + c), a.src.channels - c)
+                seen = read(column, windows + a.taps[2 * k], a.values, c, a.src.channels - c)
                 sums = fma(seen, load(column.vector, weights + a.taps[2 * k + 1], 0), sums)
             epilogue(column, sums, a.epilogue, dst, residual, c, PIXELS_AHEAD)
 

@@ -3,12 +3,15 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.families.activations import Activation, activate, activation_of
-from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, Map, Rows, Tile, map_of
+from npyolo_kernels.cpu.calls import Pointer, for_integers, slot
+from npyolo_kernels.cpu.families.activations import Activation, activate, activate_coarsely, activation_of
+from npyolo_kernels.cpu.families.maps import Map, Rows, Tile, map_of
+from npyolo_kernels.cpu.families.scaling import Scaling, read, scale, to_rounded, to_values
+from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import masked_load, masked_store, prefetch
+    from npyolo_kernels.cpu.dialect import a_line, masked_store, prefetch, to_levels
 
 
 class Epilogue(NamedTuple):
@@ -17,10 +20,17 @@ class Epilogue(NamedTuple):
     dst: Map
     activation: Activation
     residual: Map
+    # For bytes:
+    residual_values: Scaling
+    rounding: Scaling
+    clipped: Pointer
 
 
-def epilogue_of(step: steps.Convolve | steps.Depthwise | steps.Copy) -> Epilogue:
-    return Epilogue(map_of(step.dst), activation_of(step.activation), map_of(step.residual))
+def epilogue_of(step: steps.Convolve | steps.Depthwise | steps.Copy, plan: Lowering) -> Epilogue:
+    dst, residual = map_of(step.dst), map_of(step.residual, step.dst.dtype)
+    clipped = slot(step.clips[0], "int64", step.clips[1]) if step.clips else plan.ignored
+    scalings = to_values(step.residual, plan), to_rounded(step.dst.grid, plan)
+    return Epilogue(dst, activation_of(step.activation), residual, *scalings, clipped)
 
 
 def epilogue(column: Shape, sums: Tile, e: Epilogue, dst: Rows, residual: Rows, channel: int, lead: int) -> None:
@@ -29,10 +39,28 @@ def epilogue(column: Shape, sums: Tile, e: Epilogue, dst: Rows, residual: Rows, 
     The same channels of the pixels `lead` further on are prefetched.
     """
     count = e.dst.channels - channel
-    if channel % FLOATS_A_LINE == 0:
+    if channel % a_line(dst) == 0:
         prefetch(dst + (channel + lead * e.dst.pixel))
-    out = activate(sums, e.activation)
+    out = activate_for(dst, sums, e.activation)
     if e.residual.channels:
         prefetch(residual + (channel + lead * e.residual.pixel))
-        out += masked_load(column, residual + channel, count)
-    masked_store(dst + channel, count, out)
+        out += read(column, residual, e.residual_values, channel, count)
+    masked_store(dst + channel, count, as_stored(dst, column, out, e, channel))
+
+
+def activate_for(dst: Rows, x: Tile, function: Activation) -> Tile:
+    return activate(x, function)
+
+
+@for_integers(activate_for)
+def activate_for_bytes(dst: Rows, x: Tile, function: Activation) -> Tile:
+    return activate_coarsely(x, function)
+
+
+def as_stored(dst: Rows, column: Shape, values: Tile, e: Epilogue, channel: int) -> Tile:
+    return values
+
+
+@for_integers(as_stored)
+def as_levels(dst: Rows, column: Shape, values: Tile, e: Epilogue, channel: int) -> Tile:
+    return to_levels(scale(column, values, e.rounding, channel), dst, e.clipped)

@@ -27,9 +27,9 @@ class Map(NamedTuple):
     row: int = 0
 
 
-def map_of(view: steps.View | None) -> Map:
+def map_of(view: steps.View | None, dtype: str = "float32") -> Map:
     if view is None:
-        return Map(Address(ARENA, 0, "float32"))
+        return Map(Address(ARENA, 0, dtype))
     return Map(Address(ARENA, view.offset, view.dtype), view.height, view.width, view.channels, view.pixel, view.row)
 
 

@@ -1,32 +1,99 @@
 """A filter's weights in panels as wide as a tile, and the cut of a convolution into chunks."""
 
+from collections.abc import Callable, Hashable
 from math import prod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Address, Call, Pointer
+from npyolo_kernels.cpu.calls import Call, Pointer, for_integers
 from npyolo_kernels.cpu.families import marks
+from npyolo_kernels.cpu.families.maps import Tile
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.steps import pieces, round_up
 
+if TYPE_CHECKING:
+    from npyolo_kernels.cpu.dialect import fma, full, load, to_float
 
-def fill_panels(filter: steps.Filter, width: int, weights: steps.Floats, biases: steps.Floats) -> None:
-    """Lay (out, in, height, width) weights out as (panel, tap, in, `width` outputs), padded with zeros."""
-    weight, bias = filter.load()
-    biases[: len(bias)], biases[len(bias) :] = bias, 0
-    taps = weight.reshape(*weight.shape[:2], -1)
-    for panel, packed in enumerate(weights.reshape(-1, taps.shape[2], taps.shape[1], width)):
+
+class Weights(NamedTuple):
+    """A packed filter. Its result is bias + the sum, or for integers bias + scale * the sum."""
+
+    data: Pointer
+    bias: Pointer
+    scale: Pointer
+
+
+def fill_panels(weight: NDArray[Any], tile: Shape, out: NDArray[Any]) -> None:
+    """Lay (out, in, height, width) weights out as (panel, tap, in / dot, tile.width outputs, dot), padded with zeros."""
+    taps, width, dot = weight.reshape(*weight.shape[:2], -1), tile.width, tile.dot
+    if missing := -taps.shape[1] % dot:
+        taps = np.pad(taps, ((0, 0), (0, missing), (0, 0)))
+    for panel, packed in enumerate(out.reshape(-1, taps.shape[2], taps.shape[1] // dot, width, dot)):
         some = taps[panel * width : (panel + 1) * width]
-        packed[..., : len(some)] = some.T
-        packed[..., len(some) :] = 0
+        packed[:, :, : len(some)] = some.reshape(len(some), -1, dot, taps.shape[2]).transpose(3, 1, 0, 2)
+        packed[:, :, len(some) :] = 0
 
 
-def panels(filter: steps.Filter, width: int, plan: Lowering) -> list[Address]:
-    """The packed weights and bias."""
-    outputs = round_up(filter.shape[0], width)
-    sizes = (outputs * prod(filter.shape[1:]), "float32"), (outputs, "float32")
-    return plan.packed((filter, width), sizes, lambda *arrays: fill_panels(filter, width, *arrays))
+def packed(
+    step: steps.Convolve | steps.Depthwise,
+    tile: Shape,
+    layout: Hashable,
+    size: tuple[int, str],
+    fill: Callable[[NDArray[Any], NDArray[Any]], None],
+    plan: Lowering,
+    gain: int = 1,
+) -> Weights:
+    """`fill` turns the filter's weights into an array of that size, whose sums come out `gain` times too large."""
+    filter, grid, count = step.filter, step.src.grid, step.filter.shape[0]
+
+    def fill_all(data: NDArray[Any], biases: steps.Floats, scales: steps.Floats) -> None:
+        weight, bias = filter.load()
+        fill(weight, data)
+        biases[count:] = scales[count:] = 0
+        if filter.scale is not None and grid:  # The kernels sum weight * level, so the zero points go into the bias.
+            zeros = weight.sum(axis=(2, 3), dtype=np.int32) @ (grid.zero.astype(np.int32) - 128 * tile.centred)
+            bias, scales[:count] = bias - filter.scale * zeros, filter.scale / gain
+        biases[:count] = bias
+
+    vector = round_up(count, tile.width), "float32"
+    return Weights(*plan.packed((filter, layout), [size, vector, vector], fill_all))
+
+
+def panels(step: steps.Convolve | steps.Depthwise, tile: Shape, plan: Lowering, backwards: bool = False) -> Weights:
+    """For direct convolution. `backwards` reverses the input channels."""
+    outputs, channels, *window = step.filter.shape
+    count = round_up(outputs, tile.width) * round_up(channels, tile.dot) * prod(window)
+
+    def fill(weight: NDArray[Any], out: NDArray[Any]) -> None:
+        fill_panels(weight[:, ::-1] if backwards else weight, tile, out)
+
+    size = count, "float32" if step.filter.scale is None else "int8"
+    return packed(step, tile, (tile.width, backwards), size, fill, plan)
+
+
+def first_sums(data: Pointer, tile: Shape, weights: Weights, channel: int) -> Tile:
+    return full(tile, load(tile.row, weights.bias + channel, 0))
+
+
+@for_integers(first_sums)
+def no_sums(data: Pointer, tile: Shape, weights: Weights, channel: int) -> Tile:
+    return full(tile, 0)
+
+
+def finished(sums: Tile, column: Shape, weights: Weights, channel: int) -> Tile:
+    """The convolution's result, from one vector of sums that started as `first_sums`."""
+    return sums
+
+
+@for_integers(finished)
+def rescaled(sums: Tile, column: Shape, weights: Weights, channel: int) -> Tile:
+    return fma(
+        to_float(sums), load(column.vector, weights.scale + channel, 0), load(column.vector, weights.bias + channel, 0)
+    )
 
 
 class Work(NamedTuple):

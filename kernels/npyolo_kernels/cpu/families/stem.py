@@ -3,6 +3,9 @@
 With three channels a tap is too short for `conv`'s inner loop. So a chunk copies its few input rows
 into scratch, with the padding, and one loop runs over all the weights of a filter, each with the offset
 of its input. The picture as a whole is never converted, transposed or padded.
+
+For a filter of integers a pixel is one dot product: its bytes as they lie in the picture, then whatever follows,
+which meets weights of 0.
 """
 
 from itertools import product
@@ -11,16 +14,17 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, outline, slot
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, outline, slot
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
 from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, PIXELS_AHEAD, Axis, axes, flops_of, pixels
-from npyolo_kernels.cpu.families.panels import panels
+from npyolo_kernels.cpu.families.panels import Weights, finished, first_sums, panels
+from npyolo_kernels.cpu.families.scaling import Scaling, to_rounded
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape, best_tile
 from npyolo_kernels.steps import pieces, round_up
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import full, load, masked_load, outer, prefetch, spaced, store
+    from npyolo_kernels.cpu.dialect import fma, full, load, masked_load, outer, prefetch, spaced, store, to_levels
 
 BLOCK = 2  # Output rows in a chunk, whose input rows fit the first-level cache.
 
@@ -35,34 +39,39 @@ class Stem(NamedTuple):
     epilogue: Epilogue
     down: Axis
     across: Axis
-    weights: Pointer
-    bias: Pointer
+    weights: Weights
+    rounding: Scaling  # From planes to levels.
     offsets: Pointer  # For each weight of a filter, where its input lies in `staged` from the window's corner.
-    staged: Pointer  # The chunk's input rows, each `line` floats for every channel.
+    depth: int  # How many there are.
+    staged: Pointer  # The chunk's input rows, each `line` pixels long.
     line: int
+    pixel: int  # From one staged pixel to the next,
+    row: int  # and from one row to the next.
     sums: Pointer
 
 
 def lower(step: steps.Convolve, src: steps.Planes | steps.Picture, plan: Lowering) -> Call:
-    scratch, tiles, (down, across), channels = Scratch(), plan.target.narrow_tiles, axes(step), src.channels
-    tile = best_tile(step.dst.channels, tiles)
+    integers, scratch, (down, across), channels = step.filter.scale is not None, Scratch(), axes(step), src.channels
+    tile = best_tile(step.dst.channels, tiles := plan.target.narrow_tiles(integers))
     reach = round_up(step.dst.width, tile.rows) * across.stride + across.size * across.dilation
     line = round_up(max(reach, across.padding + src.width), FLOATS_A_LINE)
     first, plane = (src.offset, src.plane) if isinstance(src, steps.Planes) else (0, 0)
+    pixel = channels if not plane else 4 if integers else 1
+    row = line * max(pixel, channels)
+    in_pixel = [0] if integers else [c * line if plane else channels - 1 - c for c in range(channels)]
     offsets = [
-        i * down.dilation * line * channels + (c * line + x if plane else x * channels + channels - 1 - c)
-        for i, x, c in product(range(down.size), across.dilation * np.arange(across.size), range(channels))
+        i * down.dilation * row + j * across.dilation * pixel + offset
+        for i, j, offset in product(range(down.size), range(across.size), in_pixel)
     ]
     height = (BLOCK - 1) * down.stride + (down.size - 1) * down.dilation + 1
-    weights, bias = panels(step.filter, tile.width, plan)
-    row = Stem(
+    arguments = Stem(
         *(slot(src.slot, "float32", first), slot(src.slot, "uint8"), plane, src.height, src.width, channels),
-        *(epilogue_of(step), down, across, weights, bias, plan.constant(np.array(offsets, np.int64))),
-        staged=scratch.take(height * line * channels + FLOATS_A_LINE),
-        line=line,
-        sums=scratch.take(tile.rows * tile.width),
+        *(epilogue_of(step, plan), down, across, panels(step, tile, plan, backwards=integers)),
+        *(to_rounded(src.grid if integers else None, plan), plan.constant(np.array(offsets, np.int64)), len(offsets)),
+        *(scratch.take(height * row + steps.LINE, "uint8" if integers else "float32"), line, pixel, row),
+        sums=scratch.take(tile.rows * tile.width, tile.dtype),
     )
-    return Call(stem, tile, row, pieces(step.dst.height, BLOCK), scratch.size, flops_of(step), tiles)
+    return Call(stem, tile, arguments, pieces(step.dst.height, BLOCK), scratch.size, flops_of(step), tiles)
 
 
 @outline
@@ -96,6 +105,36 @@ def stage_row(vector: Shape, a: Stem, y: int, out: Pointer) -> None:
         clear(vector, dst + count, (a.line - left - a.width) * a.channels)
 
 
+@for_integers(stage_row, 3)
+@outline
+def stage_levels(vector: Shape, a: Stem, y: int, out: Pointer) -> None:
+    """Bytes are copied. Planes are rounded, and interleaved as a picture's bytes are, four to a pixel."""
+    lanes, left, width = vector.lanes, a.across.padding, a.width if 0 <= y < a.height else 0
+    if a.plane:
+        pack_pixels(vector, a, a.planes, 0, out, left)
+        pack_pixels(vector, a, a.planes + y * a.width, width, out + 4 * left, a.line - left)
+        return
+    count, picture, dst = width * a.channels, a.picture + y * a.width * a.channels, out + left * a.channels
+    for v in range(pieces(a.row, 4 * lanes)):
+        store(out + v * 4 * lanes, 0, full(vector, 0))
+    whole = count - count % (4 * lanes)
+    for v in range(pieces(whole, 4 * lanes)):
+        store(dst + v * 4 * lanes, 0, load(vector.bytes, picture + v * 4 * lanes, 0))
+    for i in range(whole, count):
+        dst[i] = picture[i]
+
+
+def pack_pixels(vector: Shape, a: Stem, src: Pointer, width: int, out: Pointer, count: int) -> None:
+    """`count` pixels, of which those past `width` are padding."""
+    for v in range(pieces(count, vector.lanes)):
+        x, pixel = v * vector.lanes, full(vector, 0)
+        for c in range(a.channels):
+            values = masked_load(vector.floats, src + (c * a.plane + x), width - x)
+            rounded = fma(values, a.rounding.factor[c], a.rounding.offset[c])
+            pixel = pixel * 256 + to_levels(rounded, out, a.epilogue.clipped)
+        store(out + 4 * x, 0, pixel)
+
+
 def prefetch_input(a: Stem, y: int, x: int, count: int) -> None:
     """As much of the planes as `count` output pixels use up, from where output pixel (y, x) is in that order."""
     area = a.down.stride * a.across.stride
@@ -107,26 +146,24 @@ def prefetch_input(a: Stem, y: int, x: int, count: int) -> None:
 
 def stem(tile: Shape, a: Stem, chunk: int) -> None:
     """`BLOCK` rows of the output."""
-    dst, row = a.epilogue.dst, a.line * a.channels
+    dst, row, column = a.epilogue.dst, a.row, tile.column.floats
     top = chunk * BLOCK
     height = min(BLOCK, dst.height - top)
     for i in range((height - 1) * a.down.stride + (a.down.size - 1) * a.down.dilation + 1):
         stage_row(tile.vector, a, top * a.down.stride - a.down.padding + i, a.staged + i * row)
-    depth = a.down.size * a.across.size * a.channels
-    step = a.across.stride * (1 if a.plane else a.channels)
+    step, stride = a.across.stride * a.pixel, tile.width * tile.dot
     for y in range(top, top + height):
         for t in range(pieces(dst.width, tile.rows)):
             x = t * tile.rows
             corners = spaced(tile, a.staged + ((y - top) * a.down.stride * row + x * step), step, tile.rows)
             prefetch_input(a, y + BLOCK, x, tile.rows)
             for panel in range(pieces(dst.channels, tile.width)):
-                weights = a.weights + panel * depth * tile.width
-                sums = full(tile, load(tile.row, a.bias + panel * tile.width, 0))
-                for k in range(depth):
-                    sums = outer(tile, sums, corners + a.offsets[k], weights + k * tile.width)
+                weights = a.weights.data + panel * a.depth * stride
+                sums = first_sums(weights, tile, a.weights, panel * tile.width)
+                for k in range(a.depth):
+                    sums = outer(tile, sums, corners + a.offsets[k], weights + k * stride)
                 store(a.sums, tile.width, sums)
                 for v in range(pieces(min(tile.width, dst.channels - panel * tile.width), tile.lanes)):
-                    column, out = load(tile.column, a.sums + v * tile.lanes, tile.width), pixels(tile, dst, y, x)
-                    epilogue(
-                        tile.column, column, a.epilogue, out, out, panel * tile.width + v * tile.lanes, PIXELS_AHEAD
-                    )
+                    n, out = panel * tile.width + v * tile.lanes, pixels(tile, dst, y, x)
+                    values = finished(load(tile.column, a.sums + v * tile.lanes, tile.width), column, a.weights, n)
+                    epilogue(column, values, a.epilogue, out, out, n, PIXELS_AHEAD)

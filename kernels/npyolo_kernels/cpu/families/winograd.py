@@ -9,25 +9,31 @@ in the cache:
 
 The weights, G g GT, are packed as (panel, point, c, tile width). Every value of a patch takes part in
 all of its outputs, so a NaN spreads over the patch.
+
+With bytes, the transformed inputs and weights are 16-bit integers, and the result is exactly the direct one.
 """
 
+import os
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Address, Call, Pointer, Scratch, outline, slot
-from npyolo_kernels.cpu.families.conv import multiply
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, outline, slot
+from npyolo_kernels.cpu.families.conv import multiply, padding_of
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
-from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, Map, at, map_of, pixels
-from npyolo_kernels.cpu.families.panels import Work, cut, fill_panels, share
+from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, Map, Tile, at, map_of, pixels
+from npyolo_kernels.cpu.families.panels import Weights, Work, cut, fill_panels, finished, packed, share
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.schemes import SCHEMES, Product, Scheme
 from npyolo_kernels.cpu.table import Table, Workspaces, aligned
 from npyolo_kernels.cpu.target import Shape, best_tile
-from npyolo_kernels.steps import pieces, round_up
+from npyolo_kernels.steps import ITEM_BYTES, pieces, round_up
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import full, load, masked_load, mix, prefetch, spaced, store
+    from npyolo_kernels.cpu.dialect import a_line, full, load, masked_load, masked_store, mix, prefetch, spaced, store
 
 PATCHES_AHEAD = 2  # How far ahead the maps are prefetched.
 
@@ -38,13 +44,18 @@ class Form(NamedTuple):
 
     @property
     def line(self) -> Shape:
+        """A side of a patch of sums."""
+        return self.tile.vector.of(self.tile.dtype)._replace(rows=self.scheme.patch)
+
+    @property
+    def inputs(self) -> Shape:
         """A side of an input patch."""
-        return self.tile.vector._replace(rows=self.scheme.patch)
+        return self.line.of("float32" if self.tile.dtype == "float32" else "int16")
 
     @property
     def column(self) -> Shape:
         """A side of an output patch."""
-        return self.tile.vector._replace(rows=self.scheme.side)
+        return self.line.floats._replace(rows=self.scheme.side)
 
     def __str__(self) -> str:
         return f"{self.scheme.name}_{self.tile}"
@@ -53,36 +64,75 @@ class Form(NamedTuple):
 class Winograd(NamedTuple):
     src: Map
     epilogue: Epilogue
-    weights: Pointer
-    bias: Pointer
+    weights: Weights
+    zeros: Pointer  # One pixel of padding.
     work: Work
-    depth: int  # src.channels, rounded up to whole vectors.
-    step: int  # From one point to the next, in the two that follow.
-    inputs: Pointer  # (points, block, depth), with room for one more point before it.
+    channels: int  # The source's, rounded up to what one instruction takes,
+    depth: int  # and to whole vectors.
+    inputs: Pointer  # (points, block, depth)
+    step: int  # From one point to the next.
     sums: Pointer  # (points, block, tile width)
+    last_sums: Pointer  # The same, over `inputs` from one point before it.
+    sums_step: int
     staged: Pointer
+    staged_sums: Pointer
+    edge: Pointer  # A patch as it would lie in the source.
 
 
-def lower(step: steps.Convolve, src: steps.View, plan: Lowering) -> list[Call]:
-    scratch, tiles, scheme = Scratch(), plan.target.tiles(winograd=True), SCHEMES[step.algorithm]
+def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering) -> list[Call]:
+    scratch, tiles = Scratch(), plan.target.tiles(winograd=True, integers=scheme.multiple > 1)
     tile, points = best_tile(step.dst.channels, tiles), scheme.patch**2
+    line, item = (form := Form(scheme, tile)).inputs, ITEM_BYTES[form.inputs.dtype]
     # A small block stays in the second-level cache. Large weights do not, and a longer block reads them less.
     products = points * src.channels * step.dst.channels
     work, calls = cut(step, scheme.side, 10 if products < 80_000 else 20 if products < 500_000 else 30, tile, plan)
-    depth = round_up(src.channels, tile.lanes)
+    depth = round_up(src.channels, line.lanes)
     # An odd number of cache lines from one point to the next keeps them off the same cache sets.
-    point = round_up(work.block * max(depth, tile.width), 2 * FLOATS_A_LINE) + FLOATS_A_LINE
-    scratch.take(point)
-    weights, bias = pack(step.filter, Form(scheme, tile), plan)
+    point = round_up(work.block * max(depth * item // 4, tile.width), 2 * FLOATS_A_LINE) + FLOATS_A_LINE
+    last_sums, inputs = scratch.take(point, tile.dtype), scratch.take(points * point * 4 // item, line.dtype)
+    staged = scratch.take(points * line.lanes, line.dtype)
     row = Winograd(
-        *(map_of(src), epilogue_of(step), weights, bias, work, depth, point),
-        inputs=scratch.take(points * point),
-        sums=scratch.take(points * point if work.panels > 1 else 0),
-        staged=scratch.take(2 * points * tile.lanes),
+        *(map_of(src), epilogue_of(step, plan), pack(step, form, plan), padding_of(src, plan), work),
+        *(round_up(src.channels, tile.dot), depth, inputs, point * 4 // item),
+        *(scratch.take(points * point if work.panels > 1 else 0, tile.dtype), last_sums, point),
+        *(staged, staged._replace(dtype=tile.dtype), scratch.take(points * line.lanes, src.dtype)),
     )
     flops = 2 * products * pieces(step.dst.height, scheme.side) * pieces(step.dst.width, scheme.side)
-    family = [Form(*pair) for pair in product(SCHEMES.values(), tiles)]
-    return [*calls, Call(winograd, Form(scheme, tile), row, work.blocks * work.shares, scratch.size, flops, family)]
+    family = [Form(*pair) for pair in product(_kin(scheme), tiles)]
+    return [*calls, Call(winograd, form, row, work.blocks * work.shares, scratch.size, flops, family)]
+
+
+def _kin(scheme: Scheme) -> list[Scheme]:
+    return [other for other in SCHEMES.values() if (other.multiple > 1) == (scheme.multiple > 1)]
+
+
+def fastest(step: steps.Convolve, plan: Lowering) -> Scheme | None:
+    """For a filter of integers: the scheme that beats direct convolution on this target, if one does and is exact."""
+    (outputs, channels, *window), pixels = step.filter.shape, step.dst.height * step.dst.width
+    if (*window, *step.padding, *step.dilation) != (3, 3, 1, 1, 1, 1) or step.addend:
+        return None
+    instruction = plan.target.tiles(integers=True)[0].instruction
+    if step.stride == (1, 1) and instruction != "sdot":
+        scheme = SCHEMES["i4"]
+        pays = (
+            (channels >= int(os.environ.get("WC", 48)) and pixels >= int(os.environ.get("WP", 300)))
+            if instruction == "vnni"
+            else (channels >= 8 and pixels >= 80)
+        )
+    else:
+        scheme = SCHEMES["i4s2"]
+        pays = step.stride == (2, 2) and instruction == "pmaddwd" and channels >= 32 and pixels >= 400
+    return scheme if pays and _fits(step.filter, scheme) else None
+
+
+def _fits(filter: steps.Filter, scheme: Scheme) -> bool:
+    """Whether no picture can make a result too large for 32 bits."""
+    most = (2**31 - 1) // scheme.gain // 255
+    if 9 * filter.shape[1] * 127 <= most:
+        return True
+    weight = filter.load()[0].reshape(filter.shape[0], -1)
+    twice = np.abs(weight).sum(axis=1, dtype=np.int32) + np.abs(weight.sum(axis=1, dtype=np.int32))
+    return bool(twice.max() <= 2 * most)
 
 
 def corner(scheme: Scheme, a: Winograd, index: int) -> tuple[int, int]:
@@ -97,51 +147,61 @@ def mix_rows(line: Shape, matrix: Product, src: Pointer, row: int, step: int, ou
         store(out + i * line.lanes, line.rows * line.lanes, mix(matrix, load(line, src + i * row, step)))
 
 
-def stage_patch(line: Shape, src: Map, y: int, x: int, c: int, out: Pointer) -> None:
-    """Copy what exists of a patch at the edge, or of its last channels, onto zeros."""
-    size, lanes = line.rows, line.lanes
+def stage_patch(line: Shape, a: Winograd, y: int, x: int, c: int) -> None:
+    """Copy what exists of a patch at the edge, or of its last channels, onto padding."""
+    src, size, lanes, vector = a.src, line.rows, line.lanes, line.vector
+    padding = full(line, load(vector, a.zeros + c, 0))
     for i in range(size):
-        store(out + i * size * lanes, lanes, full(line, 0.0))
+        masked_store(spaced(line, a.edge + i * size * lanes, lanes, size), lanes, padding)
     for i in range(max(-y, 0), min(size, src.height - y)):
         for j in range(max(-x, 0), min(size, src.width - x)):
             pixel = at(src, y + i, x + j) + c
-            store(out + (i * size + j) * lanes, 0, masked_load(line.vector, pixel, src.channels - c))
+            masked_store(a.edge + (i * size + j) * lanes, lanes, masked_load(vector, pixel, src.channels - c))
 
 
 @outline
 def transform_inputs(line: Shape, scheme: Scheme, a: Winograd, first: int, count: int) -> None:
+    """Past its last channel, a map of bytes may be read: whatever lies there is a number, and is not used."""
     src, size, lanes, step = a.src, line.rows, line.lanes, scheme.side * scheme.stride
-    half, edge = a.staged, a.staged + size * size * lanes
     for patch in range(count):
         top, left = corner(scheme, a, first + patch)
         y, x = top * scheme.stride - 1, left * scheme.stride - 1
         inside = (y >= 0) & (x >= 0) & (y + size <= src.height) & (x + size <= src.width)
         for v in range(pieces(src.channels, lanes)):
             c = v * lanes
-            for i in range(size if c % FLOATS_A_LINE == 0 else 0):
+            for i in range(size if c % a_line(src.data) == 0 else 0):
                 prefetch(spaced(line, at(src, y + i, x + PATCHES_AHEAD * step) + c, src.pixel, size))
             square, row, pixel = at(src, y, x) + c, src.row, src.pixel
-            if not inside or c + lanes > src.channels:
-                stage_patch(line, src, y, x, c, edge)
-                square, row, pixel = edge, size * lanes, lanes
-            mix_rows(line, scheme.inputs, square, row, pixel, half)
+            if not inside or (c + lanes > src.channels and scheme.multiple == 1):
+                stage_patch(line, a, y, x, c)
+                square, row, pixel = a.edge, size * lanes, lanes
+            mix_rows(line, scheme.inputs, square, row, pixel, a.staged)
             for j in range(size):
                 out = a.inputs + (j * a.step + patch * a.depth + c)
-                store(out, size * a.step, mix(scheme.inputs, load(line, half + j * size * lanes, lanes)))
+                store(out, size * a.step, mix(scheme.inputs, load(line, a.staged + j * size * lanes, lanes)))
 
 
 @outline
 def multiply_points(tile: Shape, a: Winograd, points: int, count: int, weights: Pointer, sums: Pointer) -> None:
-    channels, tiles = a.src.channels, pieces(count, tile.rows)
+    channels, tiles = a.channels, pieces(count, tile.rows)
     pace = pieces(tile.width, tiles)
     for point in range(points):
-        inputs, out = a.inputs + point * a.step, sums + point * a.step
+        inputs, out = a.inputs + point * a.step, sums + point * a.sums_step
         ahead = weights + channels * tile.width
         for t in range(tiles):
             x = spaced(tile, inputs + t * tile.rows * a.depth, a.depth, count - t * tile.rows)
-            products = multiply(tile, full(tile, 0.0), x, weights, channels, ahead + t * channels * pace, pace)
+            products = multiply(tile, full(tile, 0), x, weights, channels, ahead + t * channels * pace, pace)
             store(out + t * tile.rows * tile.width, tile.width, products)
         weights = ahead
+
+
+def results(sums: Tile, column: Shape, scheme: Scheme, weights: Weights, channel: int) -> Tile:
+    return sums + load(column.vector, weights.bias + channel, 0)
+
+
+@for_integers(results)
+def exact_results(sums: Tile, column: Shape, scheme: Scheme, weights: Weights, channel: int) -> Tile:
+    return finished(sums * scheme.inverse, column, weights, channel)
 
 
 @outline
@@ -162,12 +222,13 @@ def transform_outputs(
         dst, residual = pixels(column, e.dst, y, x), pixels(column, e.residual, y, x)
         for v in range(pieces(min(width, e.dst.channels - channel), lanes)):
             n, square = channel + v * lanes, sums + (patch * width + v * lanes)
-            mix_rows(line, scheme.outputs, square, a.step, size * a.step, a.staged)
-            bias = load(line.vector, a.bias + n, 0)
+            mix_rows(line, scheme.outputs, square, a.sums_step, size * a.sums_step, a.staged_sums)
             for i in range(min(scheme.side, e.dst.height - y)):
-                row = mix(scheme.outputs, load(line, a.staged + i * size * lanes, lanes)) + bias
+                row = mix(scheme.outputs, load(line, a.staged_sums + i * size * lanes, lanes))
                 out, shortcut = dst + i * e.dst.row, residual + i * e.residual.row
-                epilogue(column, row, e, out, shortcut, n, PATCHES_AHEAD * scheme.side)
+                epilogue(
+                    column, results(row, column, scheme, a.weights, n), e, out, shortcut, n, PATCHES_AHEAD * scheme.side
+                )
 
 
 def winograd(form: Form, a: Winograd, chunk: int) -> None:
@@ -177,12 +238,12 @@ def winograd(form: Form, a: Winograd, chunk: int) -> None:
     first, count, first_panel = share(a.work, pieces(dst.height, scheme.side) * pieces(dst.width, scheme.side), chunk)
     if count <= 0:
         return
-    transform_inputs(line, scheme, a, first, count)
+    transform_inputs(form.inputs, scheme, a, first, count)
     last_panel = min(first_panel + a.work.panels, pieces(dst.channels, tile.width)) - 1
     for panel in range(first_panel, last_panel + 1):
         # The last panel writes each point's sums over the inputs of the point before, which are still in the cache.
-        sums = a.inputs + -a.step if panel == last_panel else a.sums
-        multiply_points(tile, a, points, count, a.weights + panel * points * a.src.channels * tile.width, sums)
+        sums = a.last_sums if panel == last_panel else a.sums
+        multiply_points(tile, a, points, count, a.weights.data + panel * points * a.channels * tile.width, sums)
         transform_outputs(line, column, scheme, a, first, count, panel * tile.width, tile.width, sums)
 
 
@@ -193,20 +254,21 @@ class WinogradWeights(NamedTuple):
     staged: Pointer
 
 
-def pack(filter: steps.Filter, form: Form, plan: Lowering) -> list[Address]:
-    """The transformed weights, and the bias."""
-    (scheme, tile), scratch, taps = form, Scratch(), plan.target.shape(3, 1)
-    outputs, channels = round_up(filter.shape[0], tile.width), filter.shape[1]
-    row = WinogradWeights(slot(0), slot(1), channels * tile.width, scratch.take(3 * scheme.patch * tile.lanes))
-    family = [Form(other, taps) for other in SCHEMES.values()]
-    call = Call(transform_weights, Form(scheme, taps), row, outputs // tile.width, scratch.size, 0, family)
+def pack(step: steps.Convolve, form: Form, plan: Lowering) -> Weights:
+    (scheme, tile), scratch, taps = form, Scratch(), form.inputs._replace(rows=3)
+    panels, size = pieces(step.filter.shape[0], tile.width), round_up(step.filter.shape[1], tile.dot) * tile.width
+    dtype = "float32" if step.filter.scale is None else "int8"
+    staged = scratch.take(3 * scheme.patch * taps.lanes, taps.dtype)
+    row = WinogradWeights(slot(0, dtype), slot(1, taps.dtype), size, staged)
+    family = [Form(other, taps) for other in _kin(scheme)]
+    call = Call(transform_weights, Form(scheme, taps), row, panels, scratch.size, 0, family)
     table = Table(plan.library, [call], 0, 1, Workspaces())
 
-    def fill(weights: steps.Floats, bias: steps.Floats) -> None:
-        fill_panels(filter, tile.width, direct := aligned(outputs * channels * 9, "float32"), bias)
-        table.run([direct[None]], [weights[None]])
+    def fill(weight: NDArray[Any], out: NDArray[Any]) -> None:
+        fill_panels(weight, tile, direct := aligned(panels * 9 * size, dtype))
+        table.run([direct[None]], [out[None]])
 
-    return plan.packed((filter, form), [(outputs * channels * scheme.patch**2, "float32"), (outputs, "float32")], fill)
+    return packed(step, tile, form, (panels * scheme.patch**2 * size, taps.dtype), fill, plan, scheme.gain)
 
 
 def transform_weights(form: Form, a: WinogradWeights, chunk: int) -> None:

@@ -1,0 +1,47 @@
+"""From floats to the levels of a byte."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from npyolo_kernels.cpu.dialect.language import INTS, intrinsic
+from npyolo_kernels.cpu.dialect.memory import pointers_of
+from npyolo_kernels.cpu.dialect.simd import TileType, llvm, parts
+
+ZERO_BITS = 0x4B400000  # Of the float `scaling.ROUNDER`. Those of ROUNDER + n are n more.
+
+
+@intrinsic
+def to_levels(_: Any, tile: Any, rows: Any, counter: Any) -> Any:
+    """For a column of floats ROUNDER + n, the integers n, clipped to 0..255.
+
+    Clipping is rare, so one test covers the whole column. Only if that fails are the values clamped, and counted
+    in `counter`: once for each of the rows that they go to, since a ragged tile repeats its last.
+    """
+    lanes, levels = tile.shape.lanes, TileType(tile.shape._replace(dtype="int32"))
+
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> ir.Value:
+        def constant(number: int) -> ir.Value:
+            return ir.Constant(levels.vector, number)
+
+        def lanes_where(test: ir.Value) -> ir.Value:
+            return b.zext(b.bitcast(test, ir.IntType(lanes)), ir.IntType(64))
+
+        bits, places = [b.bitcast(x, levels.vector) for x in parts(b, a[0])], pointers_of(b, a[1])
+        result, stray = cgutils.alloca_once_value(b, cgutils.pack_array(b, bits)), bits[0]
+        for x in bits[1:]:
+            stray = b.or_(stray, x)
+        is_stray = b.icmp_unsigned("!=", b.and_(stray, constant(~(ZERO_BITS | 255))), constant(0))
+        with b.if_then(llvm(b, f"vector.reduce.or.v{lanes}i1", ir.IntType(1), is_stray), likely=False):
+            clamped, count = [], ir.IntType(64)(0)
+            for r, x in enumerate(bits):
+                low = llvm(b, f"smax.v{lanes}i32", x.type, x, constant(ZERO_BITS))
+                clamped.append(llvm(b, f"smin.v{lanes}i32", x.type, low, constant(ZERO_BITS + 255)))
+                more = b.add(count, b.ctpop(lanes_where(b.icmp_signed("!=", x, clamped[-1]))))
+                count = b.select(b.icmp_unsigned("==", places[r], places[r - 1]), count, more) if r else more
+            b.atomic_rmw("add", a[2], count, "monotonic")
+            b.store(cgutils.pack_array(b, clamped), result)
+        return cgutils.pack_array(b, [b.and_(x, constant(255)) for x in parts(b, b.load(result))])
+
+    return levels(tile, rows, INTS), emit
