@@ -12,6 +12,7 @@ from py_compile import PycInvalidationMode
 import npyolo_convert
 import npyolo_kernels
 from npyolo_convert import Checkpoint, save
+from npyolo_convert.npz import QUANTIZED
 from npyolo_kernels.cache import say
 from npyolo_kernels.cpu.library import PREBUILT, PREBUILT_FACTS
 from npyolo_kernels.cpu.target import TARGETS, host_target
@@ -47,7 +48,7 @@ def export(
         draft = Path(scratch, "new")
         _copy_source(draft)
         save(checkpoint, draft / "model.npz")
-        link(chosen, linker, draft / KERNELS / PREBUILT.name)
+        link(chosen, linker, draft / KERNELS / PREBUILT.name, checkpoint.network.kind == QUANTIZED)
         facts = {"target": chosen.name, "crc32": zlib.crc32((draft / KERNELS / PREBUILT.name).read_bytes())}
         (draft / KERNELS / PREBUILT_FACTS.name).write_text(json.dumps(facts))
         _move_in(draft, folder, Path(scratch))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, overload
 
@@ -23,6 +25,7 @@ from npyolo.net.build import build_network
 from npyolo.net.callables import layer_callables
 from npyolo.net.config import from_yaml
 from npyolo.net.info import describe
+from npyolo.net.quantized import from_tree
 from npyolo.net.weights import load_weights
 from npyolo.predict.forward import checked_input, trace
 from npyolo.predict.job import Job
@@ -34,7 +37,8 @@ from npyolo.results.tensor import as_tensor
 from npyolo.track.follower import Follower
 from npyolo.track.tracks import TrackStore
 from npyolo.vision.letterbox import GREY, image_size
-from npyolo_convert import Checkpoint, ModelError, load
+from npyolo_convert import Checkpoint, ModelError, load, save
+from npyolo_convert.npz import QUANTIZED
 from npyolo_kernels.devices import device_name
 
 if TYPE_CHECKING:
@@ -100,15 +104,20 @@ class YOLO:
         self.runner_for(None)  # Refuse a bad setting now.
 
     def _adopt(self, checkpoint: Checkpoint) -> None:
-        network = build_network(checkpoint.network)
+        network = (from_tree if checkpoint.network.kind == QUANTIZED else build_network)(checkpoint.network)
         if len(checkpoint.names) != network.head.nc:
             raise ModelError(f"the model scores {network.head.nc} classes, but has {len(checkpoint.names)} names")
         self.checkpoint, self.network, self.names = checkpoint, network, dict(checkpoint.names)
         self._runners: dict[str, Runner] = {}
+        self._int8: YOLO | None = None  # For calls with int8=True.
 
     @property
     def task(self) -> Task:
         return self.network.head.task
+
+    @property
+    def is_int8(self) -> bool:
+        return self.checkpoint.network.kind == QUANTIZED
 
     @property
     def runner(self) -> Runner:
@@ -120,13 +129,18 @@ class YOLO:
         return self._runners.get(name) or self._runners.setdefault(name, self._make_runner(name))
 
     def _make_runner(self, device: str, **changes: Any) -> Runner:
+        if self.is_int8 and device.startswith("cuda"):
+            raise ValueError('int8 runs on the CPU only: use device="cpu", or the float32 model on CUDA')
         return Runner.on(
             device, self.network.layers[-1].outputs, **{"threads": self.threads, "ops": self.ops, **changes}
         )
 
-    def loaded(self, device: object = None) -> Loaded:
+    def loaded(self, device: object = None, int8: bool = False) -> Loaded:
         name, files = device_name(self.device if device is None else device), (self.path, self.weights_file)
-        return Loaded(self.checkpoint, self.network, self.names, self.runner_for(name), name, *files, self.trained)
+        model = self
+        if int8 and not self.is_int8:
+            model = self._int8 = self._int8 or self._quantized(None, "cpu")
+        return Loaded(model.checkpoint, model.network, self.names, model.runner_for(name), name, *files, self.trained)
 
     # Pictures in, Results out.
 
@@ -162,7 +176,7 @@ class YOLO:
         options = self.options(arguments, command)
         follower = Follower(self.task, self.tracks, options) if command == "track" else None
         return Job(
-            self.loaded(options.device),
+            self.loaded(options.device, options.int8),
             self.runs,
             source,
             follower.options if follower else options,
@@ -175,7 +189,7 @@ class YOLO:
         from npyolo.measure.val import measure
 
         options = self.options({"data": data, **arguments}, "val")
-        report = measure(self.loaded(options.device), options)
+        report = measure(self.loaded(options.device, options.int8), options)
         if options.verbose:
             print(report)
         return report
@@ -185,12 +199,12 @@ class YOLO:
         options = Options.parse(arguments, command, self.overrides)
         if options.half and not self._said_float32:
             self._said_float32 = True
-            warnings.warn("half=True has no effect: npyolo runs in float32", stacklevel=4)
+            warnings.warn("half=True has no effect: npyolo runs in float32, or with int8=True in int8", stacklevel=4)
         return options
 
     def _predictor(self, arguments: Mapping[str, Any]) -> Predictor:
         options = self.options(arguments)
-        return Predictor(self.loaded(options.device), options)
+        return Predictor(self.loaded(options.device, options.int8), options)
 
     def warmup(self, shape: int | Pair | None = None, **arguments: Any) -> Self:
         """Pay a first call's costs now, for frames of that (height, width) and with those arguments of `predict`."""
@@ -223,7 +237,8 @@ class YOLO:
 
     def trace(self, x: Any, ops: bool = False) -> dict[Any, Array]:
         """The NCHW output of each layer before the head, by index. With `ops`, every op's, by checkpoint path."""
-        return trace(self.runner, self.network, checked_input(self.network, x), ops)
+        runner = self.runner.bare() if self.is_int8 else self.runner
+        return trace(runner, self.network, checked_input(self.network, x), ops)
 
     @property
     def layers(self) -> Sequence[Callable[..., Any]]:
@@ -234,10 +249,41 @@ class YOLO:
 
     def load(self, weights: str | os.PathLike[str] | Mapping[str, Any]) -> Self:
         """Take the weights of a checkpoint, a converted model or a torch state dict. Every key and shape must fit."""
+        if self.is_int8:
+            raise ValueError("an int8 model takes no other weights: load them into the float32 one, and quantize again")
         file = None if isinstance(weights, Mapping) else find_model(weights)
         self._adopt(load_weights(self.checkpoint, weights if file is None else file))
         self.trained, self.weights_file = True, file
         return self
+
+    def quantize(self, data: Any = None) -> Self:
+        """A copy that runs in int8. `data` gives pictures to measure its ranges on: a folder, a data.yaml or a list."""
+        from npyolo.quantize.calibration import inputs_from
+
+        return self._quantized(None if data is None else inputs_from(self.loaded(), data)[0], self.device)
+
+    def _quantized(self, inputs: Sequence[Array] | None, device: str) -> Self:
+        from npyolo.quantize.calibration import measure_ranges
+        from npyolo.quantize.recipe import quantize
+
+        if self.is_int8 and inputs:
+            raise ValueError(f"{self.path} is int8 already: to measure new ranges, quantize the float32 model")
+        fast, exact = copy.copy(self), self.loaded()
+        if not self.is_int8:
+            fast._adopt(quantize(exact, measure_ranges(exact, inputs) if inputs else None))
+        vars(fast).update(overrides=dict(self.overrides), tracks=TrackStore())
+        return fast.to(device)
+
+    def save(self, filename: str | os.PathLike[str] = "saved_model.npz") -> None:
+        """Write the model, with its present class names, as a .npz. Only an earlier .npz is ever replaced."""
+        if Path(filename).suffix.lower() == ".pt":
+            raise ValueError(f"npyolo saves its own format, which torch cannot open: name it {Path(filename).stem}.npz")
+        Path(filename).parent.mkdir(parents=True, exist_ok=True)
+        save(self._stored(), filename)
+
+    def _stored(self) -> Checkpoint:
+        self.loaded().check_trained()
+        return replace(self.checkpoint, names={index: str(name) for index, name in self.names.items()})
 
     def info(self, detailed: bool = False, verbose: bool = True, imgsz: int | Sequence[int] | None = None) -> Any:
         """The layers with their shapes, parameters and GFLOPs. It prints the totals, or every layer if `detailed`."""
@@ -249,18 +295,23 @@ class YOLO:
         return description
 
     def export(
-        self, out: str | os.PathLike[str] | None = None, target: str | None = None, cc: str | None = None, **others: Any
+        self,
+        out: str | os.PathLike[str] | None = None,
+        target: str | None = None,
+        cc: str | None = None,
+        data: Any = None,
+        **others: Any,
     ) -> str:
         """Write a bundle that runs on NumPy alone into the folder `out`, as `npyolo export` does, and return `out`."""
         from npyolo.bundle import export
 
-        if out is None or others:
+        if out is None or others.keys() - {"int8", "quantize"}:
             raise NotImplementedError(
                 'npyolo runs a .pt as it is, and exports only its own bundle: model.export(out="DIR"), or '
                 "`npyolo export MODEL --out DIR`. For ONNX and other formats, use Ultralytics"
             )
-        self.loaded().check_trained()
-        export(self.checkpoint, out, target, cc)
+        model = self.quantize(data) if Options.parse(others).int8 or data is not None else self
+        export(model._stored(), out, target, cc)
         return os.fspath(out)
 
     def to(self, device: object) -> Self:
@@ -275,7 +326,7 @@ class YOLO:
 
     def __getstate__(self) -> dict[str, Any]:
         """The weights travel, so the other process needs no file. Graphs, plans and threads are made again there."""
-        stays = ("network", "_runners", "runs")
+        stays = ("network", "_runners", "_int8", "runs")
         return {key: value for key, value in vars(self).items() if key not in stays} | {"runs": Runs()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -288,7 +339,7 @@ class YOLO:
             self.to(value)
         elif name in ("threads", "ops"):
             self._make_runner(self.device, **{name: value})
-            vars(self).update({name: value, "_runners": {}})
+            vars(self).update({name: value, "_runners": {}, "_int8": None})
         elif name == "names":
             names = value if isinstance(value, dict) else dict(enumerate(value))
             if set(names) != set(range(self.network.head.nc)):

@@ -1,22 +1,27 @@
-"""Weights as the kernels want them: float32, with BatchNorm folded in."""
+"""Weights as the kernels want them: float32 with BatchNorm folded in, or int8 with their scales."""
 
 from functools import cache
 
 import numpy as np
 
+from npyolo.arrays import Array
 from npyolo.graph.ops import BatchNorm, Conv, ConvTranspose
 from npyolo_kernels.steps import Filter, Floats
 
 
-def fold(conv: Conv, norm: BatchNorm | None) -> tuple[Floats, Floats]:
+def fold(conv: Conv, norm: BatchNorm | None) -> tuple[Array, Floats]:
     """The weight and bias of one convolution that equals `conv` followed by `norm`."""
-    weight = conv.weight.astype(np.float32)
+    weight = _weight(conv)
     bias = np.zeros(conv.channels, np.float32) if conv.bias is None else conv.bias.astype(np.float32)
     if norm is None:
         return weight, bias
     gain, shift = _scale_and_shift(norm)
     weight *= gain[:, None, None, None]
     return weight, bias * gain + shift
+
+
+def _weight(op: Conv | ConvTranspose) -> Array:
+    return op.weight.astype(np.float32) if op.scale is None else op.weight
 
 
 def _scale_and_shift(norm: BatchNorm) -> tuple[Floats, Floats]:
@@ -32,7 +37,7 @@ class Filters:
         self.stacked, self.outputs, self.inputs = cache(_stacked), cache(_outputs), cache(_inputs)
 
     def folded(self, conv: Conv, norm: BatchNorm | None) -> Filter:
-        made = Filter(conv.weight.shape, lambda: fold(conv, norm))
+        made = Filter(conv.weight.shape, lambda: fold(conv, norm), conv.scale)
         return self._of_ops.setdefault((conv.name, norm and norm.name), made)
 
     def scaling(self, norm: BatchNorm) -> Filter:
@@ -57,9 +62,9 @@ def _tap(op: ConvTranspose, y: int, x: int) -> Filter:
 
     def load() -> tuple[Floats, Floats]:
         bias = np.zeros(op.channels) if op.bias is None else op.bias
-        return op.weight[:, :, y, x].T[:, :, None, None].astype(np.float32), bias.astype(np.float32)
+        return _weight(op)[:, :, y, x].T[:, :, None, None], bias.astype(np.float32)
 
-    return Filter((op.channels, op.weight.shape[0], 1, 1), load)
+    return Filter((op.channels, op.weight.shape[0], 1, 1), load, op.scale)
 
 
 def _stacked(*parts: Filter) -> Filter:
@@ -79,7 +84,7 @@ def _outputs(whole: Filter, start: int, stop: int) -> Filter:
         weight, bias = whole.load()
         return weight[start:stop], bias[start:stop]
 
-    return Filter((stop - start, *whole.shape[1:]), load)
+    return Filter((stop - start, *whole.shape[1:]), load, None if whole.scale is None else whole.scale[start:stop])
 
 
 def _inputs(whole: Filter, start: int, stop: int) -> Filter:
@@ -89,4 +94,4 @@ def _inputs(whole: Filter, start: int, stop: int) -> Filter:
         weight, bias = whole.load()
         return weight[:, start:stop], bias if start == 0 else np.zeros_like(bias)
 
-    return Filter((whole.shape[0], stop - start, *whole.shape[2:]), load)
+    return Filter((whole.shape[0], stop - start, *whole.shape[2:]), load, whole.scale)

@@ -7,6 +7,7 @@ from math import prod
 from npyolo.engine.filters import Filters
 from npyolo.engine.passes.activations import fuse_activations
 from npyolo.engine.passes.algorithms import choose_algorithms, late_convolutions
+from npyolo.engine.passes.conversions import convert_types
 from npyolo.engine.passes.fold import fold
 from npyolo.engine.passes.graph import Feed, Graph
 from npyolo.engine.passes.place import Plan, place
@@ -28,6 +29,7 @@ PASSES = (
     join_twins,
     fuse_residuals,
     choose_algorithms,
+    convert_types,
 )
 
 
@@ -43,7 +45,9 @@ class Planner:
 
     def graphs(self, request: Request) -> Iterator[Graph]:
         """The graph as it is asked for, and then after each pass."""
-        new: dict[Op, Op] = {op: Feed(op.name, (), op.channels, array) for op, array in request.feeds.items()}
+        new: dict[Op, Op] = {
+            op: Feed(op.name, (), op.channels, array, grid=op.grid) for op, array in request.feeds.items()
+        }
         for op in in_order(request.outputs, request.feeds):
             new[op] = new.get(op) or op.rewired(new)
         yield (graph := Graph(tuple(new[op] for op in request.outputs), self._filters, self._late))
@@ -52,6 +56,6 @@ class Planner:
 
     def plan(self, request: Request) -> Plan:
         *_, graph = self.graphs(request)
-        plan = place(graph)
+        plan = place(graph, {op.grid: (request.slots, index) for index, op in enumerate(request.rounded)})
         check_memory(plan.arena + 4 * sum(map(prod, request.shapes)), max(request.sizes.values()))
         return plan

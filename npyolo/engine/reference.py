@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -36,6 +37,14 @@ def checked_functions(ops: Functions) -> Functions:
     return dict(ops)
 
 
+def _rounded(op: Op, x: Array, counters: Mapping[Op, Array]) -> Array:
+    if not op.grid or op not in counters:
+        return x
+    levels, clipped = op.grid.levels(x)
+    counters[op][:] += clipped.sum(axis=(1, 2, 3))
+    return op.grid.values(levels, x.dtype)
+
+
 class Interpreter:
     """A `steps.Program` that has no steps. It computes in the type of its outputs."""
 
@@ -53,6 +62,8 @@ class Interpreter:
         slots, dtype, feeds = [*inputs, *outputs], outputs[0].dtype, self.request.feeds
         given = {op: slots[where.slot] for op, where in feeds.items()}
         maps = {op: network_input(x) if x.dtype == np.uint8 else np.array(x, dtype) for op, x in given.items()}
+        counters = dict(zip(self.request.rounded, slots[-1].T, strict=True)) if self.request.rounded else {}
+        maps = {op: _rounded(op, x, counters) for op, x in maps.items()}
         for op in self._todo:
             sources = [maps[source] for source in op.inputs]
             for x in sources:
@@ -62,7 +73,8 @@ class Interpreter:
             elif isinstance(op, Marks):  # A NaN stays in sight.
                 maps[op] = 1 - (sources[0] < slots[op.slot][..., None, None]).all(1, keepdims=True).astype(dtype)
             else:
-                maps[op] = self._checked(op, sources, (len(sources[0]), op.channels, *self._sizes[op]))
+                exact = self._checked(op, sources, (len(sources[0]), op.channels, *self._sizes[op]))
+                maps[op] = _rounded(op, exact, counters)
             for source in self._done_after(op):
                 del maps[source]
 
@@ -105,6 +117,11 @@ class Interpreter:
             return [None if array is None else array.astype(x.dtype) for array in arrays]
 
         match op:
+            case graph.Conv() | graph.ConvTranspose() if op.scale is not None and (grid := op.inputs[0].grid):
+                # Levels and weights are whole numbers, and float64 holds their sums exactly.
+                centred = grid.levels(x)[0] - grid.zero[:, None, None].astype(np.float64)
+                sums = self._compute(replace(op, scale=None, bias=None), [centred])
+                return np.asarray(sums * op.scale[:, None, None] + (0 if op.bias is None else op.bias[:, None, None]))
             case graph.Conv():
                 return f["conv2d"](x, *widened(op.weight, op.bias), op.stride, op.padding, op.dilation, op.groups)
             case graph.ConvTranspose():

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 from npyolo.arrays import Pair
 from npyolo.graph.network import Head
-from npyolo.graph.ops import Op, map_sizes
+from npyolo.graph.ops import Op, Selection, map_sizes
 from npyolo_kernels.activations import IDENTITY, Activation
 from npyolo_kernels.record import record
 from npyolo_kernels.steps import Picture, Planes
@@ -39,6 +40,21 @@ class Request:
     @property
     def sizes(self) -> dict[Op, Pair]:
         return {op: (array.height, array.width) for op, array in self.feeds.items()}
+
+    @property
+    def slots(self) -> int:
+        """How many arrays the caller gives and gets."""
+        return max(output.dst.slot for output in self.outputs) + 1 if self.outputs else len(self.feeds)
+
+    @cached_property
+    def rounded(self) -> dict[Op, int]:
+        """The maps that are rounded to bytes, and how many values each has.
+
+        If there are any, one more array follows the results: for each of them, the count of its clipped values.
+        """
+        sizes = map_sizes(self.outputs, self.sizes)
+        ops = (op for op in sizes if op.grid and (op in self.feeds or not isinstance(op, Selection)))
+        return {op: op.channels * math.prod(sizes[op]) for op in ops}
 
 
 def for_maps(given: Given, ops: Sequence[Op]) -> Request:

@@ -63,5 +63,9 @@ class Network:
         """All but the input, in running order."""
         return in_order(op for layer in self.layers for op in layer.outputs)[1:]
 
+    @property
+    def is_int8(self) -> bool:
+        return any(op.grid for op in (self.input, *self.ops))
+
     def head_for(self, nms: bool) -> Head:
         return self.head if nms else self.one2one or self.head

@@ -3,13 +3,16 @@
 An op stands for the feature map that it produces, so a graph is no more than its last ops: each one
 points to its inputs. Ops know their channels but no picture size. Arrays stay as the checkpoint stored
 them, often float16: whoever computes with them widens them first.
+
+In a quantised network some ops have a `grid`: their map is rounded to it, and stored in bytes.
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 
 from npyolo.arrays import Array, Pair
 from npyolo_kernels.activations import Activation
+from npyolo_kernels.grid import Grid
 from npyolo_kernels.record import record
 from npyolo_kernels.steps import output_size
 
@@ -19,6 +22,7 @@ class Op:
     name: str  # The checkpoint path, such as "model.2.cv1.conv". No two ops of a network share one.
     inputs: tuple["Op", ...]
     channels: int
+    grid: Grid | None = field(default=None, kw_only=True)
 
     def size_from(self, sizes: list[Pair]) -> Pair:
         """The (height, width) of its map, given those of its inputs."""
@@ -45,13 +49,29 @@ class Op:
 
 
 @record
+class Selection(Op):
+    """An op that only picks or moves values. If its inputs are bytes, so is its map, and nothing is rounded."""
+
+    def __post_init__(self) -> None:
+        grids = [source.grid for source in self.inputs if source.grid]
+        vars(self)["grid"] = self.grid_from(grids) if grids and len(grids) == len(self.inputs) else None
+
+    def grid_from(self, grids: list[Grid]) -> Grid:
+        return grids[0]
+
+
+@record
 class Input(Op):
     """A map that the caller supplies."""
 
 
 @record
 class Conv(Op):
-    """torch's conv2d with zero padding. A Linear layer is a 1x1 Conv on a 1x1 map."""
+    """torch's conv2d with zero padding. A Linear layer is a 1x1 Conv on a 1x1 map.
+
+    With a `scale` for each output, the weight is int8 and multiplies the levels of the input, not its values:
+    the result is bias + scale * sum(weight * (level - zero)). The same holds for ConvTranspose.
+    """
 
     weight: Array  # (out, in / groups, height, width)
     bias: Array | None = None
@@ -59,6 +79,7 @@ class Conv(Op):
     padding: Pair = (0, 0)
     dilation: Pair = (1, 1)
     groups: int = 1
+    scale: Array | None = None
 
     def size_from(self, sizes: list[Pair]) -> Pair:
         return windows(sizes[0], self.weight.shape[2:], self.stride, self.padding, self.dilation)
@@ -73,6 +94,7 @@ class ConvTranspose(Op):
 
     weight: Array  # (in, out, height, width)
     bias: Array | None = None
+    scale: Array | None = None
 
     def size_from(self, sizes: list[Pair]) -> Pair:
         return sizes[0][0] * self.weight.shape[2], sizes[0][1] * self.weight.shape[3]
@@ -98,7 +120,7 @@ class Activate(Op):
 
 
 @record
-class MaxPool(Op):
+class MaxPool(Selection):
     """The largest value of each window. The padding counts as minus infinity."""
 
     size: Pair
@@ -118,7 +140,7 @@ class AvgPool(Op):
 
 
 @record
-class Upsample(Op):
+class Upsample(Selection):
     """Each pixel repeated `factor` times down and across."""
 
     factor: int
@@ -147,15 +169,21 @@ class Add(Op):
 
 
 @record
-class Slice(Op):
+class Slice(Selection):
     """Channels `start` to `start + channels` of the input."""
 
     start: int
 
+    def grid_from(self, grids: list[Grid]) -> Grid:
+        return grids[0].part(self.start, self.channels)
+
 
 @record
-class Concat(Op):
+class Concat(Selection):
     """The inputs' channels, one after another."""
+
+    def grid_from(self, grids: list[Grid]) -> Grid:
+        return Grid.joined(grids)
 
 
 def in_order(outputs: Iterable[Op], given: Container[Op] = ()) -> list[Op]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from npyolo.arrays import Array, Pair
 from npyolo.graph import ops
 from npyolo.graph.network import Head, Layer, Network
@@ -21,6 +23,8 @@ def validate(network: Network) -> Network:
                 raise _error(layer, f"at {op.name}, {problem}")
     for problem in (problem for head in heads for problem in _head_problems(head)):
         raise _error(layers[-1], problem)
+    for problem in _grid_problems(picture):
+        raise _error(layers[0], problem)
     probe = limits.PROBE, limits.PROBE
     sizes = _follow_sizes(picture, layers, probe)
     _check_cost(own, sizes)
@@ -75,13 +79,31 @@ def problems(op: Op) -> Iterator[str]:
             yield from _window_problems([op.factor])
         case ops.Activate() if op.function.kind not in KINDS:
             yield "its activation is unknown"
+    yield from _grid_problems(op)
+
+
+def _grid_problems(op: Op) -> Iterator[str]:
+    if op.grid:
+        yield from _vector_problems(op, op.grid.step, op.grid.zero)
+        if op.grid.step.dtype != np.float32 or op.grid.zero.dtype != np.uint8 or not op.grid.step.min() > 1e-30:
+            yield "its steps must be positive float32, and its zero points bytes"
 
 
 def _filter_problems(op: ops.Conv | ops.ConvTranspose, channels: Pair) -> Iterator[str]:
     if op.weight.ndim != 4 or op.weight.shape[:2] != channels:
         yield f"its weight has the shape {op.weight.shape}, but it needs {channels} and a window"
-    yield from _vector_problems(op, op.bias)
+    yield from _vector_problems(op, op.bias, op.scale)
+    if op.scale is not None:
+        if op.weight.dtype != np.int8 or op.weight.min(initial=0) < -127 or not op.inputs[0].grid:
+            yield "a filter with scales must be int8 from -127 to 127, and read a map of bytes"
+        if not fits_int8(op):
+            yield "its filter is depthwise, or so deep that a sum could overflow, and cannot be int8"
     yield from _window_problems(op.weight.shape[2:])
+
+
+def fits_int8(op: ops.Conv | ops.ConvTranspose) -> bool:
+    is_depthwise = isinstance(op, ops.Conv) and 1 < op.groups == op.channels == op.inputs[0].channels
+    return not is_depthwise and op.weight.size // op.channels * 127 * 255 < 2**31
 
 
 def _vector_problems(op: Op, *vectors: Array | None) -> Iterator[str]:

@@ -32,7 +32,6 @@ UNSUPPORTED = {
     "augment": "npyolo has no test-time augmentation: for small objects, use tile= or a larger imgsz=",
     "visualize": "for feature maps, use model.trace(x) or `npyolo profile --html`",
     "embed": "for a layer's features, use model.trace(model.preprocess(picture))",
-    "int8": "npyolo runs in float32 only: leave it out",
     "save_frames": "to keep each frame as a picture, call result.save(path) in a loop with stream=True",
     "save_json": "for JSON, use result.to_json() or --json",
     "save_mot": "it writes tracks: use track, not predict",
@@ -81,6 +80,7 @@ class Options:
     rect: bool = option(True, FLAG, "--no-rect pads each picture to the whole of --imgsz", ALL)
     batch: int = option(1, COUNT, "pictures to run at once; in val, the 16 that share one padding", ALL)
     device: object = option(None, ANY, "cpu (the default), numpy, cuda or cuda:N", ALL)
+    int8: bool = option(False, FLAG, "quantise the model to int8 first", ALL)
     half: bool = option(False, FLAG, "", ALL)
     channels: str = option("bgr", one_of("bgr", "rgb"), "")
     bits: int | None = option(None, Kind(_check_bits, int, "N"), "the bits in use in a 16-bit picture, such as 12", ALL)
@@ -114,9 +114,10 @@ class Options:
             if (name := _own_name(key)) not in known:
                 _refuse(key, value, command)
             elif value is not None:
-                if key == "quantize" and value not in (16, 32):
-                    raise ValueError(f"quantize={value!r} is not supported; {UNSUPPORTED['int8']}")
-                value = value == 16 if key == "quantize" else value
+                if key == "quantize":
+                    if value not in (8, 16, 32):
+                        raise ValueError(f"quantize={value!r} is not supported; npyolo runs in 32 bits, or in 8")
+                    given["int8"], value = value == 8, value == 16
                 known[name].kind.check(key, value)
                 given[name] = not value if key in NEGATED else value
         if "save_dir" in given:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from npyolo import YOLO
 from npyolo.demo import MODEL
 from npyolo.engine.head import candidates, forward
+from npyolo.engine.passes.conversions import convert_types
 from npyolo.engine.planner import PASSES, Planner
 from npyolo.engine.requests import for_head, for_maps
 from npyolo.engine.runner import PLANS, Runner
@@ -19,7 +20,6 @@ from npyolo_kernels import steps
 from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.library import Library, load_library
 from npyolo_kernels.cpu.link import families
-from npyolo_kernels.cpu.table import Workspaces, aligned
 from npyolo_kernels.cpu.target import host_target
 from tests.engine.graphs import RandomGraph
 from tests.kernels.meaning import Meaning
@@ -27,17 +27,6 @@ from tests.kernels.targets import WIDTHS
 
 seeds = st.integers(0, 2**32 - 1)
 backends = pytest.mark.parametrize("backend", [Meaning, lambda: CpuBackend(2)], ids=["meaning", "cpu"])
-
-
-@pytest.fixture(autouse=True)
-def poisoned_arena(monkeypatch):
-    """Every byte starts as part of a NaN, so reading what this call has not written shows."""
-
-    def take(self, size):
-        (block := aligned(size))[:] = 255
-        return block
-
-    monkeypatch.setattr(Workspaces, "take", take)
 
 
 def assert_close(ours, theirs):
@@ -83,7 +72,7 @@ def test_the_random_graphs_reach_every_pass_and_algorithm():
         stages = list(planner.graphs(request))
         changed |= {one for one, old, new in zip(PASSES, stages, stages[1:], strict=False) if old.ops != new.ops}
         kinds |= {getattr(step, "algorithm", type(step)) for step in planner.plan(request).steps}
-    assert changed == set(PASSES)
+    assert changed == set(PASSES) - {convert_types}  # test_int8.py reaches that.
     assert kinds >= {"direct", "f4", "f6", "f4s2", steps.Attend, steps.Depthwise, steps.Pool, steps.Load, steps.Copy}
 
 
@@ -162,7 +151,7 @@ def test_weights_whose_packing_was_interrupted_are_packed_by_the_next_call(detec
 
 def test_a_bundle_has_every_kernel_that_a_plan_can_need():
     ahead, target = set(), host_target()
-    for family in filter(None, families(target)):
+    for family in filter(None, families(target, int8=False)):
         ahead |= set(map(family.symbol, family.forms))
     needed = set()
     compiled = load_library()

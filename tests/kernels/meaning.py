@@ -33,6 +33,10 @@ def taps(x, step, size, fill):
         yield i, j, padded[i * dy :: sy, j * dx :: sx][: dst.height, : dst.width]
 
 
+def levels(x, grid):
+    return np.rint(x / grid.step) + grid.zero
+
+
 def result(step, read, items):
     x, dst = read(step.src), step.dst
     match step:
@@ -40,6 +44,9 @@ def result(step, read, items):
             x = reference.softmax(x.reshape(*x.shape[:2], -1, step.bins), -1) @ np.arange(step.bins)
         case steps.Convolve() | steps.Depthwise():
             weight, bias = step.filter.load()
+            if step.filter.scale is not None:
+                x = levels(x, step.src.grid).clip(0, 255) - step.src.grid.zero
+                weight = weight * step.filter.scale.astype(np.float64)[:, None, None, None]
             rule = "yxc,oc->yxo" if isinstance(step, steps.Convolve) else "yxc,ci->yxc"
             x = bias + sum(
                 np.einsum(rule, seen, weight[..., i, j]) for i, j, seen in taps(x, step, weight.shape[2:], 0)
@@ -68,8 +75,18 @@ def result(step, read, items):
 
 def perform(step, arena, items):
     """Do one step on an arena and one picture's outside arrays."""
+
+    def read(where):
+        x = window(where, arena, items).astype(np.float64)
+        return (x - where.grid.zero) * where.grid.step if isinstance(where, steps.View) and where.grid else x
+
     with np.errstate(all="ignore"):
-        value = result(step, lambda where: window(where, arena, items).astype(np.float64), items)
+        value = result(step, read, items)
+        if step.dst.grid:
+            wanted = levels(value, step.dst.grid)
+            value = wanted.clip(0, 255)
+            if step.clips:
+                items[step.clips[0]][step.clips[1]] += (value != wanted).sum()
         window(step.dst, arena, items)[...] = value
 
 

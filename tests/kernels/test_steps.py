@@ -4,89 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from npyolo_kernels import steps
-from npyolo_kernels.activations import KINDS, Activation
-from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.cpu.schemes import SCHEMES
-from npyolo_kernels.cpu.table import aligned
-from npyolo_kernels.steps import Filter, Near, Picture, Planes, View, output_size
+from npyolo_kernels.steps import Near, View
+from tests.kernels.cases import GUARD, Case, outside, run, seeds, three_by_three
 from tests.kernels.meaning import perform, window
 from tests.kernels.targets import WIDTHS
 
-GUARD = np.float32(1e30)  # It wins every maximum and swamps every sum, so a stray read shows.
-
 pytestmark = pytest.mark.parametrize("target", WIDTHS.values(), ids=WIDTHS)
-seeds = st.integers(0, 2**32 - 1)
-
-
-class Case:
-    """Random maps, each a window of a larger buffer of guards. One seed draws all, so sizes spread evenly."""
-
-    def __init__(self, seed):
-        self.rng, self.size, self.sources = np.random.default_rng(seed), 0, []
-
-    def number(self, low, high):
-        return int(self.rng.integers(low, high + 1))
-
-    def pair(self, low, high):
-        return self.number(low, high), self.number(low, high)
-
-    def channels(self):
-        return self.number(1, int(self.rng.choice([5, 20, 50, 170])))
-
-    def activation(self):
-        kind = str(self.rng.choice(list(KINDS)))
-        return Activation(kind, 0.125 if kind == "leaky_relu" else 0.0)
-
-    def view(self, height, width, channels, gaps=True):
-        pixel = channels + self.number(0, 19)
-        row = width * pixel + (self.number(0, 40) if gaps else 0)
-        view = View(4 * (self.size + 2 * row + 37), height, width, channels, pixel, row)
-        self.size = view.offset // 4 + (height + 2) * row + 37
-        return view
-
-    def source(self, *shape, **options):
-        self.sources.append(self.view(*shape, **options))
-        return self.sources[-1]
-
-    def maybe(self, *shape):
-        return self.source(*shape) if self.number(0, 1) else None
-
-    def filter(self, *shape):
-        weight = (self.rng.standard_normal(shape) / np.sqrt(np.prod(shape[1:]))).astype(np.float32)
-        bias = self.rng.standard_normal(shape[0]).astype(np.float32)
-        return Filter(shape, lambda: (weight, bias))
-
-    def window(self, largest=14):
-        """The input's size, the kernel, (stride, padding, dilation) and the output's size."""
-        size, kernel, geometry = (
-            self.pair(1, largest),
-            self.pair(1, 5),
-            (self.pair(1, 3), self.pair(0, 3), self.pair(1, 2)),
-        )
-        out = tuple(map(output_size, size, kernel, *geometry))
-        assume(min(out) > 0)
-        return size, kernel, geometry, out
-
-    def arena(self):
-        arena = np.full(self.size, GUARD)
-        for view in self.sources:
-            window(view, arena, ())[...] = self.rng.standard_normal((view.height, view.width, view.channels)) * 2 - 1
-        return arena
-
-
-def run(target, step, arena, items=(), threads=1):
-    """The arena and the outside arrays after the step. Scratch starts as NaN, and has guards after it."""
-    table = CpuBackend(threads, target).prepare([step], arena.nbytes)
-    space = aligned((table.arena + threads * table.scratch) // 4 + 256, "float32")
-    space[:], space[: len(arena)], space[-256:] = np.nan, arena, GUARD
-    items = [item.copy() for item in items]
-    table.run_on(space, items, range(len(table.calls)))
-    assert (space[-256:] == GUARD).all(), "the kernel writes past its scratch"
-    return space[: len(arena)], items
 
 
 def check(target, step, arena, items=(), tolerance=3e-6):
@@ -121,19 +48,7 @@ def test_deep_pointwise_convolution_with_a_coarser_addend(target, seed):
     check(target, step, case.arena())
 
 
-def three_by_three(case, algorithm):
-    stride = SCHEMES[algorithm].stride if algorithm in SCHEMES else 1
-    size, c_in, c_out = case.pair(1, 32), case.channels(), case.channels()
-    out = tuple(output_size(side, 3, stride, 1) for side in size)
-    src, dst, weights = case.source(*size, c_in), case.view(*out, c_out), case.filter(c_out, c_in, 3, 3)
-    residual = case.maybe(*out, c_out)
-    geometry = (stride, stride), (1, 1)
-    return steps.Convolve(
-        src, dst, weights, *geometry, activation=case.activation(), residual=residual, algorithm=algorithm
-    )
-
-
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", ["f4", "f6", "f4s2"])
 @given(seed=seeds)
 def test_winograd_convolution(target, scheme, seed):
     case = Case(seed)
@@ -153,15 +68,6 @@ def test_a_sparse_convolution_gives_the_same_bits_where_it_is_needed(target, see
         near = np.s_[max(y - depth, 0) : y + depth + 1, max(x - depth, 0) : x + depth + 1]
         np.testing.assert_array_equal(sparse[near], dense[near])
     assert marked.any() or (sparse == GUARD).all(), "nothing is marked, yet something is computed"
-
-
-def outside(case, size, channels, as_bytes):
-    if as_bytes:
-        return Picture(0, *size, channels), case.rng.integers(0, 256, (*size, channels), np.uint8)
-    planes = Planes(0, *size, channels, plane=size[0] * size[1] + case.number(0, 9), offset=case.number(0, 9))
-    item = np.full(planes.offset + channels * planes.plane + 20, GUARD)
-    window(planes, None, [item])[...] = case.rng.random((*size, channels))
-    return planes, item
 
 
 @given(seeds, st.booleans())

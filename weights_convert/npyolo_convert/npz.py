@@ -21,7 +21,8 @@ from npyolo_convert.limits import MAX_INDEX, MIB
 from npyolo_convert.metadata import checked_checkpoint
 from npyolo_convert.tree import Checkpoint, ModelError, Module
 
-VERSION = 1
+VERSION = 2  # The newest. Only a quantised model needs it, so any other is written as version 1.
+QUANTIZED = "QuantizedModel"  # The kind of its root.
 MANIFEST = "npyolo.npy"
 
 _TYPES = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
@@ -34,7 +35,7 @@ def write(checkpoint: Checkpoint, file: BinaryIO) -> None:
     """The same checkpoint always gives the same bytes."""
     pools: dict[str, list[NDArray[Any]]] = {}
     manifest = {
-        "version": VERSION,
+        "version": 2 if checkpoint.network.kind == QUANTIZED else 1,
         "names": [checkpoint.names[index] for index in range(len(checkpoint.names))],
         "imgsz": list(checkpoint.imgsz),
         "network": _describe(checkpoint.network, pools),
@@ -83,7 +84,7 @@ def read(archive: Archive) -> Checkpoint:
                 f"its format version is {version}, newer than the {VERSION} that this npyolo reads. "
                 "Upgrade npyolo, or convert the .pt again"
             )
-        case {"version": version, "network": network, "names": names, "imgsz": imgsz} if version == VERSION:
+        case {"version": version, "network": network, "names": names, "imgsz": imgsz} if version in (1, 2):
             reader = _TreeReader(archive)
             root = reader.module(network, "", 0)
             reader.check_all_is_used()

@@ -15,7 +15,7 @@ from npyolo_kernels.cpu.target import FEATURES, Target
 
 
 def machine_for(target: Target, triple: str, **options: object) -> llvm.TargetMachine:
-    features = ",".join(FEATURES[name].llvm for name in target.features)
+    features = ",".join(FEATURES[name].llvm for name in target.features if not target.portable)
     return llvm.Target.from_triple(triple).create_target_machine(target.cpu, features, opt=3, **options)
 
 

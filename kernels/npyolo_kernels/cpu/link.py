@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -14,6 +15,7 @@ import numpy as np
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.compiler import compile_module
+from npyolo_kernels.cpu.families.winograd import has_exact_schemes
 from npyolo_kernels.cpu.jit import machine_for
 from npyolo_kernels.cpu.library import Family, Library
 from npyolo_kernels.cpu.roofline import peak_flops
@@ -29,7 +31,7 @@ def machine_ahead(target: Target) -> llvm.TargetMachine:
     return machine_for(target, triple, reloc="pic", codemodel="small")
 
 
-def families(target: Target) -> list[Family | None]:
+def families(target: Target, int8: bool) -> list[Family | None]:
     """The driver and every family, as found by rehearsing one step of each kind on kernels that do nothing."""
     found: dict[Family | None, None] = {}
     idle = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(lambda *_: 1)
@@ -44,6 +46,12 @@ def families(target: Target) -> list[Family | None]:
         *(steps.Load(picture, x), steps.Load(planes, x), steps.Store(x, planes)),
         *(steps.Mean(x, x), steps.Copy(x, x), steps.Softmax(x, x)),
     ]
+    if int8:
+        u8, whole = View.dense(0, 1, 1, 1, picture.grid), replace(filter, scale=np.ones(1, np.float32))
+        for dst in (u8, x):
+            listed += [steps.Convolve(src, dst, whole) for src in (u8, picture)]
+            listed += [steps.Convolve(u8, dst, whole, algorithm="i4")] if has_exact_schemes(target) else []
+            listed += [step for src in (u8, x) for step in (steps.Depthwise(src, dst, filter), steps.Copy(src, dst))]
     backend.prepare(listed, 0)
     backend.resize(*np.zeros((2, 1, 1, 1), np.uint8))
     backend.suppress(np.zeros((0, 4), np.float32), np.zeros(0), 0, 0)
@@ -68,13 +76,13 @@ def _words(command: str) -> list[str]:
     return shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
 
 
-def link(target: Target, linker: list[str], library: Path) -> None:
+def link(target: Target, linker: list[str], library: Path, int8: bool) -> None:
     """The library's only outside symbol is the C library's memset, which every process has."""
     machine = machine_ahead(target)
     bare = ["-nostdlib"] if sys.platform == "linux" or target.machine != host_machine() else []
     with tempfile.TemporaryDirectory() as folder:
         code = Path(folder, "kernels.o")
-        code.write_bytes(machine.emit_object(compile_module(target, machine, families(target))))
+        code.write_bytes(machine.emit_object(compile_module(target, machine, families(target, int8))))
         done = subprocess.run(
             [*linker, "-shared", *bare, "-o", library.absolute(), code], capture_output=True, errors="replace"
         )

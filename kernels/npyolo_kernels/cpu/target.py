@@ -111,9 +111,9 @@ class Target:
             dot, instruction = 2 if winograd else 4, "vnni" if self.features else "pmaddwd"
         else:  # LLVM finds NEON's instruction for 16 bits by itself.
             dot, instruction = (1, "portable") if winograd else (4, "sdot" if self.features else "smull")
-        facts = "int32", dot, "portable" if self.portable else instruction, self.by_lane and not winograd
+        used, centred = "portable" if self.portable else instruction, self.by_lane and not winograd
         sizes = self.widening if instruction in ("pmaddwd", "smull") else sizes
-        return [Shape(*size, self.lanes, self.by_lane, *facts) for size in sizes]
+        return [Shape(rows, vecs, self.lanes, self.by_lane, "int32", dot, used, centred) for rows, vecs in sizes]
 
     def narrow_tiles(self, integers: bool = False) -> list[Shape]:
         return [tile for tile in self.tiles(integers=integers) if tile.vecs <= 2]

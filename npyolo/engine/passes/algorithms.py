@@ -38,6 +38,8 @@ def _algorithm(op: Convolution, pixels: int) -> str:
     show at the network's end. Up to 96 a layer stays under 1e-5, which will do where little follows it.
     """
     channels = op.filter.shape[1]
+    if op.is_int8:
+        return "fastest"  # Every algorithm is exact, so each CPU can choose for itself.
     if (op.filter.shape[2:], op.padding, op.dilation) != ((3, 3), (1, 1), (1, 1)):
         return "direct"
     if op.stride == (1, 1) and 8 <= channels <= (96 if op.is_late and op.groups == 1 else 32) and pixels >= 3600:

@@ -1,5 +1,7 @@
 """Gives every map a place in one block of memory, so that Slice and Concat move no data."""
 
+from math import prod
+
 from npyolo.arrays import Pair
 from npyolo.graph.ops import Concat, Op, Slice
 from npyolo_kernels.record import record
@@ -21,13 +23,14 @@ def lay_out(ops: list[Op], sizes: dict[Op, Pair]) -> Layout:
         for used in (op, *op.inputs):
             owner = homes[used][0]
             lifetimes[owner] = lifetimes.get(owner, (time, time))[0], time
-    lengths = {op: round_up(4 * sizes[op][0] * sizes[op][1] * op.channels, LINE) for op in lifetimes}
+    lengths = {op: round_up(prod(sizes[op]) * op.channels * (1 if op.grid else 4), LINE) for op in lifetimes}
     offsets = _first_fit(lengths, lifetimes)
     views = {
-        op: View.dense(offsets[owner], *sizes[owner], owner.channels).part(start, op.channels)
+        op: View.dense(offsets[owner], *sizes[owner], owner.channels, owner.grid).part(start, op.channels)
         for op, (owner, start) in homes.items()
     }
-    return Layout(views, copies, max(offsets[op] + lengths[op] for op in offsets))
+    spare = LINE * any(op.grid for op in ops)  # Kernels read a map of bytes in whole vectors.
+    return Layout(views, copies, max(offsets[op] + lengths[op] for op in offsets) + spare)
 
 
 def _homes(ops: list[Op]) -> tuple[dict[Op, tuple[Op, int]], dict[Op, list[tuple[Op, int]]]]:
@@ -39,7 +42,7 @@ def _homes(ops: list[Op]) -> tuple[dict[Op, tuple[Op, int]], dict[Op, list[tuple
         if isinstance(op, Concat):
             start, copies[op] = 0, []
             for part in op.inputs:
-                if part in homes or isinstance(part, Slice):
+                if part in homes or isinstance(part, Slice) or bool(part.grid) != bool(op.grid):
                     copies[op].append((part, start))
                 else:
                     homes[part] = owner, first + start

@@ -10,11 +10,15 @@ def fold(graph: Graph) -> Graph:
     def rule(op: Op, new: Any) -> Any:
         if isinstance(op, Conv):
             geometry = op.stride, op.padding, op.dilation, op.groups, op.name in graph.late
-            return Convolution(op.name, new.inputs, op.channels, graph.filters.folded(op, None), *geometry)
+            return Convolution(
+                op.name, new.inputs, op.channels, graph.filters.folded(op, None), *geometry, grid=op.grid
+            )
         if not isinstance(op, BatchNorm):
             return new
-        if isinstance(conv := op.inputs[0], Conv) and graph.is_private(conv):
-            return new.inputs[0].but(filter=graph.filters.folded(conv, op))
-        return Convolution(op.name, new.inputs, op.channels, graph.filters.scaling(op), groups=op.channels)
+        if isinstance(conv := op.inputs[0], Conv) and graph.can_vanish(conv) and conv.scale is None:
+            return new.inputs[0].but(filter=graph.filters.folded(conv, op), grid=op.grid)
+        return Convolution(
+            op.name, new.inputs, op.channels, graph.filters.scaling(op), groups=op.channels, grid=op.grid
+        )
 
     return graph.rewrite(rule)

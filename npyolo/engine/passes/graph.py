@@ -25,6 +25,11 @@ class Feed(Op):
 
 
 @record
+class Convert(Op):
+    """The same map in floats, or with a grid in bytes."""
+
+
+@record
 class Convolution(Op):
     """activation(src * filter + bias + addend) + residual, as in `steps.Convolve`. Its first input is src."""
 
@@ -40,6 +45,10 @@ class Convolution(Op):
     residual: Op | None = None
     marks: Op | None = None  # It is needed only near these pixels:
     depth: int = 0  # within the reach of so many 3x3 convolutions.
+
+    @property
+    def is_int8(self) -> bool:
+        return self.filter.scale is not None
 
     @property
     def window(self) -> tuple[Pair, Pair, Pair, Pair]:
@@ -84,6 +93,17 @@ class Graph:
     def is_private(self, op: Op) -> bool:
         """Only a map that one op alone reads may be fused away, so whatever the caller asks for stays visible."""
         return len(self.readers[op]) == 1
+
+    def can_vanish(self, op: Op) -> bool:
+        """Nor may a map whose rounding would go with it."""
+        return self.is_private(op) and not op.grid
+
+    def is_read_in_place(self, feed: Feed) -> bool:
+        """Whether the first convolution can take the picture straight from the caller's array."""
+        return feed.channels <= 4 and all(
+            isinstance(op, Convolution) and len(op.inputs) == op.groups == 1 and op.is_int8 == bool(feed.grid)
+            for op in self.readers[feed]
+        )
 
     def rewrite(self, rule: Callable[[Op, Any], Op]) -> "Graph":
         """Put `rule(op, new)` in the place of each op, where `new` is the op on its rewritten inputs."""

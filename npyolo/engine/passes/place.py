@@ -1,17 +1,19 @@
 """The last pass: every map gets its place in the arena, and every op becomes steps on those places."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
+from npyolo.arrays import Pair
 from npyolo.engine.filters import Filters
 from npyolo.engine.passes.arena import Layout, lay_out
-from npyolo.engine.passes.graph import Convolution, Feed, Graph
+from npyolo.engine.passes.graph import Convert, Convolution, Feed, Graph
 from npyolo.engine.requests import Marks, Output
 from npyolo.graph import ops
 from npyolo.graph.ops import Op
 from npyolo_kernels import steps
+from npyolo_kernels.grid import Grid
 from npyolo_kernels.record import record
 from npyolo_kernels.steps import Near, Picture, Planes, Step, View
 
@@ -31,31 +33,28 @@ class Plan:
 
 def _shown(where: View | Planes | Picture) -> str:
     place = f"@{where.offset}" if isinstance(where, View) else f"slot {where.slot}"
-    return f"{where.height}x{where.width}x{where.channels} {place}"
+    return f"{where.height}x{where.width}x{where.channels}{' u8' * bool(where.grid)} {place}"
 
 
-def place(graph: Graph) -> Plan:
+def place(graph: Graph, counters: Mapping[Grid | None, Pair]) -> Plan:
+    """`counters` says where to count the values that are clipped on their way onto each grid."""
     unloaded: dict[Op, Planes | Picture] = {
-        op: op.array for op in graph.ops if isinstance(op, Feed) and _is_read_in_place(op, graph)
+        op: replace(op.array, grid=op.grid) if isinstance(op.array, Planes) else op.array
+        for op in graph.ops
+        if isinstance(op, Feed) and graph.is_read_in_place(op)
     }
     layout = lay_out(graph.ops, graph.sizes | dict.fromkeys((*unloaded, *graph.outputs), (0, 0)))  # Those need no room.
     listed: list[Step] = []
     for op in graph.ops:
         if isinstance(op, Feed):
-            listed += [] if op in unloaded else [steps.Load(op.array, layout.views[op], name=op.name)]
+            found: Iterable[Step] = [] if op in unloaded else [steps.Load(op.array, layout.views[op])]
         elif isinstance(op, Convolution):
-            listed += _convolutions(op, layout, unloaded.get(op.inputs[0]), graph.filters)
+            found = _convolutions(op, layout, unloaded.get(op.inputs[0]), graph.filters)
         else:
-            listed += (replace(step, name=op.name) for step in _steps(op, layout, graph.filters))
+            found = _steps(op, layout, graph.filters)
+        clips = counters.get(op.grid) or (counters.get(op.inputs[0].grid) if unloaded.keys() & op.inputs else None)
+        listed += (replace(step, name=op.name, clips=clips) for step in found)
     return Plan(tuple(listed), layout.size)
-
-
-def _is_read_in_place(feed: Feed, graph: Graph) -> bool:
-    """Whether the first convolution can take the picture straight from the caller's array."""
-    readers = graph.readers[feed]
-    return feed.channels <= 4 and all(
-        isinstance(op, Convolution) and len(op.inputs) == op.groups == 1 for op in readers
-    )
 
 
 def _convolutions(
@@ -63,7 +62,7 @@ def _convolutions(
 ) -> Iterator[Step]:
     src, dst = layout.views[op.inputs[0]], layout.views[op]
     addend, residual, marks = (layout.views[other] if other else None for other in (op.addend, op.residual, op.marks))
-    shared: dict[str, Any] = {key: getattr(op, key) for key in ("stride", "padding", "dilation", "activation", "name")}
+    shared: dict[str, Any] = {key: getattr(op, key) for key in ("stride", "padding", "dilation", "activation")}
     if 1 < op.groups == src.channels == dst.channels:
         yield steps.Depthwise(src, dst, op.filter, residual=residual, **shared)
         return
@@ -90,8 +89,8 @@ def _steps(op: Op, layout: Layout, filters: Filters) -> Iterator[Step]:
             down, across = op.weight.shape[2:]
             for y, x in product(range(down), range(across)):
                 spaced = View(dst.at(y, x), src.height, src.width, dst.channels, across * dst.pixel, down * dst.row)
-                yield steps.Convolve(src, spaced, filters.tap(op, y, x))
-        case ops.Upsample():
+                yield steps.Convolve(src, replace(spaced, grid=dst.grid), filters.tap(op, y, x))
+        case ops.Upsample() | Convert():
             yield steps.Copy(src, dst)
         case ops.Activate():
             yield steps.Copy(src, dst, activation=op.function)

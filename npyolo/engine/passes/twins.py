@@ -11,7 +11,9 @@ def join_twins(graph: Graph) -> Graph:
 
     def kind(op: Op) -> object:
         is_plain = isinstance(op, Convolution) and op.window == ((3, 3), (1, 1), (1, 1), (1, 1)) and op.groups == 1
-        return (op.activation, op.is_late) if isinstance(op, Convolution) and is_plain and len(op.inputs) == 1 else None
+        if isinstance(op, Convolution) and is_plain and len(op.inputs) == 1 and not (op.is_int8 or op.grid):
+            return op.activation, op.is_late
+        return None
 
     def rule(op: Op, new: Any) -> Op:
         twins: list[Any] = [twin for twin in graph.readers[op.inputs[0]] if kind(twin) == kind(op)] if kind(op) else []

@@ -28,7 +28,7 @@ class Weights(NamedTuple):
 
 
 def fill_panels(weight: NDArray[Any], tile: Shape, out: NDArray[Any]) -> None:
-    """Lay (out, in, height, width) weights out as (panel, tap, in / dot, tile.width outputs, dot), padded with zeros."""
+    """Lay (out, in, height, width) weights out as (panel, tap, in / dot, tile.width, dot), padded with zeros."""
     taps, width, dot = weight.reshape(*weight.shape[:2], -1), tile.width, tile.dot
     if missing := -taps.shape[1] % dot:
         taps = np.pad(taps, ((0, 0), (0, missing), (0, 0)))

@@ -9,7 +9,7 @@ from npyolo_kernels.cpu.calls import ABSOLUTE, Address, Pointer, for_integers
 from npyolo_kernels.cpu.families.maps import Rows, Tile
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape
-from npyolo_kernels.grid import Grid
+from npyolo_kernels.grid import Array, Grid
 
 if TYPE_CHECKING:
     from npyolo_kernels.cpu.dialect import fma, load, masked_load
@@ -24,7 +24,7 @@ class Scaling(NamedTuple):
     offset: Pointer = Address(ABSOLUTE, 0, "float32")
 
 
-def _scaling(factor: steps.Floats, offset: steps.Floats, plan: Lowering, base: float = 0) -> Scaling:
+def _scaling(factor: Array, offset: Array, plan: Lowering, base: float = 0) -> Scaling:
     both = np.zeros((2, steps.round_up(len(factor), plan.target.lanes)), np.float32)
     both[:, : len(factor)] = factor, offset
     both[1] += base

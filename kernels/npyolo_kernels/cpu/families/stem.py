@@ -68,7 +68,10 @@ def lower(step: steps.Convolve, src: steps.Planes | steps.Picture, plan: Lowerin
         *(slot(src.slot, "float32", first), slot(src.slot, "uint8"), plane, src.height, src.width, channels),
         *(epilogue_of(step, plan), down, across, panels(step, tile, plan, backwards=integers)),
         *(to_rounded(src.grid if integers else None, plan), plan.constant(np.array(offsets, np.int64)), len(offsets)),
-        *(scratch.take(height * row + steps.LINE, "uint8" if integers else "float32"), line, pixel, row),
+        staged=scratch.take(height * row + steps.LINE, "uint8" if integers else "float32"),
+        line=line,
+        pixel=pixel,
+        row=row,
         sums=scratch.take(tile.rows * tile.width, tile.dtype),
     )
     return Call(stem, tile, arguments, pieces(step.dst.height, BLOCK), scratch.size, flops_of(step), tiles)

@@ -13,7 +13,6 @@ all of its outputs, so a NaN spreads over the patch.
 With bytes, the transformed inputs and weights are 16-bit integers, and the result is exactly the direct one.
 """
 
-import os
 from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -29,13 +28,21 @@ from npyolo_kernels.cpu.families.panels import Weights, Work, cut, fill_panels, 
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.schemes import SCHEMES, Product, Scheme
 from npyolo_kernels.cpu.table import Table, Workspaces, aligned
-from npyolo_kernels.cpu.target import Shape, best_tile
+from npyolo_kernels.cpu.target import Shape, Target, best_tile
 from npyolo_kernels.steps import ITEM_BYTES, pieces, round_up
 
 if TYPE_CHECKING:
     from npyolo_kernels.cpu.dialect import a_line, full, load, masked_load, masked_store, mix, prefetch, spaced, store
 
 PATCHES_AHEAD = 2  # How far ahead the maps are prefetched.
+# The input channels and output pixels from which a scheme beats direct convolution, by the instruction for bytes.
+# It multiplies 16-bit integers, at half the rate of a dot product of bytes, or on Arm at a quarter.
+PAYS_FROM = {
+    ("vnni", "i4"): (64, 400),
+    ("pmaddwd", "i4"): (8, 80),
+    ("pmaddwd", "i4s2"): (32, 400),
+    ("smull", "i4"): (8, 80),
+}
 
 
 class Form(NamedTuple):
@@ -106,22 +113,18 @@ def _kin(scheme: Scheme) -> list[Scheme]:
     return [other for other in SCHEMES.values() if (other.multiple > 1) == (scheme.multiple > 1)]
 
 
+def has_exact_schemes(target: Target) -> bool:
+    return any(instruction == target.tiles(integers=True)[0].instruction for instruction, _ in PAYS_FROM)
+
+
 def fastest(step: steps.Convolve, plan: Lowering) -> Scheme | None:
     """For a filter of integers: the scheme that beats direct convolution on this target, if one does and is exact."""
-    (outputs, channels, *window), pixels = step.filter.shape, step.dst.height * step.dst.width
+    (channels, *window), pixels = step.filter.shape[1:], step.dst.height * step.dst.width
     if (*window, *step.padding, *step.dilation) != (3, 3, 1, 1, 1, 1) or step.addend:
         return None
-    instruction = plan.target.tiles(integers=True)[0].instruction
-    if step.stride == (1, 1) and instruction != "sdot":
-        scheme = SCHEMES["i4"]
-        pays = (
-            (channels >= int(os.environ.get("WC", 48)) and pixels >= int(os.environ.get("WP", 300)))
-            if instruction == "vnni"
-            else (channels >= 8 and pixels >= 80)
-        )
-    else:
-        scheme = SCHEMES["i4s2"]
-        pays = step.stride == (2, 2) and instruction == "pmaddwd" and channels >= 32 and pixels >= 400
+    scheme = SCHEMES["i4" if step.stride == (1, 1) else "i4s2"]
+    least = PAYS_FROM.get((plan.target.tiles(integers=True)[0].instruction, scheme.name))
+    pays = least and channels >= least[0] and pixels >= least[1] and step.stride == (scheme.stride,) * 2
     return scheme if pays and _fits(step.filter, scheme) else None
 
 

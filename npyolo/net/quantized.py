@@ -1,0 +1,155 @@
+"""A quantised network as a module tree, so that it is saved, opened and pickled as any other is.
+
+Blocks no longer describe it, so each layer holds its ops, in running order. docs/int8.md has the layout.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from typing import Any, TypeVar, get_args
+
+import numpy as np
+
+from npyolo.arrays import Array, Pair
+from npyolo.graph import ops
+from npyolo.graph.network import Head, Layer, Level, Network, Task
+from npyolo.graph.ops import Op, in_order
+from npyolo.graph.validate import problems, validate
+from npyolo_convert import ModelError, Module, limits
+from npyolo_convert.npz import QUANTIZED
+from npyolo_kernels.activations import Activation
+from npyolo_kernels.grid import Grid
+
+T = TypeVar("T")
+
+
+def as_tree(network: Network, attrs: dict[str, Any]) -> Module:
+    """Ops are numbered through the whole network, from 0 for its input."""
+    numbers, layers = {network.input: 0}, {}
+    for layer in network.layers:
+        own = [op for op in in_order(layer.outputs, numbers) if op not in numbers]
+        numbers |= {op: number for number, op in enumerate(own, len(numbers))}
+        facts = {"sources": list(layer.sources), "outputs": [numbers[op] for op in layer.outputs]}
+        layers[str(layer.index)] = Module(
+            layer.module.kind, facts, {str(numbers[op]): _module(op, numbers) for op in own}
+        )
+    heads = {"head": network.head, "one2one": network.one2one}
+    children = {name: _module(head, numbers) for name, head in heads.items() if head}
+    children |= {"input": _module(network.input, numbers), "model": Module("Sequential", children=layers)}
+    return Module(QUANTIZED, attrs, children)
+
+
+def _module(thing: Op | Head | Level, numbers: dict[Op, int]) -> Module:
+    def plain(value: Any) -> Any:
+        if isinstance(value, Activation):
+            return [value.kind, value.slope]
+        return (
+            list(map(plain, value)) if isinstance(value, tuple) else numbers[value] if isinstance(value, Op) else value
+        )
+
+    module = Module(type(thing).__name__)
+    for name, value in ((field.name, getattr(thing, field.name)) for field in fields(thing)):
+        if isinstance(value, np.ndarray):
+            module.arrays[name] = value
+        elif isinstance(value, Grid):
+            module.arrays |= {} if isinstance(thing, ops.Selection) else {"step": value.step, "zero": value.zero}
+        elif name == "levels":
+            module.children = {str(index): _module(level, numbers) for index, level in enumerate(value)}
+        elif value is not None:
+            module.attrs[name] = plain(value)
+    return module
+
+
+def from_tree(root: Module) -> Network:
+    """What comes out is safe to hand to kernels that check nothing."""
+    try:
+        return validate(_network(root))
+    except ModelError:
+        raise
+    except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+        raise ModelError(f"the quantised model is damaged: {type(error).__name__}: {str(error)[:200]}") from None
+
+
+def _network(root: Module) -> Network:
+    made: list[Op] = []
+    made.append(_made(ops.Input, root.children["input"], made))
+    kinds = {name: kind for name, kind in vars(ops).items() if isinstance(kind, type) and issubclass(kind, Op)}
+    kinds = {name: kind for name, kind in kinds.items() if kind not in (Op, ops.Selection, ops.Input)}
+    layers: list[Layer] = []
+    maps = {-1: made[0]}
+    for index, module in enumerate(root.children["model"].children.values()):
+        first = len(made)
+        for child in module.children.values():
+            made.append(_made(kinds[child.kind], child, made))
+            for problem in problems(made[-1]):  # At once, since the next op trusts its inputs.
+                raise ValueError(f"at {made[-1].name}, {problem}")
+        sources = _all(_whole, module.attrs["sources"])
+        inputs, outputs = (
+            tuple(maps[source] for source in sources),
+            _value(tuple[Op, ...], module.attrs["outputs"], made),
+        )
+        if set(in_order(outputs, inputs)) - set(inputs) != set(made[first:]):
+            raise ValueError(f"the ops of layer {index} do not lead from its inputs to its outputs")
+        layers.append(Layer(index, module, sources, inputs, outputs))
+        maps[index] = outputs[0]
+    heads = {name: _made(Head, root.children[name], made) for name in ("head", "one2one") if name in root.children}
+    if len({op.name for op in made}) != len(made) or len(made) > limits.MAX_OPS or made[0].inputs:
+        raise ValueError("its ops are too many, or two have one name")
+    if not all(set(head.maps) <= set(layers[-1].outputs) and _is_whole(head) for head in heads.values()):
+        raise ValueError("its head does not fit its last layer")
+    head, one2one = heads["head"], heads.get("one2one")
+    return Network(made[0], tuple(layers), head, 0, head if one2one and one2one.maps == head.maps else one2one)
+
+
+def _is_whole(head: Head) -> bool:
+    has = bool(head.logits), not head.levels, bool(head.protos), bool(head.kpt_shape)
+    needs = [head.task == task for task in ("classify", "classify", "segment", "pose")]
+    sizes = head.nc, head.reg_max, *(head.kpt_shape or ()), *(level.stride for level in head.levels)
+    return list(has) == needs and min(sizes) > 0 and head.reg_max <= limits.MAX_BINS
+
+
+def _made(kind: type[T], module: Module, made: Sequence[Op]) -> T:
+    """The record, with each field checked against its annotation."""
+    given: dict[str, Any] = {**module.attrs, **module.arrays}
+    if "step" in given:
+        given["grid"] = Grid(given.pop("step"), given.pop("zero"))
+    types = {field.name: field.type for field in fields(kind)}  # type: ignore[arg-type]
+    values = {name: _value(types[name], value, made) for name, value in given.items()}
+    if kind is Head:
+        values["levels"] = tuple(_made(Level, child, made) for child in module.children.values())
+    return kind(**values)
+
+
+def _value(kind: Any, value: Any, made: Sequence[Op]) -> Any:
+    def op(number: Any) -> Op:
+        return made[range(len(made)).index(_whole(number))]
+
+    if kind in (Op, Op | None):
+        return op(value)
+    if kind in (tuple[Op, ...], tuple["Op", ...]):
+        return _all(op, value)
+    if kind in (Pair, Pair | None):
+        first, second = _all(_whole, value)
+        return first, second
+    if kind == tuple[int, ...]:
+        return _all(_whole, value)
+    if kind is Activation:
+        return Activation(str(value[0]), float(value[1]))
+    if kind in (Array, Array | None):
+        is_right = isinstance(value, np.ndarray) and value.dtype.kind in "fi"
+    elif kind == Grid | None:
+        is_right = isinstance(value, Grid) and all(isinstance(part, np.ndarray) for part in (value.step, value.zero))
+    else:
+        is_right = value in get_args(Task) if kind == Task else type(value) is kind
+    if not is_right:
+        raise TypeError(f"a {type(value).__name__} stands where it cannot")
+    return value
+
+
+def _whole(value: Any) -> int:
+    if type(value) is not int:
+        raise TypeError(f"a {type(value).__name__} stands for a whole number")
+    return value
+
+
+def _all(each: Callable[[Any], T], values: Any) -> tuple[T, ...]:
+    return tuple(map(each, values))

@@ -1,0 +1,119 @@
+"""Which filters become int8, which maps become bytes, and the network that results."""
+
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from npyolo.engine.filters import fold
+from npyolo.graph import ops
+from npyolo.graph.network import Head, Network
+from npyolo.graph.ops import Op
+from npyolo.graph.validate import fits_int8
+from npyolo.net.quantized import as_tree
+from npyolo.predict.loaded import Loaded
+from npyolo.quantize.ranges import Range, guess_ranges
+from npyolo.quantize.rounding import grid_for, int8_filter
+from npyolo.vision.crop import Recipe
+from npyolo_convert import Checkpoint, ModelError
+from npyolo_kernels.grid import Grid
+
+SIGMAS = 10  # Real tails are far longer than a normal distribution's.
+SIGMAS_BESIDE_PICTURES, HEADROOM = 6, 1.2
+
+
+def quantize(model: Loaded, measured: Mapping[Op, Range] | None = None) -> Checkpoint:
+    """`measured` has the range that `maps_to_measure` had on some pictures."""
+    network = model.network
+    listed, picture = [network.input, *network.ops], _picture_grid(model)
+    if not measured and not any(isinstance(op, ops.BatchNorm) for op in listed):
+        raise ModelError(
+            f"{model.path} has no BatchNorm to tell the ranges of its maps, as it was saved fused. "
+            'Give some pictures to measure them on: quantize(data="photos/"), or `npyolo quantize --data photos/`'
+        )
+    black, white, grey = picture.values(np.repeat([[[0, 255, 115]]], network.input.channels, axis=1))[0].T
+    sigmas = SIGMAS_BESIDE_PICTURES if measured else SIGMAS
+    guessed = guess_ranges(listed, Range(black, white, grey, (white - black) / 4), sigmas)
+    ranges = guessed | {op: _covering(seen, guessed.get(op), listed) for op, seen in (measured or {}).items()}
+    filters, maps = choose(network, ranges)
+    readers = Counter(source for op in listed for source in op.inputs)
+    norms = {op.inputs[0]: op for op in listed if isinstance(op, ops.BatchNorm) and readers[op.inputs[0]] == 1}
+    new: dict[Op, Any] = {}
+    for op in listed:
+        made = op.rewired(new)
+        if isinstance(made, ops.Conv) and op in norms:
+            weight, bias = fold(made, norms[op])
+            made = replace(made, weight=weight, bias=bias)
+        if isinstance(op, ops.BatchNorm) and op.inputs[0] in norms and isinstance(op.inputs[0], ops.Conv):
+            made = made.inputs[0]
+        elif op in filters:
+            made = int8_filter(made, made.inputs[0].grid, ranges[op.inputs[0]].mean)  # type: ignore[type-var,arg-type]
+        if op in maps:
+            made = replace(made, grid=picture if op is network.input else grid_for(ranges[op], _ends_in_silu(op)))
+        new[op] = made
+    tree = as_tree(_rebuilt(network, new), model.checkpoint.network.attrs)
+    return Checkpoint(tree, dict(model.names), model.checkpoint.imgsz)
+
+
+def choose(network: Network, known: Container[Op] | None = None) -> tuple[set[Op], set[Op]]:
+    """The filters to make int8, and the maps to round so that they read bytes. Only `known` maps can be rounded.
+
+    The head's last convolutions stay float32, because their inputs have the heaviest tails. So do depthwise
+    filters and attention, which bytes would not speed up.
+    """
+    last, filters, wanted = set(network.layers[-1].outputs), set[Op](), set[Op]()
+    for op in reversed(network.ops):
+        if isinstance(op, ops.Conv | ops.ConvTranspose) and fits_int8(op) and op not in last:
+            if known is None or op.inputs[0] in known:
+                filters.add(op)
+                wanted.add(op.inputs[0])
+        elif isinstance(op, ops.Selection) and op in wanted:
+            wanted.update(op.inputs)
+    return filters, {op for op in wanted if not isinstance(op, ops.Selection)}
+
+
+def maps_to_measure(network: Network) -> list[Op]:
+    filters, maps = choose(network)
+    wanted = maps | {op.inputs[0] for op in filters}
+    return [op for op in network.ops if op in wanted]
+
+
+def _picture_grid(model: Loaded) -> Grid:
+    """A picture's bytes are its levels, also where a classifier normalises them."""
+    grid = Grid.of_picture(channels := model.network.input.channels)
+    if model.network.head.task != "classify" or channels > 3:
+        return grid
+    recipe = Recipe.of(model.checkpoint)
+    mean, deviation = recipe.mean.ravel()[:channels], recipe.std.ravel()[:channels]
+    return Grid((grid.step / deviation).astype(np.float32), np.rint(255 * mean).clip(0, 255).astype(np.uint8))
+
+
+def _covering(seen: Range, guessed: Range | None, listed: Sequence[Op]) -> Range:
+    """A few pictures never show a rare channel at its largest, so BatchNorm still has its say, where there is one."""
+    low, high = HEADROOM * seen.low, HEADROOM * seen.high
+    if guessed and any(isinstance(op, ops.BatchNorm) for op in listed):
+        return seen._replace(low=np.minimum(low, guessed.low), high=np.maximum(high, guessed.high))
+    return seen._replace(low=np.minimum(low, np.median(low)), high=np.maximum(high, np.median(high)))
+
+
+def _ends_in_silu(op: Op) -> bool:
+    last = op.inputs if isinstance(op, ops.Add) else [op]
+    return any(isinstance(each, ops.Activate) and each.function.kind == "silu" for each in last)
+
+
+def _rebuilt(network: Network, new: Mapping[Op, Op]) -> Network:
+    def swapped(holder: Any, *names: str) -> Any:
+        return replace(holder, **{name: new[op] for name in names if (op := getattr(holder, name))})
+
+    def head(old: Head) -> Any:
+        levels = tuple(swapped(level, "box", "cls", "extra") for level in old.levels)
+        return swapped(replace(old, levels=levels), "protos", "logits")
+
+    layers = tuple(
+        replace(layer, inputs=tuple(new[op] for op in layer.inputs), outputs=tuple(new[op] for op in layer.outputs))
+        for layer in network.layers
+    )
+    one2one = network.one2one and head(network.one2one)
+    return Network(new[network.input], layers, head(network.head), network.stride, one2one)
