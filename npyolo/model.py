@@ -139,7 +139,7 @@ class YOLO:
         name, files = device_name(self.device if device is None else device), (self.path, self.weights_file)
         model = self
         if int8 and not self.is_int8:
-            model = self._int8 = self._int8 or self._quantized(None, "cpu")
+            model = self._int8 = self._int8 or self.quantize_on([], "cpu")
         return Loaded(model.checkpoint, model.network, self.names, model.runner_for(name), name, *files, self.trained)
 
     # Pictures in, Results out.
@@ -260,19 +260,20 @@ class YOLO:
         """A copy that runs in int8. `data` gives pictures to measure its ranges on: a folder, a data.yaml or a list."""
         from npyolo.quantize.calibration import inputs_from
 
-        return self._quantized(None if data is None else inputs_from(self.loaded(), data)[0], self.device)
+        return self.quantize_on([] if data is None else inputs_from(self.loaded(), data)[0])
 
-    def _quantized(self, inputs: Sequence[Array] | None, device: str) -> Self:
+    def quantize_on(self, inputs: Sequence[Array], device: object = None) -> Self:
+        """The same for network inputs that are ready, as `preprocess` gives them."""
         from npyolo.quantize.calibration import measure_ranges
         from npyolo.quantize.recipe import quantize
 
-        if self.is_int8 and inputs:
+        if self.is_int8 and len(inputs):
             raise ValueError(f"{self.path} is int8 already: to measure new ranges, quantize the float32 model")
         fast, exact = copy.copy(self), self.loaded()
         if not self.is_int8:
-            fast._adopt(quantize(exact, measure_ranges(exact, inputs) if inputs else None))
-        vars(fast).update(overrides=dict(self.overrides), tracks=TrackStore())
-        return fast.to(device)
+            fast._adopt(quantize(exact, measure_ranges(exact, inputs) if len(inputs) else None))
+        vars(fast).update(overrides=dict(self.overrides), names=dict(self.names), tracks=TrackStore())
+        return fast.to(device or self.device)
 
     def save(self, filename: str | os.PathLike[str] = "saved_model.npz") -> None:
         """Write the model, with its present class names, as a .npz. Only an earlier .npz is ever replaced."""

@@ -54,14 +54,15 @@ def climb(
     limit: Limit | None,
     tolerance: float = 2e-5,
     jobs: int = 1,
+    first: int = 1,
 ) -> None:
     """Check each rung on every case against the reference in float64, and time it on the last, if there is a limit.
 
-    `jobs` is how many times one Run does the job.
+    `jobs` is how many times one Run does the job, and `first` the number of the first rung.
     """
     answers = [reference(*(array.astype(np.float64) for array in case)) for case in cases]
     print_head(title, "Rung", "Error", *(["ms", f"Share of {limit.name}"] if limit else []))
-    for number, rung in enumerate(rungs, 1):
+    for number, rung in enumerate(rungs, first):
         runs = [rung.prepare(*case) for case in cases]
         error = np.max([relative_error(np.asarray(run()), answer) for run, answer in zip(runs, answers, strict=True)])
         right = error <= tolerance  # Not `error > tolerance`, which NaN would pass.

@@ -84,7 +84,7 @@ def fused(x: Array, residual: Array) -> Run:
 
 
 def shipped_kernel(x: Array, residual: Array) -> Run:
-    """Rung 5, `finish` in cpu/code/activations.py: a fitted polynomial of six terms, and ln 2 in one piece.
+    """Rung 5, `activate` in cpu/families/activations.py: a fitted polynomial of six terms, and ln 2 in one piece.
 
     That trades some ulps far below zero, where SiLU is nearly nothing, for fewer instructions. Alone, as here,
     it has no edge over rung 4, since it goes pixel by pixel to allow for strided maps. Its gain is in a network:

@@ -22,6 +22,7 @@ COMMANDS = {
     "track": "follow objects through a video",
     "val": "measure accuracy on a labelled data set",
     "convert": "turn a .pt checkpoint into a pickle-free .npz",
+    "quantize": "make a model int8, which is faster and smaller",
     "export": "write a bundle that runs on NumPy alone",
     "info": "list a model's layers, parameters and GFLOPs",
     "trace": "write every op's output for one picture",

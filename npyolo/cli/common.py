@@ -34,7 +34,7 @@ def add_all_options(parser: argparse.ArgumentParser, command: str) -> None:
     hidden = [*(name for name in UNSUPPORTED if name not in DECLARED[command]), "stream"]
     for name in (*hidden, *(old for old, new in NEGATED.items() if new in DECLARED[command])):
         parser.add_argument(f"--{name.replace('_', '-')}", action="store_true", default=None, help=argparse.SUPPRESS)
-    for name in ("workers", *(["line_thickness"] if "line_width" in DECLARED[command] else [])):
+    for name in ("workers", "quantize", *(["line_thickness"] if "line_width" in DECLARED[command] else [])):
         parser.add_argument(f"--{name.replace('_', '-')}", type=int, help=argparse.SUPPRESS)
 
 
@@ -68,4 +68,5 @@ def _classes(word: str, names: dict[int, str]) -> list[str]:
 
 
 def open_model(args: argparse.Namespace) -> YOLO:
-    return YOLO(args.model, device=getattr(args, "device", None), threads=args.threads)
+    model = YOLO(args.model, device=getattr(args, "device", None), threads=getattr(args, "threads", None))
+    return model.quantize() if getattr(args, "int8", False) else model

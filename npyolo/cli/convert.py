@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     source = find_model(args.model)
-    target = _target(args.model, source, args.out)
+    target = target_for(args.model, source, args.out)
     head = build_network(load(source).network).head  # A model that we cannot run is refused now, not on the device.
     target.parent.mkdir(parents=True, exist_ok=True)
     megabytes = convert(source, target).stat().st_size / 1e6
@@ -28,9 +28,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _target(model: str, source: Path, out: str | None) -> Path:
+def target_for(model: str, source: Path, out: str | None, ending: str = ".npz") -> Path:
     """A model that was found by its bare name is written to the working folder, not to the cache."""
-    name = source.with_suffix(".npz").name
+    name = source.stem + ending
     if out is None:
         return Path(name) if model in (source.name, source.stem) else source.with_name(name)
     path = Path(out).expanduser()

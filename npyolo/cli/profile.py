@@ -10,10 +10,9 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from npyolo.cli.common import add_options
+from npyolo.cli.common import add_options, open_model
 from npyolo.media.frame import Frame
 from npyolo.media.sources import Frames
-from npyolo.model import YOLO
 from npyolo.profile.page import page
 from npyolo.profile.timing import profile
 from npyolo.text import printable
@@ -24,14 +23,14 @@ from npyolo_convert.atomic import atomic_write
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a .pt, .npz or .yaml file, or a name such as yolov8n.pt")
     parser.add_argument("source", metavar="PICTURE", nargs="?", help="time the input that predict makes of it")
-    add_options(parser, "predict", ["imgsz", "bits"])
+    add_options(parser, "predict", ["imgsz", "bits", "int8"])
     parser.add_argument("--threads", type=int, default=1, metavar="N", help="CPU threads (default: 1)")
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a self-contained page")
 
 
 def run(args: argparse.Namespace) -> int:
-    model = YOLO(args.model, threads=args.threads)
+    model = open_model(args)
     frame = None if args.source is None else _one_picture(args.source, args.bits)
     if args.html:
         _check_destination(args.html, [model.path, *([Path(frame.path)] if frame else [])])

@@ -9,7 +9,7 @@ from npyolo.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser, "device", "imgsz", "rect", "bits")
+    add_model_arguments(parser, "device", "imgsz", "rect", "bits", "int8")
     parser.add_argument("source", metavar="PICTURE", help="the picture to run")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder, or an earlier trace")
 

@@ -10,7 +10,7 @@ from npyolo.engine.requests import Request
 from npyolo.graph.levels import with_float_map
 from npyolo.graph.ops import Op, in_order
 
-MOST_CLIPPED = 0.002  # Of any one map. Nearly every photo clips a few values, and comes to no harm.
+MOST_CLIPPED = 0.003  # Of any one map. Nearly every photo clips a few values, and comes to no harm.
 
 
 class Rescue:

@@ -33,8 +33,13 @@ def write_dump(model: Loaded, folder: Path, picture: Any, options: Options) -> i
     network = model.network
     x = input_for(model, picture, options)
     ops = network.ops
-    maps = run_ops(model.runner, {network.input: x}, ops)
-    arrays = {"input": x, **{op.name: maps[op] for op in ops}, "output": decoded(model.runner, network, x)[0]}
+    runner = model.runner.bare()
+    maps = run_ops(runner, {network.input: x}, ops) | {network.input: x}
+    arrays = {op.name: maps[op] for op in (network.input, *ops)} | {"output": decoded(runner, network, x)[0]}
+    for op in maps:
+        if grid := op.grid:
+            parts: dict[str, Array] = {"levels": grid.levels(maps[op])[0], "step": grid.step, "zero": grid.zero}
+            arrays |= {f"{op.name}.{part}": array for part, array in parts.items()}
     for weights in _weights(ops).values():
         arrays.update(weights)
     folder.mkdir(parents=True, exist_ok=True)
@@ -108,11 +113,13 @@ def _weights(ops: list[Op]) -> dict[Op, dict[str, Array]]:
         if isinstance(op, Conv):
             weight, bias = fold(op, norms.get(op))
         elif isinstance(op, ConvTranspose):
-            weight = op.weight.astype(np.float32)
+            weight = op.weight.astype(np.float32) if op.scale is None else op.weight
             bias = np.zeros(op.channels, np.float32) if op.bias is None else op.bias.astype(np.float32)
         else:
             continue
         weights[op] = {f"{op.name}.weight": weight, f"{op.name}.bias": bias}
+        if op.scale is not None:
+            weights[op][f"{op.name}.scale"] = op.scale
     return weights
 
 
@@ -132,8 +139,9 @@ def _describe(op: Op, output: Array) -> dict[str, Any]:
     settings: dict[str, Any] = {key: value for key, value in values.items() if isinstance(value, int | float | tuple)}
     if isinstance(op, Activate):
         settings |= {"function": op.function.kind, "slope": op.function.slope}
+    stored = {"stored": "uint8"} if op.grid else {}
     inputs = [source.name for source in op.inputs]
-    return {"name": op.name, "op": type(op).__name__, "inputs": inputs, "shape": output.shape, **settings}
+    return {"name": op.name, "op": type(op).__name__, "inputs": inputs, "shape": output.shape, **settings, **stored}
 
 
 def _open(path: Path) -> Array:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 from typing import cast
 
@@ -15,7 +16,7 @@ from npyolo.text import printable
 from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.roofline import copy_bandwidth, peak_flops
 from npyolo_kernels.cpu.table import Table
-from npyolo_kernels.steps import Step
+from npyolo_kernels.steps import Step, View
 
 REPEATS = 15
 COLUMNS = ("kernel", "output", "ms", "GFLOP/s", "of peak")
@@ -29,6 +30,7 @@ class Timed:
     seconds: float
     flops: int  # What the kernel really does: with Winograd, its matrix products.
     bytes: int  # The least that it can move: its maps and its weights, once each.
+    peak: float  # Operations a second of its inner loop alone, which depends on the type that it multiplies.
 
     @property
     def layer(self) -> int:
@@ -64,11 +66,12 @@ class Profile:
     def cells(self, step: Timed) -> tuple[str, ...]:
         """The step's entry in each of COLUMNS."""
         rate = step.flops / step.seconds
-        speed = (f"{rate / 1e9:.1f}", f"{rate / self.peak:.0%}") if rate else ("", "")
+        speed = (f"{rate / 1e9:.1f}", f"{rate / step.peak:.0%}") if rate else ("", "")
         return step.kernel, "x".join(map(str, step.shape)), f"{step.seconds * 1e3:.3f}", *speed
 
     def __str__(self) -> str:
-        total = Timed("", "total", (), self.seconds, self.flops, 0)
+        at_best = sum(step.flops / step.peak for step in self.steps)
+        total = Timed("", "total", (), self.seconds, self.flops, 0, self.flops / at_best)
         heads, *lines, last = aligned([COLUMNS, *map(self.cells, (*self.steps, total))], "<>")
         width = len(heads)
         return "\n".join(
@@ -94,13 +97,16 @@ def profile(model: Loaded, size: Pair) -> Profile:
     assert prepared.plan
     table = cast(Table, prepared.program)
     x = np.random.default_rng(0).random((source.channels, *size), np.float32)
-    arrays = [x, *(np.empty(shape, np.float32) for shape in prepared.request.shapes)]
+    if source.grid:  # Strong noise would clip, which takes a slower path than photos do.
+        x[...] = 0.45 + x / 20
+    arrays = [x, *(array[0] for array in prepared.arrays(1))]
     seconds = np.median([table.seconds(arrays) for _ in range(REPEATS)], axis=0).clip(1e-7).tolist()
+    peak = cache(lambda dtype: table.threads * peak_flops(dtype=dtype))
     steps = tuple(
-        Timed(step.name, call.name, _shape(step), time, call.flops, _bytes(step))
+        Timed(step.name, call.name, _shape(step), time, call.flops, _bytes(step), peak(call.multiplies))
         for step, call, time in zip(prepared.plan.steps, table.calls, seconds, strict=True)
     )
-    limits = table.threads * peak_flops(), copy_bandwidth()
+    limits = peak("float32"), copy_bandwidth()
     return Profile(size, table.library.target.name, table.threads, *limits, table.arena, steps)
 
 
@@ -111,4 +117,5 @@ def _shape(step: Step) -> tuple[int, int, int]:
 def _bytes(step: Step) -> int:
     maps = (getattr(step, role, None) for role in ("src", "dst", "addend", "residual"))
     weights = getattr(step, "filter", None)
-    return 4 * (sum(m.height * m.width * m.channels for m in maps if m) + (prod(weights.shape) if weights else 0))
+    moved = sum(m.height * m.width * m.channels * (1 if isinstance(m, View) and m.grid else 4) for m in maps if m)
+    return moved + (prod(weights.shape) * (4 if weights.scale is None else 1) if weights else 0)

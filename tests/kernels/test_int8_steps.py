@@ -79,6 +79,20 @@ def test_direct_convolution(target, seed):
     check(target, steps.Convolve(src, filter=weights, **geometry, **ends), case.arena())
 
 
+@pytest.mark.parametrize(
+    "target", [target for name, target in WIDTHS.items() if name != "aarch64"], ids=lambda t: t.name
+)
+@given(seeds)
+def test_widening_first_gives_the_same_bits(target, seed):
+    case = Bytes(seed)
+    (size, kernel, geometry, out), c_in, c_out = case.window(), case.channels(), case.channels()
+    step = steps.Convolve(
+        case.source(*size, c_in), case.view(*out, c_out), case.filter(c_out, c_in, *kernel), *geometry
+    )
+    arena = case.arena()
+    assert run(target, step, arena)[0].tobytes() == run(target, replace(step, algorithm="widened"), arena)[0].tobytes()
+
+
 @every_width
 @given(seeds, st.booleans())
 def test_deep_pointwise_convolution_to_either_type_with_an_addend(target, seed, floats):

@@ -88,3 +88,11 @@ def test_the_gpu_rungs_compile_to_float32_in_registers():
     for name, signature in (signatures | {"arithmetic_alone": (float32[::1],)}).items():
         ptx, _ = cuda.compile_ptx(ladder[name].py_func, signature, cc=(7, 5))
         assert "fma.rn.f32" in ptx and ".f64" not in ptx and ".local" not in ptx, name
+
+
+def test_each_way_of_rounding_beats_the_last_and_the_kernels_repeat_the_best(study, capsys):
+    study("int8").main()
+    accuracy, speed = capsys.readouterr().out.split("\n\nComputing")
+    ratios = [float(ratio.removesuffix(" dB")) for _, ratio in rung_rows(accuracy)]
+    assert len(ratios) == 4 and ratios == sorted(set(ratios))
+    assert [float(row[1]) < 2e-5 for row in rung_rows(speed)] == [True] * 4

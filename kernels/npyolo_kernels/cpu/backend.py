@@ -46,11 +46,12 @@ LOWER: dict[type, Callable[[Any, Lowering], Call]] = {
 def calls_for(step: steps.Step, plan: Lowering) -> Iterator[Call]:
     if not isinstance(step, steps.Convolve):
         yield LOWER[type(step)](step, plan)
-    elif isinstance(step.src, steps.View):
-        scheme = winograd.fastest(step, plan) if step.algorithm == "fastest" else SCHEMES.get(step.algorithm)
-        yield from winograd.lower(step, step.src, scheme, plan) if scheme else conv.lower(step, step.src, plan)
-    else:
+    elif not isinstance(step.src, steps.View):
         yield stem.lower(step, step.src, plan)
+    elif (algorithm := winograd.fastest(step, plan) if step.algorithm == "fastest" else step.algorithm) in SCHEMES:
+        yield from winograd.lower(step, step.src, SCHEMES[algorithm], plan)
+    else:
+        yield from conv.lower(step, step.src, plan, algorithm == "widened")
 
 
 class CpuBackend:

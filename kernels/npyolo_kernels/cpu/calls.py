@@ -55,7 +55,13 @@ class Call(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.kernel.__name__}_{self.form}" if self.family else self.kernel.__name__
+        name = self.kernel.__name__ + ("" if self.multiplies == "float32" else "_int8")
+        return f"{name}_{self.form}" if self.family else name
+
+    @property
+    def multiplies(self) -> str:
+        """The type of its weights."""
+        return str(self.row.weights.data.dtype) if hasattr(self.row, "weights") else "float32"
 
 
 def flatten(row: tuple[Any, ...], integers: list[int], dtypes: list[str]) -> None:

@@ -50,6 +50,7 @@ def families(target: Target, int8: bool) -> list[Family | None]:
         u8, whole = View.dense(0, 1, 1, 1, picture.grid), replace(filter, scale=np.ones(1, np.float32))
         for dst in (u8, x):
             listed += [steps.Convolve(src, dst, whole) for src in (u8, picture)]
+            listed += [steps.Convolve(u8, dst, whole, algorithm="fastest")]
             listed += [steps.Convolve(u8, dst, whole, algorithm="i4")] if has_exact_schemes(target) else []
             listed += [step for src in (u8, x) for step in (steps.Depthwise(src, dst, filter), steps.Copy(src, dst))]
     backend.prepare(listed, 0)

@@ -24,13 +24,14 @@ def best_seconds(work: Callable[[], object], repeats: int) -> float:
     return min(times)
 
 
-def peak_flops(backend: CpuBackend | None = None) -> float:
-    """Floating-point operations a second of the convolution's inner loop, on data in the first-level cache."""
+def peak_flops(backend: CpuBackend | None = None, dtype: str = "float32") -> float:
+    """Operations a second of the convolution's inner loop for that type of weights, in the first-level cache."""
     backend, repeats = backend or CpuBackend(), 10_000
-    tile = backend.library.target.tiles()[0]
+    tile = backend.library.target.tiles(winograd=dtype == "int16", integers=dtype != "float32")[0]
     zeros = aligned(64 * max(tile.rows, tile.width), "float32")
     zeros[:] = 0
-    seconds = best_seconds(partial(backend.call, Call(peak, tile, Peak(repeats, slot(0)), 1), zeros), RUNS)
+    row = Peak(repeats, slot(0, dtype.replace("int8", "uint8")), slot(0, dtype), slot(0, tile.dtype))
+    seconds = best_seconds(partial(backend.call, Call(peak, tile, row, 1), zeros), RUNS)
     return 2 * repeats * 64 * tile.rows * tile.width / seconds
 
 

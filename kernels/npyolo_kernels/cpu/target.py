@@ -54,6 +54,10 @@ class Shape(NamedTuple):
     def bytes(self) -> "Shape":
         return self.of("uint8")
 
+    @property
+    def shorts(self) -> "Shape":
+        return self.of("int16")
+
     def of(self, dtype: str) -> "Shape":
         """As many registers, filled with that type."""
         return Shape(
@@ -86,7 +90,7 @@ class Target:
     lanes: int
     direct: tuple[tuple[int, int], ...]  # (rows, vecs) of each tile for direct convolution, the best first.
     winograd: tuple[tuple[int, int], ...]
-    widening: tuple[tuple[int, int], ...]  # For integers, where no one instruction does it and more registers go.
+    widening: tuple[tuple[int, int], ...]  # For integers that need spare registers. Their widths are those of `direct`.
     by_lane: bool = False
     features: tuple[str, ...] = ()  # Those of FEATURES that it adds to its base.
     portable: bool = False  # Its integer instructions are spelled out, so that any CPU can test its tiles.
@@ -112,7 +116,7 @@ class Target:
         else:  # LLVM finds NEON's instruction for 16 bits by itself.
             dot, instruction = (1, "portable") if winograd else (4, "sdot" if self.features else "smull")
         used, centred = "portable" if self.portable else instruction, self.by_lane and not winograd
-        sizes = self.widening if instruction in ("pmaddwd", "smull") else sizes
+        sizes = self.widening if instruction in ("pmaddwd", "smull") or dot == 2 else sizes
         return [Shape(rows, vecs, self.lanes, self.by_lane, "int32", dot, used, centred) for rows, vecs in sizes]
 
     def narrow_tiles(self, integers: bool = False) -> list[Shape]:
@@ -147,7 +151,7 @@ TARGETS = {
             "x86-64-v4", "x86_64", "x86-64-v4", ("AVX512_SKX",), 16,
             direct=((5, 4), (5, 5), (5, 3), (8, 2), (10, 1)),
             winograd=((5, 4), (5, 5), (5, 3), (5, 2), (10, 1)),
-            widening=((5, 4), (5, 3), (5, 2), (10, 1)),
+            widening=((5, 4), (4, 5), (5, 3), (5, 2), (10, 1)),
         ),
         # AVX2: 16 registers of 8 lanes.
         Target("x86-64-v3", "x86_64", "x86-64-v3", ("AVX2", "FMA3"), 8, ((6, 2), (8, 1)), ((5, 2), (10, 1)),
@@ -155,7 +159,7 @@ TARGETS = {
         # SSE2: 16 registers of 4 lanes, and one of them holds the product, since nothing fuses it with the sum.
         Target("x86-64", "x86_64", "x86-64", (), 4, ((5, 2),), ((5, 2),), ((5, 2),)),
         # NEON: 32 registers of 4 lanes.
-        Target("aarch64", "aarch64", "cortex-a72", (), 4, ((5, 4), (8, 2)), ((5, 4),), ((5, 3), (5, 2)), by_lane=True),
+        Target("aarch64", "aarch64", "cortex-a72", (), 4, ((5, 4), (8, 2)), ((5, 4),), ((3, 4), (5, 2)), by_lane=True),
     )
 }  # fmt: skip
 

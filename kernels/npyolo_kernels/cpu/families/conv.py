@@ -9,7 +9,8 @@ are packed in panels as wide as the tile, in the order in which they are read:
     panel 0: | tap 0, c 0: n 0..width | tap 0, c 1: n 0..width | ... | tap 1, c 0: n 0..width | ...
     panel 1: | tap 0, c 0: n width..2 width | ...
 
-Bytes go the same way, but that four input channels lie together wherever one float would.
+Bytes go the same way, but that four input channels lie together wherever one float would. On a CPU that
+has a dot product only for 16-bit integers, a block's inputs are first widened to those, once for all panels.
 """
 
 from math import prod
@@ -18,7 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, outline
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, outline
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
 from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, Rows, Tile, at, axes, flops_of, map_of
 from npyolo_kernels.cpu.families.panels import Weights, Work, cut, finished, first_sums, panels, share
@@ -59,12 +60,13 @@ class Convolve(NamedTuple):
     taps: int  # One pass over the block covers this many taps,
     depth: int  # and this many channels of each.
     table: Pointer
+    inputs: Pointer  # Scratch for the widened inputs, or else any pointer of the source's type.
     sums: Pointer
     sums_step: int  # The tile width, or 0 where a single pass lets all tiles use the same place.
 
 
-def lower(step: steps.Convolve, src: steps.View, plan: Lowering) -> list[Call]:
-    scratch, tiles = Scratch(), plan.target.tiles(integers=step.filter.scale is not None)
+def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widened: bool = False) -> list[Call]:
+    scratch, tiles = Scratch(), plan.target.tiles(winograd=widened, integers=step.filter.scale is not None)
     tile, taps = best_tile(step.dst.channels, tiles), prod(step.filter.shape[2:])
     work, calls = cut(step, 1, BLOCK, tile, plan)
     channels, most = round_up(src.channels, tile.dot), PASS_WEIGHTS // tile.width * tile.dot
@@ -76,10 +78,16 @@ def lower(step: steps.Convolve, src: steps.View, plan: Lowering) -> list[Call]:
         *(map_of(src), map_of(step.addend), epilogue_of(step, plan), *axes(step), panels(step, tile, plan)),
         *(padding_of(src, plan), work, channels, *one_pass),
         table=scratch.take((TAPS + taps) * work.block, "int64"),
+        inputs=scratch.take(taps * work.block * channels + steps.LINE, "int16") if widened else map_of(src).data,
         sums=scratch.take(work.block * tile.width, tile.dtype),
         sums_step=0 if one_pass == (taps, channels) else tile.width,
     )
     return [*calls, Call(convolve, tile, row, work.blocks * work.shares, scratch.size, flops_of(step), tiles)]
+
+
+def is_worth_widening(step: steps.Convolve, plan: Lowering) -> bool:
+    """Otherwise each byte is widened inside the loop, every time that it is used. The copy must fit the cache."""
+    return plan.target.tiles(integers=True)[0].instruction == "pmaddwd" and prod(step.filter.shape[1:]) <= 1536
 
 
 def padding_of(src: steps.View, plan: Lowering) -> Pointer:
@@ -143,6 +151,24 @@ def locate(a: Convolve, first: int, count: int, tile_rows: int) -> None:
             a.table[line * block + p] = a.table[line * block + count - 1]
 
 
+def widen(sums: Pointer, tile: Shape, a: Convolve, count: int) -> None:
+    """Floats are as wide as they need be."""
+
+
+@for_integers(widen)
+def widen_bytes(sums: Pointer, tile: Shape, a: Convolve, count: int) -> None:
+    """For a tile of 16-bit integers, copy what the table points to into those, and point there instead."""
+    vector, out = tile.vector.shorts, a.inputs
+    for tap in range(a.down.size * a.across.size if tile.dot == 2 else 0):
+        entry = a.table + (TAPS + tap) * a.work.block
+        for p in range(count):
+            pixel = listed(vector, entry + p, a.src.data)
+            for v in range(pieces(a.channels, vector.lanes)):
+                store(out + v * vector.lanes, 0, masked_load(vector, pixel + v * vector.lanes, vector.lanes))
+            entry[p] = address(out)
+            out += a.channels
+
+
 def finish_tile(tile: Shape, a: Convolve, sums: Pointer, pixel: int, channel: int) -> None:
     """A column at a time, because the activation needs the registers that the whole tile would fill."""
     table, block, column = a.table + pixel, a.work.block, tile.column.floats
@@ -169,6 +195,7 @@ def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
         return
     locate(a, first, count, tile.rows)
     taps, channels, tiles = a.down.size * a.across.size, a.channels, pieces(count, tile.rows)
+    widen(a.sums, tile, a, tiles * tile.rows)
     pace = pieces(tile.width, tiles)
     weights = a.weights.data + first_panel * taps * channels * tile.width
     for panel in range(first_panel, min(first_panel + a.work.panels, pieces(a.epilogue.dst.channels, tile.width))):
@@ -184,8 +211,8 @@ def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
                 else:
                     sums = load(tile, place, tile.width)
                 for k in range(pass_taps):
-                    x = listed(tile, a.table + ((TAPS + tap + k) * a.work.block + t * tile.rows), a.src.data)
-                    for line in range(pieces(depth, a_line(x)) if panel == first_panel else 0):
+                    x = listed(tile, a.table + ((TAPS + tap + k) * a.work.block + t * tile.rows), a.inputs)
+                    for line in range(pieces(depth, a_line(x)) if panel == first_panel and tile.dot != 2 else 0):
                         prefetch(x + (c + PIXELS_AHEAD * a.across.stride * a.src.pixel + line * a_line(x)))
                     sums = multiply(tile, sums, x + c, weights + k * depth * tile.width, depth, ahead, pace)
                     ahead += depth * pace
@@ -198,12 +225,14 @@ def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
 
 class Peak(NamedTuple):
     repeats: int
-    scratch: Pointer
+    inputs: Pointer
+    packed: Pointer
+    sums: Pointer
 
 
 def peak(tile: Shape, a: Peak, chunk: int) -> None:
     """The inner loop alone, on 64 channels that stay in the cache: as fast as this core multiplies and adds."""
     sums = full(tile, 0)
     for _ in range(a.repeats):
-        sums = multiply(tile, sums, spaced(tile, a.scratch, 64, tile.rows), a.scratch, 64, a.scratch, 0)
-    store(a.scratch, tile.width, sums)
+        sums = multiply(tile, sums, spaced(tile, a.inputs, 64, tile.rows), a.packed, 64, a.packed, 0)
+    store(a.sums, tile.width, sums)

@@ -71,8 +71,8 @@ def panels(step: steps.Convolve | steps.Depthwise, tile: Shape, plan: Lowering, 
     def fill(weight: NDArray[Any], out: NDArray[Any]) -> None:
         fill_panels(weight[:, ::-1] if backwards else weight, tile, out)
 
-    size = count, "float32" if step.filter.scale is None else "int8"
-    return packed(step, tile, (tile.width, backwards), size, fill, plan)
+    size = count, {1: "float32", 2: "int16", 4: "int8"}[tile.dot]
+    return packed(step, tile, (tile.width, tile.dot, backwards), size, fill, plan)
 
 
 def first_sums(data: Pointer, tile: Shape, weights: Weights, channel: int) -> Tile:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, outline, slot
-from npyolo_kernels.cpu.families.conv import multiply, padding_of
+from npyolo_kernels.cpu.families.conv import is_worth_widening, multiply, padding_of
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
 from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, Map, Tile, at, map_of, pixels
 from npyolo_kernels.cpu.families.panels import Weights, Work, cut, fill_panels, finished, packed, share
@@ -117,15 +117,16 @@ def has_exact_schemes(target: Target) -> bool:
     return any(instruction == target.tiles(integers=True)[0].instruction for instruction, _ in PAYS_FROM)
 
 
-def fastest(step: steps.Convolve, plan: Lowering) -> Scheme | None:
-    """For a filter of integers: the scheme that beats direct convolution on this target, if one does and is exact."""
+def fastest(step: steps.Convolve, plan: Lowering) -> str:
+    """For a filter of integers: the best algorithm on this target, of those that are exact."""
+    direct = "widened" if is_worth_widening(step, plan) else "direct"
     (channels, *window), pixels = step.filter.shape[1:], step.dst.height * step.dst.width
     if (*window, *step.padding, *step.dilation) != (3, 3, 1, 1, 1, 1) or step.addend:
-        return None
+        return direct
     scheme = SCHEMES["i4" if step.stride == (1, 1) else "i4s2"]
     least = PAYS_FROM.get((plan.target.tiles(integers=True)[0].instruction, scheme.name))
     pays = least and channels >= least[0] and pixels >= least[1] and step.stride == (scheme.stride,) * 2
-    return scheme if pays and _fits(step.filter, scheme) else None
+    return scheme.name if pays and _fits(step.filter, scheme) else direct
 
 
 def _fits(filter: steps.Filter, scheme: Scheme) -> bool:
