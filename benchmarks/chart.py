@@ -13,9 +13,9 @@ OURS, PEER = "#0b6fc2", "#a9b1ba"
 
 
 def draw(path: Path, title: str, rows: Sequence[Row], footnote: str) -> None:
-    """One panel for each row, all on one scale. An engine that is not float32 is hollow and comes last."""
+    """One panel for each row, all on one scale. An engine that is not float32 is hollow."""
     engines = [engine for engine in ENGINES.values() if all(engine.title in row for row in rows)]
-    engines.sort(key=lambda engine: (not engine.float32, rows[0][engine.title]))
+    engines.sort(key=lambda engine: rows[0][engine.title])
     figure = Figure(figsize=(9, 1.5 + 0.32 * len(engines)), layout="constrained")
     panels = figure.subplots(1, len(rows), sharex=True, sharey=True, squeeze=False)[0]
     for panel, row in zip(panels, rows, strict=True):
@@ -23,7 +23,10 @@ def draw(path: Path, title: str, rows: Sequence[Row], footnote: str) -> None:
         bars = panel.barh(
             [engine.title for engine in engines],
             [row[engine.title] for engine in engines],
-            color=[colour if engine.float32 else "white" for engine, colour in zip(engines, colours, strict=True)],
+            color=[
+                colour if engine.precision == "float32" else "white"
+                for engine, colour in zip(engines, colours, strict=True)
+            ],
             edgecolor=colours,
             height=0.7,
         )

@@ -58,6 +58,17 @@ def torch_forward(path: Path, x: NDArray[np.float32], threads: int) -> Job:
     return run
 
 
+def on_each(forward: Callable[..., Job], path: Path, inputs: list[NDArray[np.float32]]) -> Job:
+    """A job that gives the first output for each of the inputs."""
+    job = forward(path, x := inputs[0].copy(), 1)
+
+    def one(each: NDArray[np.float32]) -> Any:
+        x[...] = each
+        return np.array(job()[0])
+
+    return lambda: list(map(one, inputs))
+
+
 def _as_list(outputs: Any) -> list[Any]:
     return list(outputs) if isinstance(outputs, tuple) else [outputs]
 
@@ -68,7 +79,7 @@ class Engine:
     package: str
     export: str | None  # None if it reads the checkpoint itself.
     forward: Callable[[Path, NDArray[np.float32], int], Job]
-    float32: bool = True
+    precision: str = "float32"
 
 
 ENGINES = {
@@ -77,7 +88,10 @@ ENGINES = {
     "openvino": Engine("OpenVINO", "openvino", "onnx", openvino_forward),
     "ncnn": Engine("ncnn", "ncnn", "ncnn", ncnn_forward),
     "torch": Engine("torch", "torch", None, torch_forward),
-    "openvino-bf16": Engine("OpenVINO bf16", "openvino", "onnx", partial(openvino_forward, precision="bf16"), False),
+    "openvino-bf16": Engine("OpenVINO bf16", "openvino", "onnx", partial(openvino_forward, precision="bf16"), "bf16"),
+    "npyolo-int8": Engine("npyolo int8", "npyolo", "npz", npyolo_forward, "int8"),
+    "openvino-int8": Engine("OpenVINO int8", "nncf", "xml", openvino_forward, "int8"),
+    "onnxruntime-int8": Engine("ONNX Runtime int8", "onnxruntime", "onnx", onnxruntime_forward, "int8"),
 }
 LIBRARIES = {"npyolo": "npyolo", "ultralytics": "Ultralytics"}  # Those with `predict` and `track`, and their titles.
 

@@ -4,18 +4,20 @@ import argparse
 import json
 import os
 import platform
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+
+from npyolo_kernels.cpu.target import host_target
+from npyolo_kernels.system import cpu_name
 
 Row = Mapping[str, Any]
 
 ROOT = Path(__file__).resolve().parents[1]
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # The peers report usage and install packages unless told not to.
-QUIET_PEERS = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "ORT_DISABLE_TELEMETRY": "1"}
+QUIET_PEERS = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "ORT_DISABLE_TELEMETRY": "1", "NNCF_CI": "1"}
 
 
 def options(description: str | None) -> argparse.ArgumentParser:
@@ -44,20 +46,11 @@ def environment(threads: int) -> dict[str, str]:
     return {**os.environ, **QUIET_PEERS, "YOLO_VERBOSE": "false", "OMP_NUM_THREADS": str(threads)}
 
 
-def cpu_name() -> str:
-    """The CPU's name. A virtual machine's is often vague, so its family and widest vectors follow."""
-    if not Path("/proc/cpuinfo").exists():
-        return platform.processor() or platform.machine()
-    facts = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    flags = facts.get("flags", "").split()
-    details = [f"family {facts['cpu family']}"] if "cpu family" in facts else []
-    details += [name for flag, name in (("avx512f", "AVX-512"), ("avx2", "AVX2")) if flag in flags][:1]
-    return f"{facts.get('model name', platform.machine())} ({', '.join([*details, f'{CORES} cores'])})"
-
-
 def machine(packages: Iterable[str]) -> str:
     versions = [f"{name} {metadata.version(name)}" for name in dict.fromkeys(["npyolo", "numpy", "numba", *packages])]
-    return f"{cpu_name()}; Python {platform.python_version()}, {', '.join(versions)}"
+    return (
+        f"{cpu_name()} ({host_target().name}, {CORES} cores); Python {platform.python_version()}, {', '.join(versions)}"
+    )
 
 
 def markdown(rows: Sequence[Row]) -> str:

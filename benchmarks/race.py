@@ -5,33 +5,40 @@ import json
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 
 from benchmarks import engines
-from benchmarks.engines import ENGINES, LIBRARIES
+from benchmarks.engines import ENGINES, LIBRARIES, Engine
 from benchmarks.harness import Row, machine, options, publish
+from benchmarks.int8_models import int8_model, photos
 from benchmarks.models import Models
 from benchmarks.workers import Turns, Worker, take_turns, workers
+from npyolo import YOLO
 from npyolo.parity.report import relative_error, worst
+from npyolo.quantize.calibration import CONFIDENT, changes
 
 
 @dataclass(frozen=True)
 class Case:
     model: str
     size: tuple[int, int] = (640, 640)
+    int8: bool = True  # Whether the engines below float32 run too.
 
 
 CASES = {
     "yolov8n": Case("yolov8n"),
-    "yolov8n-320": Case("yolov8n", (320, 320)),
-    "yolov8n-384x640": Case("yolov8n", (384, 640)),
+    "yolov8n-320": Case("yolov8n", (320, 320), int8=False),
+    "yolov8n-64": Case("yolov8n", (64, 64), int8=False),
+    "yolov8n-cls-224": Case("yolov8n-cls", (224, 224), int8=False),
     **{name: Case(name) for name in ("yolov8s", "yolov8m", "yolov8n-seg", "yolov8n-pose", "yolo11n", "yolo26n")},
 }
-# The most that an output may differ from torch's: enough for rounding, and too little for a narrower type.
-LIMITS = {"float32": 1e-3, "bf16": 0.5}
+# float32: the most that an output may differ from torch's, which is too little for a narrower type. Else: of the drift.
+LIMITS = {"float32": 1e-3, "bf16": 0.05, "int8": 0.3}
+DRIFT_PHOTOS = 32
 FORWARD, PREDICT = "`forward`, median milliseconds", "`predict` on bus.jpg as an array, median milliseconds"
 
 
@@ -41,36 +48,64 @@ def output_error(outputs: list[Any], expected: list[Any]) -> float:
     return worst(relative_error(a, b) for a, b in zip(ours, theirs, strict=True))
 
 
-def load_checked(team: Mapping[str, Worker], judge: Worker, models: Models, case: Case, threads: int) -> None:
-    """Give each engine its model, and stop unless its output is torch's."""
-    x, checkpoint = models.input(case.size), models.checkpoint(case.model)
+def load_checked(
+    team: Mapping[str, Worker], judge: Worker, models: Models, case: Case, threads: int
+) -> dict[str, float]:
+    """Give each engine its model, and stop unless its output is right. Returns the drift of those below float32."""
+    x, checkpoint, drifts = models.input(case.size), models.checkpoint(case.model), {}
     expected = judge.load(engines.torch_forward, checkpoint, x, threads)
     for name, worker in team.items():
         if worker is judge:
             continue
         engine = ENGINES[name]
-        path = models.export(case.model, case.size, engine.export) if engine.export else checkpoint
-        error = output_error(worker.load(engine.forward, path, x, threads), expected)
-        print(f"  {engine.title} is within {error:.0e} of torch", file=sys.stderr)
-        if not error <= LIMITS["float32" if engine.float32 else "bf16"]:
+        if engine.precision == "int8":
+            path = int8_model(models, case.model, case.size, engine.export or "")
+        else:
+            path = models.export(case.model, case.size, engine.export) if engine.export else checkpoint
+        if engine.precision != "float32":
+            drifts[name] = score_drift(worker, engine, path, models, case)
+        error = drifts.get(name, 0.0)
+        outputs = worker.load(engine.forward, path, x, threads)
+        if engine.precision == "float32":
+            error = output_error(outputs, expected)
+        print(f"  {engine.title} is off by {error:.0e}", file=sys.stderr)
+        if not error <= LIMITS[engine.precision]:
             raise SystemExit(f"{engine.title} gives a wrong output for {case.model}, so its time would mean nothing")
+    return drifts
+
+
+def score_drift(worker: Worker, engine: Engine, path: Path, models: Models, case: Case) -> float:
+    """From float32, on photos that nobody calibrated on. With seeded weights, the best anchors count as confident."""
+    inputs, exact = photos(models, case.size, slice(-DRIFT_PHOTOS, None)), YOLO(models.checkpoint(case.model))
+    theirs = worker.load(engines.on_each, engine.forward, path, inputs)
+    ours, nc = engines.on_each(engines.npyolo_forward, exact.path, inputs)(), len(exact.names)
+    conf = min(CONFIDENT, float(np.quantile([y[0, 4 : 4 + nc].max(0) for y in ours], 0.999)))
+    return float(np.hstack([changes(*pair, nc, conf) for pair in zip(theirs, ours, strict=True)])[0].mean())
 
 
 def race_forward(models: Models, cases: list[str], names: list[str], threads: int, turns: Turns) -> list[Row]:
     rows: list[Row] = []
     with workers(dict.fromkeys([*names, "torch"], threads)) as started:
-        team = {name: started[name] for name in names}
-        if "openvino-bf16" in team and team["openvino-bf16"].load(engines.openvino_precision) != "bf16":
-            del team["openvino-bf16"]
+        everyone = {name: started[name] for name in names}
+        if "openvino-bf16" in everyone and everyone["openvino-bf16"].load(engines.openvino_precision) != "bf16":
+            del everyone["openvino-bf16"]
         for case in cases:
             print(f"{case}, {threads} thread(s)", file=sys.stderr)
-            load_checked(team, started["torch"], models, CASES[case], threads)
+            team = {
+                name: one for name, one in everyone.items() if CASES[case].int8 or ENGINES[name].precision == "float32"
+            }
+            drifts = load_checked(team, started["torch"], models, CASES[case], threads)
             times = {name: 1000 * median(found) for name, found in take_turns(team, *turns).items()}
             row: dict[str, Any] = {"case": case, "threads": threads}
-            row |= {ENGINES[name].title: time for name, time in times.items()}
-            peers = [time for name, time in times.items() if name != "npyolo" and ENGINES[name].float32]
-            if peers and "npyolo" in times:
-                row["lead over the best float32 peer"] = min(peers) / times["npyolo"]
+            for name, time in times.items():
+                row[ENGINES[name].title] = time
+                row |= {f"{ENGINES[name].title}, drift": drifts[name]} if name in drifts else {}
+            peers = {name: time for name, time in times.items() if ENGINES[name].package != "npyolo"}
+            exact = [time for name, time in peers.items() if ENGINES[name].precision == "float32"]
+            if exact and "npyolo" in times:
+                row["lead over the best float32 peer"] = min(exact) / times["npyolo"]
+            if peers and "npyolo-int8" in times:
+                row["int8's lead over the best peer"] = min(peers.values()) / times["npyolo-int8"]
             rows.append(row)
     return rows
 

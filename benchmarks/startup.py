@@ -21,6 +21,7 @@ from benchmarks.models import Models
 
 TITLES = {
     "bundle": "npyolo, bundle",
+    "bundle-int8": "npyolo, int8 bundle",
     "npyolo": "npyolo, installed",
     "onnxruntime": "ONNX Runtime",
     "ncnn": "ncnn",
@@ -58,10 +59,10 @@ def lean_python(folder: Path, *packages: str) -> Path:
 
 def prepare(name: str, models: Models, scratch: Path) -> Process:
     checkpoint = models.checkpoint("yolov8n")
-    if name == "bundle":
-        bundle = scratch / "bundle"
-        subprocess.run([sys.executable, "-m", "npyolo", "export", checkpoint, "--out", bundle], check=True)
-        return Process(lean_python(scratch / "numpy"), name, bundle, {"PYTHONPATH": str(bundle)})
+    if name.startswith("bundle"):
+        bundle, int8 = scratch / name, ["--int8"] * name.endswith("int8")
+        subprocess.run([sys.executable, "-m", "npyolo", "export", checkpoint, "--out", bundle, *int8], check=True)
+        return Process(lean_python(scratch / f"{name}-python"), name, bundle, {"PYTHONPATH": str(bundle)})
     if name in ("onnxruntime", "ncnn"):
         export = models.export("yolov8n", (first_result.HEIGHT, first_result.WIDTH), name.removesuffix("runtime"))
         return Process(lean_python(scratch / name, name), name, export)
@@ -82,7 +83,7 @@ def check(detections: dict[str, Any]) -> None:
 def measure(processes: dict[str, Process], models: Models, threads: int, rounds: int, frames: int) -> list[Row]:
     check({name: process.run(models, threads)["detections"] for name, process in processes.items()})  # And warm up.
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in processes}
-    later: dict[str, list[float]] = {name: [] for name in ("bundle", "npyolo") if name in processes}
+    later: dict[str, list[float]] = {name: [] for name in processes if TITLES[name].startswith("npyolo")}
     for _ in range(rounds):
         for name, process in processes.items():
             runs[name].append(process.run(models, threads))
@@ -98,9 +99,11 @@ def measure(processes: dict[str, Process], models: Models, threads: int, rounds:
     }
     for name, times in later.items():
         rows[name]["ms for each later frame"] = 1000 * median(times)
-    if "bundle" in processes:
-        files = [path for path in processes["bundle"].model.rglob("*") if path.is_file()]
-        rows["bundle"]["MB on disk"] = sum(path.stat().st_size for path in files) / 1e6
+    for name in (name for name in processes if name.startswith("bundle")):
+        files = [path for path in processes[name].model.rglob("*") if path.is_file()]
+        rows[name]["MB on disk"] = sum(path.stat().st_size for path in files) / 1e6
+        if peer := rows.get("onnxruntime"):
+            rows[name] |= {f"{key}, of ONNX Runtime's": rows[name][key] / peer[key] for key in ("seconds", "peak MB")}
     return list(rows.values())
 
 
@@ -117,7 +120,7 @@ def main() -> None:
     processes = {name: prepare(name, models, scratch) for name in args.engines}
     rows = measure(processes, models, args.threads, args.rounds, args.frames)
     title = f"yolov8n on bus.jpg as a whole process, {args.threads} thread(s), medians"
-    publish(args.out, "startup", {title: rows}, [name for name in args.engines if name != "bundle"])
+    publish(args.out, "startup", {title: rows}, [name for name in args.engines if not name.startswith("bundle")])
 
 
 if __name__ == "__main__":

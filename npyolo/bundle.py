@@ -1,67 +1,93 @@
 """A folder that runs one model with NumPy alone: the weights, the compiled kernels, and this very source."""
 
 import compileall
-import json
 import os
 import shutil
+import sys
 import tempfile
-import zlib
+from dataclasses import replace
 from pathlib import Path
 from py_compile import PycInvalidationMode
 
+import numpy as np
+
 import npyolo_convert
 import npyolo_kernels
+from npyolo.graph.ops import Conv, Op
+from npyolo.net.quantized import as_tree, from_tree, rewired
 from npyolo_convert import Checkpoint, save
-from npyolo_convert.npz import QUANTIZED
-from npyolo_kernels.cache import say
-from npyolo_kernels.cpu.library import PREBUILT, PREBUILT_FACTS
-from npyolo_kernels.cpu.target import TARGETS, host_target
+from npyolo_convert.npz import MAPPED, QUANTIZED
+from npyolo_kernels.cpu.families.panels import pack_ahead
+from npyolo_kernels.cpu.library import PREBUILT
+from npyolo_kernels.cpu.target import TARGETS, Target, host_target
 
 FOLDERS = Path(__file__).parent, Path(npyolo_kernels.__path__[0]), Path(npyolo_convert.__path__[0])
 PACKAGES = {folder.name: folder for folder in FOLDERS}
 KERNELS = Path("npyolo_kernels/cpu")
 ENTRIES = (*PACKAGES, "model.npz")  # Anything else in a bundle's folder is its user's.
-NEEDS_NUMBA = ("dialect", "compiler.py", "jit.py", "link.py")
+LEFT_OUT = {  # What prediction and tracking do not need.
+    "npyolo": "bundle demo measure parity profile quantize",
+    "npyolo/cli": "compare convert demo export info profile quantize trace val",
+    "npyolo_kernels": "cuda",
+    "npyolo_kernels/cpu": "compiler dialect jit link roofline",
+}
+STAND_IN = (
+    'raise ImportError("a bundle only predicts and tracks: for {}, use npyolo as installed, not from a bundle")\n'
+)
 
 
 def export(
     checkpoint: Checkpoint, out: str | os.PathLike[str], target: str | None = None, cc: str | None = None
 ) -> str:
-    """Write the bundle into `out`, which must be new, empty or an earlier bundle, and return its target's name."""
-    if PREBUILT_FACTS.exists():
-        raise OSError("a bundle cannot export: run the installed npyolo, without the bundle on PYTHONPATH")
+    """Write the bundle into `out`, which must be new, empty or an earlier bundle, and return its target's name.
+
+    With a target it is for Linux. Without one it is for this machine.
+    """
     if target is not None and target not in TARGETS:
         raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
     folder, chosen = Path(os.path.realpath(out)), TARGETS[target or host_target().base]
-    is_bundle = (folder / KERNELS / PREBUILT_FACTS.name).is_file()
+    is_bundle, system = (folder / KERNELS / PREBUILT.name).is_file(), "linux" if target else sys.platform
     if folder.exists() and not is_bundle and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} exists and is not a bundle: choose a new or empty folder")
 
     from npyolo_kernels.cpu.link import find_linker, link
 
-    linker = find_linker(chosen, cc)
+    linker, int8 = find_linker(chosen, system, cc), checkpoint.network.kind == QUANTIZED
     nearest = next(place for place in (folder, *folder.parents) if place.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise OSError(f"cannot write {folder}: {nearest} is not a writable folder")
-    say(f"compiling the kernels for {chosen.name}")
     with tempfile.TemporaryDirectory(prefix=".npyolo-export-", dir=nearest) as scratch:
         draft = Path(scratch, "new")
         _copy_source(draft)
-        save(checkpoint, draft / "model.npz")
-        link(chosen, linker, draft / KERNELS / PREBUILT.name, checkpoint.network.kind == QUANTIZED)
-        facts = {"target": chosen.name, "crc32": zlib.crc32((draft / KERNELS / PREBUILT.name).read_bytes())}
-        (draft / KERNELS / PREBUILT_FACTS.name).write_text(json.dumps(facts))
+        save(_packed(checkpoint, chosen) if int8 else checkpoint, draft / "model.npz")
+        link(chosen, system, linker, int8, draft / KERNELS)
         _move_in(draft, folder, Path(scratch))
     return chosen.name
+
+
+def _packed(checkpoint: Checkpoint, target: Target) -> Checkpoint:
+    """With its int8 filters as that target's kernels read them."""
+    network, new = from_tree(checkpoint.network), dict[Op, Op]()
+    for op in (network.input, *network.ops):
+        new[op] = op.rewired(new)
+        if isinstance(op, Conv) and op.scale is not None and op.groups == 1 and (grid := op.inputs[0].grid):
+            new[op] = replace(new[op], weight=pack_ahead(np.asarray(op.weight), grid, target))  # type: ignore[call-arg]
+    return replace(checkpoint, network=as_tree(rewired(network, new), checkpoint.network.attrs | {MAPPED: True}))
 
 
 def _copy_source(draft: Path) -> None:
     """With byte code, because a device that cannot write to the folder would compile it at every start."""
     for name, source in PACKAGES.items():
-        skipped = ("__pycache__", *(NEEDS_NUMBA if name == "npyolo_kernels" else ()))
-        shutil.copytree(source, draft / name, ignore=shutil.ignore_patterns(*skipped), copy_function=shutil.copyfile)
+        shutil.copytree(
+            source, draft / name, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copyfile
+        )
         for place, _, _ in os.walk(draft / name):
             os.chmod(place, draft.stat().st_mode)  # An installed package may be read-only.
+    for package, names in LEFT_OUT.items():
+        for path in (draft / package / name for name in names.split()):
+            if path.is_dir():
+                shutil.rmtree(path)
+            path.with_suffix(".py").write_text(STAND_IN.format(path.name))
     compileall.compile_dir(draft, quiet=1, stripdir=str(draft), invalidation_mode=PycInvalidationMode.CHECKED_HASH)
 
 

@@ -211,7 +211,8 @@ class YOLO:
         predictor = self._predictor(arguments)
         height, width = (shape, shape) if isinstance(shape, int) else (shape or predictor.size)[:2]
         picture = np.full((height, width, 3), GREY, dtype=np.uint8)
-        predictor.batch(list(Frames([picture] * predictor.options.batch)))
+        for _ in range(2 if self.is_int8 else 1):  # A bundle may repack its weights for the second.
+            predictor.batch(list(Frames([picture] * predictor.options.batch)))
         return self
 
     # Arrays in, arrays out.

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import llvmlite.binding as llvm
 import numpy as np
 import PIL.Image
 import pytest
@@ -15,27 +14,34 @@ import pytest
 from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL, make_scene
-from npyolo_kernels.cpu.target import TARGETS
+from npyolo_kernels.cpu.target import TARGETS, best_tile, host_target, variants
 from tests.needs import need
 
-LIBRARY = "npyolo_kernels/cpu/kernels.so"
+LIBRARY = f"npyolo_kernels/cpu/{host_target().base}.so"
+FACTS = "npyolo_kernels/cpu/kernels.json"
 
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
-    need(shutil.which("cc"), "a C compiler to link with")
     folder = tmp_path_factory.mktemp("export") / "my bundle"
     assert main(["export", str(MODEL), "--out", str(folder)]) == 0
     return folder
 
 
-def on_device(bundle, folder, code):
+@pytest.fixture(scope="module")
+def int8_bundle(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export") / "int8"
+    assert main(["export", str(MODEL), "--out", str(folder), "--int8"]) == 0
+    return folder
+
+
+def on_device(bundle, folder, code, packages=(np, PIL)):
     """Run code in a Python that can import the bundle, NumPy and Pillow, and no other package."""
     site = folder / "site"
     site.mkdir(exist_ok=True)
-    for package in (np, PIL):
+    for package in packages:
         for path in Path(package.__file__).parents[1].iterdir():
-            if path.name.lower().startswith(("numpy", "pil")) and not (site / path.name).exists():
+            if path.name.lower().startswith(package.__name__.lower()) and not (site / path.name).exists():
                 (site / path.name).symlink_to(path)
     environment = {"PYTHONPATH": f"{bundle}{os.pathsep}{site}"}
     command = [sys.executable, "-S", "-c", f"from npyolo import YOLO; model = YOLO({str(bundle)!r}); {code}"]
@@ -61,14 +67,15 @@ def test_it_predicts_and_tracks_as_the_package_does_and_writes_nothing(bundle, t
 
 
 def test_the_library_needs_no_symbol_of_numba_or_python(bundle):
-    listed = subprocess.run(["nm", "-u", bundle / LIBRARY], capture_output=True, text=True, check=True).stdout
+    need(shutil.which("nm"), "binutils")
+    listed = subprocess.run(["nm", "-Du", bundle / LIBRARY], capture_output=True, text=True, check=True).stdout
     assert {line.split()[-1].lstrip("_") for line in listed.splitlines()} <= {"memset", "bzero"}
 
 
 def test_the_wrong_cpu_gets_a_clear_error(bundle, tmp_path):
     copy = shutil.copytree(bundle, tmp_path / "copy")
     foreign = next(name for name, target in TARGETS.items() if not target.runs_here())
-    facts = (copy / LIBRARY).with_suffix(".json")
+    facts = copy / FACTS
     facts.write_text(json.dumps({**json.loads(facts.read_text()), "target": foreign}))
     done = on_device(copy, tmp_path, "model.warmup()")
     assert done.returncode == 1 and f"this bundle is for {foreign}" in done.stderr and "--target" in done.stderr
@@ -81,8 +88,7 @@ def test_a_half_copied_library_gets_a_clear_error(bundle, tmp_path):
     assert done.returncode == 1 and "was not copied whole" in done.stderr
 
 
-def test_exporting_again_keeps_the_users_own_files(bundle, tmp_path, monkeypatch):
-    monkeypatch.setattr("npyolo_kernels.cpu.link.link", lambda *a: shutil.copy(bundle / LIBRARY, a[-1]))
+def test_exporting_again_keeps_the_users_own_files(bundle, tmp_path):
     copy = shutil.copytree(bundle, tmp_path / "copy")
     (copy / "count.py").write_text("mine")
     (copy / "npyolo" / "stale.py").touch()
@@ -106,7 +112,65 @@ def test_any_other_folder_is_left_alone(tmp_path, capsys, content):
     "cc, cause",
     [("no-such-cc", "needs no-such-cc"), ("cc '", "not a command"), ("false", "cannot link"), ("true", "no library")],
 )
-def test_a_failed_link_leaves_nothing(tmp_path, capsys, monkeypatch, cc, cause):
-    monkeypatch.setattr("npyolo_kernels.cpu.link.compile_module", lambda *_: llvm.parse_assembly(""))
+def test_a_failed_link_leaves_nothing(tmp_path, capsys, cc, cause):
     assert main(["export", str(MODEL), "--out", str(tmp_path / "out"), "--cc", cc]) == 1
     assert cause in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_an_int8_bundle_gives_the_packages_bits_at_every_run_from_weights_that_it_maps(int8_bundle, tmp_path):
+    PIL.Image.fromarray(make_scene(0).image).save(tmp_path / "scene.png")
+    code = (
+        "print(*(model('scene.png')[0].to_json() for _ in range(3)), sep='\\n'); print(open('/proc/self/maps').read())"
+    )
+    done = on_device(int8_bundle, tmp_path, code)
+    assert done.returncode == 0, done.stderr
+    (expected,) = YOLO(MODEL).quantize()(tmp_path / "scene.png")
+    assert len(expected) and done.stdout.splitlines()[:3] == [expected.to_json()] * 3
+    assert str(int8_bundle / "model.npz") in done.stdout
+    assert YOLO(int8_bundle)(tmp_path / "scene.png")[0].to_json() == expected.to_json()
+
+
+def test_a_bundle_checks_and_times_itself(int8_bundle, tmp_path):
+    words = ["benchmark", str(int8_bundle), "--json", "--imgsz", "64", "--threads", "1", "--seconds", "0"]
+    done = on_device(int8_bundle, tmp_path, f"from npyolo.cli import main; raise SystemExit(main({words}))")
+    assert done.returncode == 0, done.stderr
+    rows = json.loads(done.stdout)["rows"]
+    assert [(row["precision"], row["imgsz"], row["threads"]) for row in rows] == [("float32", 64, 1), ("int8", 64, 1)]
+    assert all(row["ms"] * row["pictures a second"] == pytest.approx(1000) and row["peak MB"] > 10 for row in rows)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_a_base_and_its_features_read_one_layout(name):
+    for channels in range(1, 700):
+        assert len({best_tile(channels, one.tiles(integers=True)).width for one in variants(TARGETS[name])}) == 1
+
+
+@pytest.mark.parametrize(
+    "call", ["model.to('cuda')", "model.val('data.yaml')", "model.quantize()", "model.export('x')"]
+)
+def test_what_is_left_out_says_so(bundle, tmp_path, call):
+    done = on_device(bundle, tmp_path, call)
+    assert done.returncode == 1 and "a bundle only predicts and tracks" in done.stderr
+    assert [path.name for path in bundle.rglob("*.npz")] == ["model.npz"]
+
+
+def test_without_pillow_arrays_work_and_a_file_says_what_to_install(bundle, tmp_path):
+    PIL.Image.fromarray(make_scene(0).image).save(tmp_path / "scene.png")
+    code = "import numpy; print(len(model(numpy.zeros((64, 64, 3), 'u1')))); model('scene.png')"
+    done = on_device(bundle, tmp_path, code, [np])
+    assert done.stdout == "1\n" and "pip install pillow" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "pretend, advice",
+    [("sys.platform = 'darwin'", "is for linux, and this is darwin"), ("sys.maxsize = 2**31 - 1", "64-bit system")],
+)
+def test_the_wrong_system_gets_a_clear_error(bundle, tmp_path, pretend, advice):
+    done = on_device(bundle, tmp_path, f"import sys; {pretend}; model.warmup()")
+    assert done.returncode == 1 and advice in done.stderr
+
+
+def test_a_c_compiler_can_link_too(tmp_path):
+    need(shutil.which("cc"), "a C compiler")
+    YOLO(MODEL).export(tmp_path / "out", cc="cc")
+    assert on_device(tmp_path / "out", tmp_path, "model.warmup()").returncode == 0

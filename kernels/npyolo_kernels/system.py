@@ -1,7 +1,9 @@
-"""What differs between operating systems: the cache folder, the cores that we may use, and fork."""
+"""What differs between operating systems: the cache folder, the CPU, the cores that we may use, memory and fork."""
 
 import math
 import os
+import platform
+import re
 import sys
 import threading
 from contextlib import suppress
@@ -48,3 +50,25 @@ def cpu_quota(root: Path = Path("/")) -> float:
                 quota, period = map(int, " ".join(file.read_text() for file in files).split())
                 limits += [quota / period] if quota > 0 else []
     return min(limits)
+
+
+def cpu_name() -> str:
+    """A board's name, or else the CPU's with its family, since a virtual machine's is often vague."""
+    with suppress(OSError):
+        return Path("/proc/device-tree/model").read_text().strip("\0\n")
+    with suppress(OSError):
+        facts = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+        family = "".join(f", {key} {facts[key]}" for key in ("cpu family", "CPU part") if key in facts)
+        return f"{facts.get('model name', platform.machine())}{family}"
+    return platform.processor() or platform.machine()
+
+
+def peak_megabytes() -> float | None:
+    """The most memory that this process has held. On Linux `ru_maxrss` would count its parent's too."""
+    with suppress(OSError, IndexError):
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return None

@@ -28,6 +28,7 @@ COMMANDS = {
     "trace": "write every op's output for one picture",
     "compare": "check each layer against torch, NumPy or your own port",
     "profile": "time each step of the network",
+    "benchmark": "check and time a model on this machine, in float32 and int8",
     "demo": "run a small bundled detector, with no download",
 }
 OUT_OF_MEMORY = "out of memory: try a smaller --imgsz, --batch, picture or model"

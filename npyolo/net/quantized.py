@@ -3,8 +3,8 @@
 Blocks no longer describe it, so each layer holds its ops, in running order. docs/int8.md has the layout.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, replace
 from typing import Any, TypeVar, get_args
 
 import numpy as np
@@ -18,6 +18,7 @@ from npyolo_convert import ModelError, Module, limits
 from npyolo_convert.npz import QUANTIZED
 from npyolo_kernels.activations import Activation
 from npyolo_kernels.grid import Grid
+from npyolo_kernels.packed import Packed
 
 T = TypeVar("T")
 
@@ -50,6 +51,9 @@ def _module(thing: Op | Head | Level, numbers: dict[Op, int]) -> Module:
     for name, value in ((field.name, getattr(thing, field.name)) for field in fields(thing)):
         if isinstance(value, np.ndarray):
             module.arrays[name] = value
+        elif isinstance(value, Packed):
+            module.attrs["shape"] = list(value.shape)
+            module.arrays |= {"panels": value.panels, "sums": value.sums}
         elif isinstance(value, Grid):
             module.arrays |= {} if isinstance(thing, ops.Selection) else {"step": value.step, "zero": value.zero}
         elif name == "levels":
@@ -112,6 +116,10 @@ def _made(kind: type[T], module: Module, made: Sequence[Op]) -> T:
     given: dict[str, Any] = {**module.attrs, **module.arrays}
     if "step" in given:
         given["grid"] = Grid(given.pop("step"), given.pop("zero"))
+    if "panels" in given and kind is ops.Conv and "scale" in given and given.get("groups") == 1:
+        outputs, channels, rows, columns = _all(_whole, given.pop("shape"))
+        given["weight"] = Packed((outputs, channels, rows, columns), module.arrays["panels"], module.arrays["sums"])
+        del given["panels"], given["sums"]
     types = {field.name: field.type for field in fields(kind)}  # type: ignore[arg-type]
     values = {name: _value(types[name], value, made) for name, value in given.items()}
     if kind is Head:
@@ -135,7 +143,7 @@ def _value(kind: Any, value: Any, made: Sequence[Op]) -> Any:
     if kind is Activation:
         return Activation(str(value[0]), float(value[1]))
     if kind in (Array, Array | None):
-        is_right = isinstance(value, np.ndarray) and value.dtype.kind in "fi"
+        is_right = isinstance(value, np.ndarray | Packed) and value.dtype.kind in "fi"
     elif kind == Grid | None:
         is_right = isinstance(value, Grid) and all(isinstance(part, np.ndarray) for part in (value.step, value.zero))
     else:
@@ -153,3 +161,19 @@ def _whole(value: Any) -> int:
 
 def _all(each: Callable[[Any], T], values: Any) -> tuple[T, ...]:
     return tuple(map(each, values))
+
+
+def rewired(network: Network, new: Mapping[Op, Op]) -> Network:
+    def swapped(holder: Any, *names: str) -> Any:
+        return replace(holder, **{name: new[op] for name in names if (op := getattr(holder, name))})
+
+    def head(old: Head) -> Any:
+        levels = tuple(swapped(level, "box", "cls", "extra") for level in old.levels)
+        return swapped(replace(old, levels=levels), "protos", "logits")
+
+    layers = tuple(
+        replace(layer, inputs=tuple(new[op] for op in layer.inputs), outputs=tuple(new[op] for op in layer.outputs))
+        for layer in network.layers
+    )
+    one2one = network.one2one and head(network.one2one)
+    return Network(new[network.input], layers, head(network.head), network.stride, one2one)

@@ -112,6 +112,7 @@ def _weights(ops: list[Op]) -> dict[Op, dict[str, Array]]:
     for op in ops:
         if isinstance(op, Conv):
             weight, bias = fold(op, norms.get(op))
+            weight = np.asarray(weight)
         elif isinstance(op, ConvTranspose):
             weight = op.weight.astype(np.float32) if op.scale is None else op.weight
             bias = np.zeros(op.channels, np.float32) if op.bias is None else op.bias.astype(np.float32)

@@ -77,12 +77,12 @@ def measure_ranges(model: Loaded, inputs: Iterable[Array]) -> dict[Op, Range]:
     return ranges
 
 
-def changes(ours: Array, exact: Array, nc: int) -> Array:
+def changes(ours: Array, exact: Array, nc: int, conf: float = CONFIDENT) -> Array:
     """The changes of the score and of the box, (2, anchors), between two results of `forward` on one picture."""
     if exact.ndim == 2:
         return np.array([[abs(ours - exact)[0, exact.argmax()]], [0]])
     scores = exact[0, 4 : 4 + nc]
-    anchors = np.flatnonzero(scores.max(0) > CONFIDENT)
+    anchors = np.flatnonzero(scores.max(0) > conf)
     change = abs(ours[0, : 4 + nc, anchors] - exact[0, : 4 + nc, anchors])
     return np.stack([change[np.arange(len(anchors)), 4 + scores[:, anchors].argmax(0)], change[:, :4].max(1)])
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from npyolo.engine.filters import fold
 from npyolo.graph import ops
-from npyolo.graph.network import Head, Network
+from npyolo.graph.network import Network
 from npyolo.graph.ops import Op
 from npyolo.graph.validate import fits_int8
-from npyolo.net.quantized import as_tree
+from npyolo.net.quantized import as_tree, rewired
 from npyolo.predict.loaded import Loaded
 from npyolo.quantize.ranges import Range, guess_ranges
 from npyolo.quantize.rounding import grid_for, int8_filter
@@ -53,7 +53,7 @@ def quantize(model: Loaded, measured: Mapping[Op, Range] | None = None) -> Check
         if op in maps:
             made = replace(made, grid=picture if op is network.input else grid_for(ranges[op], _ends_in_silu(op)))
         new[op] = made
-    tree = as_tree(_rebuilt(network, new), model.checkpoint.network.attrs)
+    tree = as_tree(rewired(network, new), model.checkpoint.network.attrs)
     return Checkpoint(tree, dict(model.names), model.checkpoint.imgsz)
 
 
@@ -101,19 +101,3 @@ def _covering(seen: Range, guessed: Range | None, listed: Sequence[Op]) -> Range
 def _ends_in_silu(op: Op) -> bool:
     last = op.inputs if isinstance(op, ops.Add) else [op]
     return any(isinstance(each, ops.Activate) and each.function.kind == "silu" for each in last)
-
-
-def _rebuilt(network: Network, new: Mapping[Op, Op]) -> Network:
-    def swapped(holder: Any, *names: str) -> Any:
-        return replace(holder, **{name: new[op] for name in names if (op := getattr(holder, name))})
-
-    def head(old: Head) -> Any:
-        levels = tuple(swapped(level, "box", "cls", "extra") for level in old.levels)
-        return swapped(replace(old, levels=levels), "protos", "logits")
-
-    layers = tuple(
-        replace(layer, inputs=tuple(new[op] for op in layer.inputs), outputs=tuple(new[op] for op in layer.outputs))
-        for layer in network.layers
-    )
-    one2one = network.one2one and head(network.one2one)
-    return Network(new[network.input], layers, head(network.head), network.stride, one2one)

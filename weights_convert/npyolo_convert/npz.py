@@ -8,6 +8,7 @@ a few large reads, and no two arrays can overlap. docs/models.md has the manifes
 import json
 import math
 import re
+import struct
 import zipfile
 from typing import Any, BinaryIO
 
@@ -23,8 +24,10 @@ from npyolo_convert.tree import Checkpoint, ModelError, Module
 
 VERSION = 2  # The newest. Only a quantised model needs it, so any other is written as version 1.
 QUANTIZED = "QuantizedModel"  # The kind of its root.
+MAPPED = "mapped"  # An attribute of that root in a bundle, whose int8 filters are used where they lie in the file.
 MANIFEST = "npyolo.npy"
 
+_LOCAL_HEADER = 50  # Bytes before a member, besides its name and our padding.
 _TYPES = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
 _NPY_HEADER = re.compile(
     rb"\x93NUMPY\x01\x00..\{'descr': '(...)', 'fortran_order': False, 'shape': \((\d{1,12}),\), \} *\n", re.DOTALL
@@ -65,7 +68,11 @@ def _describe(module: Module, pools: dict[str, list[NDArray[Any]]]) -> dict[str,
 def _write_member(archive: zipfile.ZipFile, name: str, arrays: list[NDArray[Any]]) -> None:
     dtype = arrays[0].dtype.newbyteorder("<")
     header = {"descr": dtype.str, "fortran_order": False, "shape": (sum(array.size for array in arrays),)}
-    with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+    entry = zipfile.ZipInfo(name)
+    if name == "int8.npy" and archive.fp:  # An extra field of zeros makes the values start on a cache line.
+        padding = -(archive.fp.tell() + _LOCAL_HEADER + len(name) + 4) % 64
+        entry.extra = struct.pack("<HH", 0xD935, padding) + bytes(padding)
+    with archive.open(entry, "w", force_zip64=True) as member:
         np.lib.format.write_array_header_1_0(member, header)
         for array in arrays:
             member.write(array.astype(dtype, copy=False).tobytes())

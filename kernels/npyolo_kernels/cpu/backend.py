@@ -1,6 +1,8 @@
 """The CPU as a `steps.Backend`, with the two kernels that run outside a plan."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,12 @@ def calls_for(step: steps.Step, plan: Lowering) -> Iterator[Call]:
         yield from conv.lower(step, step.src, plan, algorithm == "widened")
 
 
+def _direct(step: steps.Step) -> steps.Step:
+    return (
+        replace(step, algorithm="direct") if isinstance(step, steps.Convolve) and step.algorithm == "fastest" else step
+    )
+
+
 class CpuBackend:
     """Owns the packed weights and the memory of one model. Kernels are loaded when first needed."""
 
@@ -67,6 +75,15 @@ class CpuBackend:
         return self._library
 
     def prepare(self, listed: Sequence[steps.Step], arena: int) -> Table:
+        """A bundle uses its int8 weights in place. Where another layout is faster, its second run changes to that."""
+        if not (self.library.is_prebuilt and any(getattr(step, "algorithm", "") == "fastest" for step in listed)):
+            return self._table(listed, arena)
+        table = self._table([_direct(step) for step in listed], arena)
+        if not self.library.target.features:
+            table.successor = cache(lambda: self._table(listed, arena))
+        return table
+
+    def _table(self, listed: Sequence[steps.Step], arena: int) -> Table:
         with SETUP:
             plan = Lowering(self.library, self._packer, self.threads, arena)
             calls = [call for step in listed for call in calls_for(step, plan)]

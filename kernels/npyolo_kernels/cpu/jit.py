@@ -19,6 +19,21 @@ def machine_for(target: Target, triple: str, **options: object) -> llvm.TargetMa
     return llvm.Target.from_triple(triple).create_target_machine(target.cpu, features, opt=3, **options)
 
 
+def object_code(target: Target, machine: llvm.TargetMachine, family: Family | None, purpose: str) -> bytes:
+    """Of one family, or of the driver. `purpose` tells apart code generators whose settings differ."""
+
+    def make() -> bytes:
+        from npyolo_kernels.cpu.compiler import compile_module
+
+        return bytes(machine.emit_object(compile_module(target, machine, [family])))
+
+    key = f"{target} {machine.triple} {purpose} {llvmlite.__version__} {family and [*map(family.symbol, family.forms)]}"
+    notice = (
+        f"compiling the kernels for {'this CPU' if purpose == 'jit' else 'a bundle'} ({target.name}); this is done once"
+    )
+    return cached(f"{family.kernel.__name__ if family else DRIVER}-{target.name}", key, make, notice)
+
+
 def load(target: Target) -> Library:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -28,15 +43,7 @@ def load(target: Target) -> Library:
 
     @cache
     def add(family: Family | None) -> None:
-        def make() -> bytes:
-            from npyolo_kernels.cpu.compiler import compile_module
-
-            machine = machine_for(target, triple, jit=True)
-            return bytes(machine.emit_object(compile_module(target, machine, [family])))
-
-        key = f"{target} {triple} {llvmlite.__version__} {family and [*map(family.symbol, family.forms)]}"
-        notice = f"compiling the kernels for this CPU ({target.name}); this is done once"
-        code = cached(f"{family.kernel.__name__ if family else DRIVER}-{target.name}", key, make, notice)
+        code = object_code(target, machine_for(target, triple, jit=True), family, "jit")
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
 

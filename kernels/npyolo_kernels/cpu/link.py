@@ -1,12 +1,15 @@
-"""Compiles the kernels ahead of time, and links them into a shared library that ctypes alone can load."""
+"""Compiles the kernels ahead of time, and links them into shared libraries that ctypes alone can load."""
 
 import ctypes
+import json
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+import zlib
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -14,29 +17,31 @@ import numpy as np
 
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.cpu.compiler import compile_module
 from npyolo_kernels.cpu.families.winograd import has_exact_schemes
-from npyolo_kernels.cpu.jit import machine_for
-from npyolo_kernels.cpu.library import Family, Library
-from npyolo_kernels.cpu.roofline import peak_flops
-from npyolo_kernels.cpu.target import Target, host_machine
+from npyolo_kernels.cpu.jit import machine_for, object_code
+from npyolo_kernels.cpu.library import PREBUILT, Family, Library
+from npyolo_kernels.cpu.target import Target, host_machine, variants
 from npyolo_kernels.steps import Filter, Picture, Planes, View
 
 
-def machine_ahead(target: Target) -> llvm.TargetMachine:
-    """A code generator for this system if the target is this kind of machine, and for Linux if it is another."""
+def machine_ahead(target: Target, system: str = "linux") -> llvm.TargetMachine:
+    """A code generator for Linux, or for this very system."""
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    triple = llvm.get_process_triple() if target.machine == host_machine() else f"{target.machine}-unknown-linux-gnu"
+    triple = f"{target.machine}-unknown-linux-gnu" if system == "linux" else llvm.get_process_triple()
     return machine_for(target, triple, reloc="pic", codemodel="small")
+
+
+def rehearsal(target: Target, found: dict[Family | None, None]) -> Library:
+    """Kernels that do nothing, for any target. Each family that is asked for is noted in `found`."""
+    idle = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(lambda *_: 1)
+    return Library(target, lambda family, _: found.setdefault(family) or ctypes.cast(idle, ctypes.c_void_p).value or 0)
 
 
 def families(target: Target, int8: bool) -> list[Family | None]:
     """The driver and every family, as found by rehearsing one step of each kind on kernels that do nothing."""
     found: dict[Family | None, None] = {}
-    idle = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(lambda *_: 1)
-    address = ctypes.cast(idle, ctypes.c_void_p).value or 0
-    backend = CpuBackend(library=Library(target, lambda family, _: found.setdefault(family) or address))
+    backend = CpuBackend(library=rehearsal(target, found))
     x, picture, planes = View.dense(0, 1, 1, 1), Picture(0, 1, 1, 1), Planes(0, 1, 1, 1, 1)
     filter = Filter((1, 1, 3, 3), lambda: (np.zeros((1, 1, 3, 3), np.float32), np.zeros(1, np.float32)))
     listed = [
@@ -56,20 +61,25 @@ def families(target: Target, int8: bool) -> list[Family | None]:
     backend.prepare(listed, 0)
     backend.resize(*np.zeros((2, 1, 1, 1), np.uint8))
     backend.suppress(np.zeros((0, 4), np.float32), np.zeros(0), 0, 0)
-    peak_flops(backend)
     return list(found)
 
 
-def find_linker(target: Target, cc: str | None) -> list[str]:
-    """The C compiler that does the linking: `cc` is a program, maybe with options."""
-    usual = "cc" if target.machine == host_machine() else f"{target.machine}-linux-gnu-gcc"
+def find_linker(target: Target, system: str, cc: str | None) -> list[str]:
+    """The command that makes a shared library. `cc` is a C compiler, maybe with options."""
+    if not cc and system == "linux" and find_spec("ziglang"):
+        return [sys.executable, "-m", "ziglang", "ld.lld", "-shared", "--strip-all"]
+    is_native = (target.machine, system) == (host_machine(), sys.platform)
     try:
-        command = [cc] if cc and shutil.which(cc) else _words(cc or "") or [usual]
+        command = [cc] if cc and shutil.which(cc) else _words(cc or "")
     except ValueError as error:
         raise ValueError(f"--cc {cc!r} is not a command: {error}") from None
+    command = command or ["cc" if is_native else f"{target.machine}-linux-gnu-gcc"]
     if not shutil.which(command[0]):
-        raise FileNotFoundError(f"linking for {target.name} needs {command[0]}: install it, or name another with --cc")
-    return command
+        needed = "a linker: pip install ziglang, which is the extra npyolo[export]" if system == "linux" else "cc"
+        raise FileNotFoundError(
+            f"linking for {target.name} needs {command[0] if cc else needed}, or name one with --cc"
+        )
+    return [*command, "-shared", *["-nostdlib"] * (system == "linux")]
 
 
 def _words(command: str) -> list[str]:
@@ -77,16 +87,25 @@ def _words(command: str) -> list[str]:
     return shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
 
 
-def link(target: Target, linker: list[str], library: Path, int8: bool) -> None:
+def link(base: Target, system: str, linker: list[str], int8: bool, folder: Path) -> None:
+    """One library for the base, and for int8 one for each feature, with only the kernels that use the feature."""
+    checksums = {}
+    for target in variants(base) if int8 else [base]:
+        wanted = [family for family in families(target, int8) if target is base or (family and family.is_int8)]
+        library = folder / f"{target.name}.so"
+        _link(target, system, linker, wanted, library)
+        checksums[target.name] = zlib.crc32(library.read_bytes())
+    (folder / PREBUILT.name).write_text(json.dumps({"target": base.name, "system": system, "crc32": checksums}))
+
+
+def _link(target: Target, system: str, linker: list[str], wanted: list[Family | None], library: Path) -> None:
     """The library's only outside symbol is the C library's memset, which every process has."""
-    machine = machine_ahead(target)
-    bare = ["-nostdlib"] if sys.platform == "linux" or target.machine != host_machine() else []
+    machine = machine_ahead(target, system)
     with tempfile.TemporaryDirectory() as folder:
-        code = Path(folder, "kernels.o")
-        code.write_bytes(machine.emit_object(compile_module(target, machine, families(target, int8))))
-        done = subprocess.run(
-            [*linker, "-shared", *bare, "-o", library.absolute(), code], capture_output=True, errors="replace"
-        )
+        objects = [Path(folder, f"{index}.o") for index in range(len(wanted))]
+        for path, family in zip(objects, wanted, strict=True):
+            path.write_bytes(object_code(target, machine, family, "ahead"))
+        done = subprocess.run([*linker, "-o", library.absolute(), *objects], capture_output=True, errors="replace")
     if done.returncode or not library.is_file():
         cause = done.stderr.strip().splitlines()[:1] or ["it wrote no library"]
         raise OSError(f"{linker[0]} cannot link for {target.name} ({cause[0]}): name a compiler that can with --cc")

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -52,6 +52,8 @@ class Table:
         owned: object = None,
     ) -> None:
         self.library, self.calls, self.threads, self.spaces, self.owned = library, calls, threads, spaces, owned
+        self.successor: Callable[[], Table] | None = None  # Gives the same bits sooner, but takes a while to make.
+        self._has_run = False
         self.arena = round_up(arena, LINE)
         self.scratch = round_up(max((call.scratch for call in calls), default=0), LINE)
         headers: list[int] = []
@@ -65,6 +67,9 @@ class Table:
         self.integers = np.array(headers + fields, np.int64)
 
     def run(self, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> None:
+        if self.successor and self._has_run:
+            return self.successor().run(inputs, outputs)
+        self._has_run = True
         space = self.spaces.take(self.arena + self.threads * self.scratch)
         for items in zip(*inputs, *outputs, strict=True):
             self.run_on(space, items, range(len(self.calls)))

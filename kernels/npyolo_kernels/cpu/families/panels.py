@@ -12,7 +12,9 @@ from npyolo_kernels.cpu.calls import Call, Pointer, for_integers
 from npyolo_kernels.cpu.families import marks
 from npyolo_kernels.cpu.families.maps import Tile
 from npyolo_kernels.cpu.lowering import Lowering
-from npyolo_kernels.cpu.target import Shape
+from npyolo_kernels.cpu.target import Shape, Target, best_tile
+from npyolo_kernels.grid import Grid
+from npyolo_kernels.packed import Packed
 from npyolo_kernels.steps import pieces, round_up
 
 if TYPE_CHECKING:
@@ -52,7 +54,7 @@ def packed(
 
     def fill_all(data: NDArray[Any], biases: steps.Floats, scales: steps.Floats) -> None:
         weight, bias = filter.load()
-        fill(weight, data)
+        fill(weight := np.asarray(weight), data)
         biases[count:] = scales[count:] = 0
         if filter.scale is not None and grid:  # The kernels sum weight * level, so the zero points go into the bias.
             zeros = weight.sum(axis=(2, 3), dtype=np.int32) @ (grid.zero.astype(np.int32) - 128 * tile.centred)
@@ -63,9 +65,23 @@ def packed(
     return Weights(*plan.packed((filter, layout), [size, vector, vector], fill_all))
 
 
+def pack_ahead(weight: NDArray[np.int8], grid: Grid, target: Target) -> Packed:
+    """The layout is the same for a base and for each of its features."""
+    (outputs, channels, rows, columns), tile = weight.shape, best_tile(len(weight), target.tiles(integers=True))
+    out = np.empty((pieces(outputs, tile.width), rows * columns, pieces(channels, 4), tile.width, 4), np.int8)
+    fill_panels(weight, tile, out)
+    sums = weight.sum(axis=(2, 3), dtype=np.int32) @ np.stack([np.ones_like(grid.zero), grid.zero], axis=1)
+    return Packed((outputs, channels, rows, columns), out, np.ascontiguousarray(sums.T))
+
+
 def panels(step: steps.Convolve | steps.Depthwise, tile: Shape, plan: Lowering, backwards: bool = False) -> Weights:
     """For direct convolution. `backwards` reverses the input channels."""
     outputs, channels, *window = step.filter.shape
+    stored, bias = step.filter.load() if step.filter.scale is not None else (None, None)
+    if isinstance(stored, Packed) and stored.panels.shape[3:] == (tile.width, tile.dot) and not backwards:
+        vectors, scale = np.zeros((2, round_up(outputs, tile.width)), np.float32), np.asarray(step.filter.scale)
+        vectors[:, :outputs] = bias - scale * (stored.sums[1] - 128 * tile.centred * stored.sums[0]), scale
+        return Weights(plan.constant(stored.panels), *map(plan.constant, vectors))
     count = round_up(outputs, tile.width) * round_up(channels, tile.dot) * prod(window)
 
     def fill(weight: NDArray[Any], out: NDArray[Any]) -> None:

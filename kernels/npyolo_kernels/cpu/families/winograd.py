@@ -134,7 +134,7 @@ def _fits(filter: steps.Filter, scheme: Scheme) -> bool:
     most = (2**31 - 1) // scheme.gain // 255
     if 9 * filter.shape[1] * 127 <= most:
         return True
-    weight = filter.load()[0].reshape(filter.shape[0], -1)
+    weight = np.asarray(filter.load()[0]).reshape(filter.shape[0], -1)
     twice = np.abs(weight).sum(axis=1, dtype=np.int32) + np.abs(weight.sum(axis=1, dtype=np.int32))
     return bool(twice.max() <= 2 * most)
 

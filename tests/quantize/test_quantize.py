@@ -1,0 +1,205 @@
+"""An int8 model as users meet it."""
+
+import copy
+import json
+import pickle
+import warnings
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from npyolo import YOLO, ModelError
+from npyolo.cli import main
+from npyolo.demo import MODEL, make_scene
+from npyolo.engine.agreement import disagreements
+from npyolo.engine.filters import fold
+from npyolo.graph.ops import BatchNorm
+from npyolo.net.quantized import from_tree
+from npyolo.net.weights import walk
+from npyolo.quantize.calibration import drift
+from npyolo.vision.overlap import box_iou
+from npyolo_convert import save
+
+SCENES = [make_scene(seed) for seed in range(6)]
+PICTURES = [scene.image for scene in SCENES]
+
+
+@pytest.fixture(scope="module")
+def exact():
+    return YOLO(MODEL, verbose=False)
+
+
+@pytest.fixture(scope="module")
+def fast(exact):
+    return exact.quantize()
+
+
+def boxes(model, picture=PICTURES[0], **arguments):
+    return np.asarray(model(picture, **arguments)[0].boxes.data)
+
+
+def assert_same_objects(ours, theirs):
+    ours, theirs = ours[ours[:, 4] > 0.4], theirs[theirs[:, 4] > 0.6]
+    overlaps = box_iou(theirs[:, :4], ours[:, :4])
+    assert len(theirs) and (overlaps.max(1) > 0.85).all() and (ours[overlaps.argmax(1), 5] == theirs[:, 5]).all()
+
+
+def version_of(path):
+    return json.loads(np.load(path)["npyolo"].tobytes())["version"]
+
+
+@pytest.mark.parametrize("arguments", [{}, {"device": "numpy"}, {"imgsz": (288, 416)}, {"tile": 256}], ids=str)
+def test_it_finds_what_float32_finds(exact, fast, arguments):
+    assert_same_objects(boxes(fast, **arguments), boxes(exact, **arguments))
+    assert fast.is_int8 and not exact.is_int8
+
+
+def test_every_way_to_ask_gives_the_same_bits(exact, fast, tmp_path):
+    fast.save(tmp_path / "a.npz")
+    assert main(["quantize", str(MODEL), "--out", str(tmp_path)]) == 0
+    others = (
+        pickle.loads(pickle.dumps(fast)),
+        YOLO(tmp_path / "a.npz", threads=1),
+        YOLO(tmp_path / f"{MODEL.stem}-int8.npz"),
+    )
+    found = [boxes(exact, int8=True), boxes(exact, quantize=8), boxes(fast.quantize()), *map(boxes, others)]
+    found.append(fast(PICTURES[::-1], batch=6)[-1].boxes.data)
+    assert all(np.array_equal(each, boxes(fast)) for each in found)
+    assert not np.array_equal(boxes(exact), boxes(fast))
+
+
+def test_only_int8_is_saved_as_version_2_and_names_are_kept(tmp_path):
+    model = YOLO(MODEL)
+    model.names[0] = "Würfel"
+    model.save(tmp_path / "float.npz")
+    model.quantize().save(tmp_path / "new" / "int8.npz")
+    for path, version in (("float.npz", 1), ("new/int8.npz", 2)):
+        assert version_of(tmp_path / path) == version and YOLO(tmp_path / path).names == model.names
+    (tmp_path / "notes.npz").write_text("mine")
+    for name, error in (("notes.npz", FileExistsError), ("best.pt", ValueError)):
+        with pytest.raises(error):
+            model.save(tmp_path / name)
+    assert (tmp_path / "notes.npz").read_text() == "mine" and not (tmp_path / "best.pt").exists()
+
+
+def test_a_stored_file_of_version_2_still_finds_the_shapes_that_were_drawn():
+    found = boxes(YOLO(Path(__file__).with_name("version2.npz")))
+    drawn = np.c_[SCENES[0].boxes, np.ones(len(SCENES[0].boxes)), SCENES[0].classes]
+    assert_same_objects(found, drawn)
+
+
+def test_cuda_is_a_clear_error(exact, fast):
+    for call in (
+        lambda: fast.to("cuda"),
+        lambda: fast(PICTURES[0], device=0),
+        lambda: boxes(exact, int8=True, device=0),
+    ):
+        with pytest.raises(ValueError, match="int8 runs on the CPU only"):
+            call()
+
+
+def test_an_input_out_of_range_is_run_again_rather_than_clipped(exact):
+    x = 3 * exact.preprocess(PICTURES[0]) - 1
+    with pytest.warns(UserWarning, match="data="):
+        ours = exact.quantize().forward(x)
+    assert np.abs(ours - exact.forward(x))[0, 4:].max() < 0.1
+
+
+@pytest.fixture
+def fused(tmp_path):
+    """The demo as Ultralytics' `fuse` would leave it."""
+    model = YOLO(MODEL)
+    modules = dict(walk(model.checkpoint.network))
+    for norm in (op for op in model.network.ops if isinstance(op, BatchNorm)):
+        block = modules[norm.name.removesuffix("bn")]
+        block.children["conv"].arrays.update(zip(("weight", "bias"), fold(norm.inputs[0], norm), strict=True))
+        del block.children["bn"]
+    save(model.checkpoint, tmp_path / "fused.npz")
+    return tmp_path / "fused.npz"
+
+
+def test_a_fused_model_needs_pictures_and_the_command_reports_the_drift(exact, fused, tmp_path, capsys):
+    with pytest.raises(ModelError, match=r"no BatchNorm.*data="):
+        YOLO(fused).quantize()
+    (tmp_path / "photos" / "monday").mkdir(parents=True)
+    for index, scene in enumerate(SCENES[1:]):
+        PIL.Image.fromarray(scene.image[..., ::-1]).save(tmp_path / "photos" / "monday" / f"{index}.png")
+    (tmp_path / "data.yaml").write_text("val: photos\nnames: [a]\n")
+    for data in ("photos", "data.yaml"):
+        assert main(["quantize", str(fused), "--data", str(tmp_path / data)]) == 0
+        assert "measured on 4 pictures. On 1 held out, scores drift from float32 by 0.0" in capsys.readouterr().out
+        assert_same_objects(boxes(YOLO(tmp_path / "fused-int8.npz")), boxes(exact))
+
+
+def test_trace_writes_bytes_from_which_a_port_can_compute_the_next_map(tmp_path):
+    PIL.Image.fromarray(SCENES[0].image).save(tmp_path / "a.png")
+    assert (
+        main(["trace", str(MODEL), str(tmp_path / "a.png"), "--int8", "--imgsz", "64", "--out", str(tmp_path / "t")])
+        == 0
+    )
+    x, zero, weight, scale, bias, step, next_zero, expected = (
+        np.load(tmp_path / "t" / f"model.{name}.npy")
+        for name in ("0.act.levels", "0.act.zero", "1.conv.weight", "1.conv.scale", "1.conv.bias", "1.act.step", "1.act.zero", "1.act.levels")
+    )  # fmt: skip
+    assert (x.dtype, weight.dtype) == (np.uint8, np.int8)
+    y = scale * np.einsum("ocij,cij->o", weight.astype(int), x[0, :, 3:6, 3:6].astype(int) - zero[:, None, None]) + bias
+    assert np.abs(y / (1 + np.exp(-y)) / step + next_zero - expected[0, :, 2, 2]).max() < 1.5
+
+
+def test_profile_names_the_int8_kernels(capsys):
+    assert main(["profile", str(MODEL), "--int8", "--imgsz", "64"]) == 0
+    assert "stem_int8" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "name", ["yolov8n-obb", "yolov8n-cls", "yolo11n-seg", "yolo26n-pose", "yolov5n", "yolov8n-ghost"]
+)
+def test_each_step_of_each_family_is_within_one_level_of_the_reference(name):
+    model = YOLO(f"{name}.yaml", nc=3)
+    x = np.random.default_rng(0).random((1, 3, 64, 96), np.float32)
+    fast = model.quantize_on([x])
+    errors = dict(disagreements(fast.runner, fast.network, x))
+    assert sum(bool(op.grid) for op in errors) > 20 and max(errors.values()) <= 1
+
+
+@settings(max_examples=100)
+@given(st.integers(0, 2**32 - 1))
+def test_a_damaged_tree_is_refused_or_sound(fast, seed):
+    rng, root = np.random.default_rng(seed), copy.deepcopy(fast.checkpoint.network)
+    places = [place for _, module in walk(root) for place in (module.attrs, module.arrays, module.children) if place]
+    place = places[rng.integers(len(places))]
+    key = list(place)[rng.integers(len(place))]
+    old = place.pop(key)
+    if isinstance(old, np.ndarray):
+        place[key] = [old[1:], old.astype(np.float64), old.astype(np.int16), -old, old[None]][rng.integers(5)]
+    elif not hasattr(old, "kind"):
+        place[key] = [0, -1, 7, 2**40, "x", None, [], [0], [1, 2], [[1]], 1.5, True][rng.integers(12)]
+    try:
+        network = from_tree(root)
+    except ModelError:
+        return
+    model = copy.copy(fast)
+    vars(model).update(network=network, _runners={})
+    assert model.runner.bare().run({network.input: np.zeros((1, 3, 64, 64), np.float32)}, network.head.maps)
+
+
+@pytest.mark.parametrize("name, most", [("yolov8n", 0.03), ("yolo26n", 0.035), ("yolo11n-dequantised", 0.05)])
+def test_real_models_stay_close_to_float32(shared, name, most):
+    exact = YOLO(shared / "models" / f"{name}.pt")
+    photos = sorted((shared / "coco128" / "images" / "val").iterdir())[::8]
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        found = drift(exact.quantize().loaded(), exact.loaded(), (exact.preprocess(p, rect=False) for p in photos))
+    assert found.anchors > 300 and 0 < found.score <= most
+    assert len(said) == ("11n" in name), "only the model whose BatchNorm misleads needs a second run"
+
+
+def test_yolov8n_takes_about_a_byte_a_weight_and_an_arena_of_5_mb(shared, tmp_path):
+    fast = YOLO(shared / "models" / "yolov8n.pt").quantize()
+    fast.save(tmp_path / "a.npz")
+    assert (tmp_path / "a.npz").stat().st_size < 1.1 * fast.info(verbose=False).parameters
+    assert fast.runner.prepare_head(fast.network.input, fast.network.head, (640, 640), False).plan.arena <= 5e6
