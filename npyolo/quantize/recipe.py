@@ -10,18 +10,19 @@ import numpy as np
 from npyolo.engine.filters import fold
 from npyolo.graph import ops
 from npyolo.graph.network import Network
-from npyolo.graph.ops import Op
+from npyolo.graph.ops import Op, in_order
 from npyolo.graph.validate import fits_int8
 from npyolo.net.quantized import as_tree, rewired
 from npyolo.predict.loaded import Loaded
 from npyolo.quantize.ranges import Range, guess_ranges
-from npyolo.quantize.rounding import grid_for, int8_filter
+from npyolo.quantize.rounding import FINEST, grid_for, int8_filter
 from npyolo.vision.crop import Recipe
 from npyolo_convert import Checkpoint, ModelError
 from npyolo_kernels.grid import Grid
 
 SIGMAS = 10  # Real tails are far longer than a normal distribution's.
 SIGMAS_BESIDE_PICTURES, HEADROOM = 6, 1.2
+FEWEST_LEVELS = 128
 
 
 def quantize(model: Loaded, measured: Mapping[Op, Range] | None = None) -> Checkpoint:
@@ -37,7 +38,7 @@ def quantize(model: Loaded, measured: Mapping[Op, Range] | None = None) -> Check
     sigmas = SIGMAS_BESIDE_PICTURES if measured else SIGMAS
     guessed = guess_ranges(listed, Range(black, white, grey, (white - black) / 4), sigmas)
     ranges = guessed | {op: _covering(seen, guessed.get(op), listed) for op, seen in (measured or {}).items()}
-    filters, maps = choose(network, ranges)
+    filters, maps = choose(network, _roundable(listed, ranges))
     readers = Counter(source for op in listed for source in op.inputs)
     norms = {op.inputs[0]: op for op in listed if isinstance(op, ops.BatchNorm) and readers[op.inputs[0]] == 1}
     new: dict[Op, Any] = {}
@@ -74,10 +75,19 @@ def choose(network: Network, known: Container[Op] | None = None) -> tuple[set[Op
     return filters, {op for op in wanted if not isinstance(op, ops.Selection)}
 
 
+def _roundable(listed: Sequence[Op], ranges: Mapping[Op, Range]) -> set[Op]:
+    """Not a SiLU's map so faint that it would span few levels."""
+    found = set[Op]()
+    for op in (op for op in listed if op in ranges):
+        is_faint = _ends_in_silu(op) and (ranges[op].high - ranges[op].low).max() < FEWEST_LEVELS * FINEST
+        if found.issuperset(op.inputs) if isinstance(op, ops.Selection) else not is_faint:
+            found.add(op)
+    return found
+
+
 def maps_to_measure(network: Network) -> list[Op]:
     filters, maps = choose(network)
-    wanted = maps | {op.inputs[0] for op in filters}
-    return [op for op in network.ops if op in wanted]
+    return [op for op in in_order((op.inputs[0] for op in filters), maps) if op is not network.input]
 
 
 def _picture_grid(model: Loaded) -> Grid:

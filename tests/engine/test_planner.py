@@ -161,3 +161,17 @@ def test_a_bundle_has_every_kernel_that_a_plan_can_need():
         for sparse in False, True:
             Runner(CpuBackend(library=library), head.maps).prepare_head(graph.input, head, graph.size, sparse)
     assert len(needed) > 15 and needed <= ahead
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@given(seed=seeds, count=st.sampled_from([2, 3, 7, 53]))
+def test_pictures_that_share_their_steps_or_each_take_a_thread_get_the_bits_that_they_get_alone(threads, seed, count):
+    graph = RandomGraph(seed)
+    head = graph.head()
+    count = min(count, 7) if max(graph.size) > 12 else count
+    pictures = graph.rng.integers(0, 256, (count, *graph.size, graph.input.channels), np.uint8)
+    runner, conf = Runner(CpuBackend(threads), head.maps), graph.choice(0, 0.6)
+    for picture, together in zip(pictures, candidates(runner, graph.input, head, pictures, conf), strict=True):
+        (alone,) = candidates(runner, graph.input, head, picture[None], conf)
+        for part in ("anchors", "values", "protos"):
+            np.testing.assert_array_equal(getattr(together, part), getattr(alone, part))

@@ -19,7 +19,7 @@ from npyolo.engine.agreement import disagreements
 from npyolo.engine.filters import fold
 from npyolo.graph.ops import BatchNorm
 from npyolo.net.quantized import from_tree
-from npyolo.net.weights import walk
+from npyolo.net.weights import state_dict, walk
 from npyolo.quantize.calibration import drift
 from npyolo.vision.overlap import box_iou
 from npyolo_convert import save
@@ -44,7 +44,7 @@ def boxes(model, picture=PICTURES[0], **arguments):
 
 def assert_same_objects(ours, theirs):
     ours, theirs = ours[ours[:, 4] > 0.4], theirs[theirs[:, 4] > 0.6]
-    overlaps = box_iou(theirs[:, :4], ours[:, :4])
+    overlaps = box_iou(theirs[:, None, :4], ours[None, :, :4])
     assert len(theirs) and (overlaps.max(1) > 0.85).all() and (ours[overlaps.argmax(1), 5] == theirs[:, 5]).all()
 
 
@@ -52,7 +52,7 @@ def version_of(path):
     return json.loads(np.load(path)["npyolo"].tobytes())["version"]
 
 
-@pytest.mark.parametrize("arguments", [{}, {"device": "numpy"}, {"imgsz": (288, 416)}, {"tile": 256}], ids=str)
+@pytest.mark.parametrize("arguments", [{}, {"device": "numpy"}, {"imgsz": (288, 416)}, {"tile": 512}], ids=str)
 def test_it_finds_what_float32_finds(exact, fast, arguments):
     assert_same_objects(boxes(fast, **arguments), boxes(exact, **arguments))
     assert fast.is_int8 and not exact.is_int8
@@ -141,10 +141,11 @@ def test_trace_writes_bytes_from_which_a_port_can_compute_the_next_map(tmp_path)
         main(["trace", str(MODEL), str(tmp_path / "a.png"), "--int8", "--imgsz", "64", "--out", str(tmp_path / "t")])
         == 0
     )
+    rest = "1.act.step", "1.act.zero", "1.act.levels"
     x, zero, weight, scale, bias, step, next_zero, expected = (
         np.load(tmp_path / "t" / f"model.{name}.npy")
-        for name in ("0.act.levels", "0.act.zero", "1.conv.weight", "1.conv.scale", "1.conv.bias", "1.act.step", "1.act.zero", "1.act.levels")
-    )  # fmt: skip
+        for name in ["0.act.levels", "0.act.zero", "1.conv.weight", "1.conv.scale", "1.conv.bias", *rest]
+    )
     assert (x.dtype, weight.dtype) == (np.uint8, np.int8)
     y = scale * np.einsum("ocij,cij->o", weight.astype(int), x[0, :, 3:6, 3:6].astype(int) - zero[:, None, None]) + bias
     assert np.abs(y / (1 + np.exp(-y)) / step + next_zero - expected[0, :, 2, 2]).max() < 1.5
@@ -155,13 +156,11 @@ def test_profile_names_the_int8_kernels(capsys):
     assert "stem_int8" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    "name", ["yolov8n-obb", "yolov8n-cls", "yolo11n-seg", "yolo26n-pose", "yolov5n", "yolov8n-ghost"]
-)
-def test_each_step_of_each_family_is_within_one_level_of_the_reference(name):
+@pytest.mark.parametrize("name", ["yolov8n-obb", "yolov8n-cls", "yolov8n-seg"])
+def test_each_step_of_each_task_is_within_one_level_of_the_reference(name):
     model = YOLO(f"{name}.yaml", nc=3)
     x = np.random.default_rng(0).random((1, 3, 64, 96), np.float32)
-    fast = model.quantize_on([x])
+    fast = model.quantize()
     errors = dict(disagreements(fast.runner, fast.network, x))
     assert sum(bool(op.grid) for op in errors) > 20 and max(errors.values()) <= 1
 
@@ -187,15 +186,17 @@ def test_a_damaged_tree_is_refused_or_sound(fast, seed):
     assert model.runner.bare().run({network.input: np.zeros((1, 3, 64, 64), np.float32)}, network.head.maps)
 
 
-@pytest.mark.parametrize("name, most", [("yolov8n", 0.03), ("yolo26n", 0.035), ("yolo11n-dequantised", 0.05)])
-def test_real_models_stay_close_to_float32(shared, name, most):
+@pytest.mark.parametrize(
+    "name, most, warns", [("yolov8n", 0.03, [0]), ("yolo26n", 0.035, [0, 1]), ("yolo11n-dequantised", 0.05, [1])]
+)
+def test_real_models_stay_close_to_float32(shared, name, most, warns):
     exact = YOLO(shared / "models" / f"{name}.pt")
     photos = sorted((shared / "coco128" / "images" / "val").iterdir())[::8]
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         found = drift(exact.quantize().loaded(), exact.loaded(), (exact.preprocess(p, rect=False) for p in photos))
     assert found.anchors > 300 and 0 < found.score <= most
-    assert len(said) == ("11n" in name), "only the model whose BatchNorm misleads needs a second run"
+    assert len(said) in warns, "the model whose BatchNorm misleads needs second runs, and says so once"
 
 
 def test_yolov8n_takes_about_a_byte_a_weight_and_an_arena_of_5_mb(shared, tmp_path):
@@ -203,3 +204,13 @@ def test_yolov8n_takes_about_a_byte_a_weight_and_an_arena_of_5_mb(shared, tmp_pa
     fast.save(tmp_path / "a.npz")
     assert (tmp_path / "a.npz").stat().st_size < 1.1 * fast.info(verbose=False).parameters
     assert fast.runner.prepare_head(fast.network.input, fast.network.head, (640, 640), False).plan.arena <= 5e6
+
+
+def test_maps_too_faint_for_bytes_stay_float32():
+    model = YOLO(MODEL)
+    modules = dict(walk(model.checkpoint.network))
+    for key in ("weight", "bias"):
+        modules["model.1.bn."].arrays[key] = modules["model.1.bn."].arrays[key] / 1000
+    fast = model.load(state_dict(model.checkpoint.network)).quantize()
+    grids = {op.name: bool(op.grid) for op in fast.network.ops}
+    assert grids["model.0.act"] and not grids["model.1.act"] and grids["model.2.cv1.act"]

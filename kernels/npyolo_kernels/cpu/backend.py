@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from npyolo_kernels.cpu.library import Library, load_library
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.packing import Packer
 from npyolo_kernels.cpu.schemes import SCHEMES
-from npyolo_kernels.cpu.table import Table, Workspaces
+from npyolo_kernels.cpu.table import ALONE, Group, Table, Workspaces
 from npyolo_kernels.cpu.target import Target
 from npyolo_kernels.system import SETUP
 
@@ -83,12 +83,14 @@ class CpuBackend:
             table.successor = cache(lambda: self._table(listed, arena))
         return table
 
-    def _table(self, listed: Sequence[steps.Step], arena: int) -> Table:
+    def _table(self, listed: Sequence[steps.Step], arena: int, group: Group = ALONE) -> Table:
         with SETUP:
-            plan = Lowering(self.library, self._packer, self.threads, arena)
+            plan = Lowering(self.library, self._packer, self.threads, arena, group)
             calls = [call for step in listed for call in calls_for(step, plan)]
             self._packer.fill(self.threads)
-            return Table(self.library, calls, plan.arena, self.threads, self._arenas, plan.owned)
+            table = Table(self.library, calls, plan.arena, self.threads, self._arenas, plan.owned, group)
+        table.together = cache(partial(self._table, listed, arena))
+        return table
 
     def call(self, call: Call, *arrays: NDArray[Any]) -> None:
         """Run one kernel on the caller's arrays, which are its slots."""

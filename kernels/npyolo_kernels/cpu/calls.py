@@ -52,6 +52,7 @@ class Call(NamedTuple):
     scratch: int = 0  # Bytes, for each thread.
     flops: int = 0  # The arithmetic that it really does, at two for a multiply-add.
     family: Sequence[Any] = ()  # The forms that are compiled together, if there are several.
+    is_for_all: bool = False  # It does all the pictures of a group. Any other is repeated for each.
 
     @property
     def name(self) -> str:

@@ -29,7 +29,7 @@ def compile_module(target: Target, machine: llvm.TargetMachine, families: Iterab
     with global_compiler_lock:
         for family in families:
             if family is None:
-                kinds = INTS, types.int64, INTS, INTS, types.int64, types.int64, types.int64
+                kinds = INTS, types.int64, INTS, types.int64, INTS, *[types.int64] * 4
                 b = _entry(entries, DRIVER, I64, *map(registry.cpu_target.target_context.get_value_type, kinds))
                 b.ret(_call(entries, b, driver.drive, target.machine, kinds, b.function.args))
             for form in family.forms if family else ():

@@ -3,7 +3,8 @@
 A step is cut into chunks, numbered through the whole plan. Each thread has its own run of them, the same
 part of the picture in every step, so it finds its inputs in its own cache. When that is done it helps with
 the others' runs. A step starts once all earlier chunks are finished. No thread waits for another to arrive,
-so one that the system has put aside holds nobody up unless it is inside a chunk.
+so one that the system has put aside holds nobody up unless it is inside a chunk. To make that rare on a busy
+machine, each offers its core to others every few chunks, by calling `give_way` if that is not 0.
 
 The first counter holds how many chunks are finished. Then each thread's run has one: its next chunk.
 """
@@ -16,9 +17,11 @@ from npyolo_kernels.steps import pieces
 if TYPE_CHECKING:
     from npyolo_kernels.cpu.dialect import atomic_add, atomic_load, compare_and_swap, pause, run_kernel
 
-KERNEL, ROW, FIRST_CHUNK, END_CHUNK, HEADER = range(5)  # A table starts with a header for each step; the rows follow.
+# A table starts with a header for each step, and the rows follow.
+KERNEL, ROW, PICTURE, FIRST_CHUNK, END_CHUNK, HEADER = range(6)
 COUNTER = 16  # Integers from one counter to the next, which keeps them on separate cache lines.
 PATIENCE = 8_000  # Turns that a thread spins for a step to end before it sleeps: about as long as a chunk.
+TURN = 16  # Chunks between offers: about a millisecond, and less than the system's time slice.
 
 
 def claim(counter: Pointer, start: int, stop: int) -> int:
@@ -37,17 +40,21 @@ def drive(
     table: Pointer,
     steps: int,
     regions: Pointer,
+    each: int,
     counters: Pointer,
     thread: int,
     threads: int,
     patience: int,
+    give_way: int,
 ) -> int:
     """Work until the steps are done (1), or until there has long been nothing to claim (0).
+
+    `regions` has `each` addresses for every picture of the group.
 
     The first wait lasts only `patience` turns, so a thread that wakes to find no work soon sleeps again.
     Once it has done a chunk, it waits for PATIENCE turns.
     """
-    idle = PATIENCE - patience
+    idle, done = PATIENCE - patience, 0
     for step in range(steps):
         header = table + step * HEADER
         first, end = header[FIRST_CHUNK], header[END_CHUNK]
@@ -59,9 +66,11 @@ def drive(
                 chunk = claim(counters + (1 + owner) * COUNTER, start, stop)
                 if chunk < 0:
                     break
-                run_kernel(header[KERNEL], table + header[ROW], regions, chunk - first)
+                run_kernel(header[KERNEL], table + header[ROW], regions + header[PICTURE] * each, chunk - first)
                 atomic_add(counters, 1)
-                idle = 0
+                idle, done = 0, done + 1
+                if give_way and done % TURN == 0:
+                    run_kernel(give_way, table, regions, 0)
         while atomic_load(counters) < end:
             idle += 1
             if idle > PATIENCE:

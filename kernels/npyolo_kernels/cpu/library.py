@@ -43,7 +43,7 @@ class Library:
     def __init__(self, target: Target, find: Callable[[Family | None, str], int], is_prebuilt: bool = False) -> None:
         self.target, self._find, self.is_prebuilt = target, find, is_prebuilt
         self._known: dict[tuple[Any, ...], int] = {}
-        self.drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(find(None, DRIVER))  # ctypes releases the GIL.
+        self.drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 10)(find(None, DRIVER))  # ctypes releases the GIL.
 
     def address(self, call: Call, dtypes: tuple[str, ...]) -> int:
         if (key := (call.kernel, call.form, dtypes)) not in self._known:

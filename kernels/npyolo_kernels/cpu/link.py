@@ -34,7 +34,7 @@ def machine_ahead(target: Target, system: str = "linux") -> llvm.TargetMachine:
 
 def rehearsal(target: Target, found: dict[Family | None, None]) -> Library:
     """Kernels that do nothing, for any target. Each family that is asked for is noted in `found`."""
-    idle = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(lambda *_: 1)
+    idle = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 10)(lambda *_: 1)
     return Library(target, lambda family, _: found.setdefault(family) or ctypes.cast(idle, ctypes.c_void_p).value or 0)
 
 

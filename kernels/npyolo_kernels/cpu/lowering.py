@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from npyolo_kernels.cpu.calls import ABSOLUTE, ARENA, Address
 from npyolo_kernels.cpu.library import Library
 from npyolo_kernels.cpu.packing import Packer
+from npyolo_kernels.cpu.table import ALONE, Group
 from npyolo_kernels.steps import LINE, round_up
 
 
 class Lowering:
-    def __init__(self, library: Library, packer: Packer, threads: int, arena: int) -> None:
+    def __init__(self, library: Library, packer: Packer, threads: int, arena: int, group: Group = ALONE) -> None:
         self.library, self.target, self.threads, self._packer = library, library.target, threads, packer
+        self.group = group
         self.arena = self._spare = round_up(arena, LINE)
         self.owned: list[NDArray[Any]] = []  # The arrays whose addresses stand in the rows.
         self.ignored = self.constant(np.zeros(1, np.int64))  # A counter that nobody reads.

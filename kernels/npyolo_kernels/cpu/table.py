@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from npyolo_kernels.cpu import driver
 from npyolo_kernels.cpu.calls import Call, flatten
 from npyolo_kernels.cpu.library import Library
-from npyolo_kernels.cpu.threads import offer
+from npyolo_kernels.cpu.threads import give_way, offer
 from npyolo_kernels.steps import ITEM_BYTES, LINE, round_up
 
 NAP = 5e-5  # Seconds that a thread sleeps when it has spun in vain.
+GROUPS, GROUP_BYTES = (16, 8, 4, 2), 6 << 20  # The sizes of a group of pictures, and the most that their arenas take.
+SPARE_BYTES = 256 << 20  # For the arenas with which threads each take a picture of their own.
 
 
 def aligned(count: int, dtype: str = "uint8") -> NDArray[Any]:
@@ -39,6 +41,16 @@ class Workspaces:
         return block if size <= len(block) <= max(8 * size, 1 << 26) else aligned(size)
 
 
+class Group(NamedTuple):
+    """Small pictures that take each step together, so that its weights are read once for all."""
+
+    pictures: int
+    stride: int  # Bytes from one's arena to the next.
+
+
+ALONE = Group(1, 0)
+
+
 class Table:
     """Implements `steps.Program`. `owned` keeps alive the arrays whose addresses stand in the rows."""
 
@@ -50,51 +62,86 @@ class Table:
         threads: int,
         spaces: Workspaces,
         owned: object = None,
+        group: Group = ALONE,
     ) -> None:
         self.library, self.calls, self.threads, self.spaces, self.owned = library, calls, threads, spaces, owned
         self.successor: Callable[[], Table] | None = None  # Gives the same bits sooner, but takes a while to make.
-        self._has_run = False
-        self.arena = round_up(arena, LINE)
+        self.together: Callable[[Group], Table] | None = None  # Gives the same bits for a group.
+        self._has_run, self._group = False, group
+        self.arena = group.pictures * group.stride or round_up(arena, LINE)
         self.scratch = round_up(max((call.scratch for call in calls), default=0), LINE)
+        repeats = [1 if call.is_for_all else group.pictures for call in calls]
         headers: list[int] = []
         fields: list[int] = []
-        chunks = 0
-        for call in calls:
-            row, dtypes = driver.HEADER * len(calls) + len(fields), list[str]()
+        self._ends = [0]  # Of each step's chunks.
+        for call, count in zip(calls, repeats, strict=True):
+            row, dtypes = driver.HEADER * sum(repeats) + len(fields), list[str]()
             flatten(call.row, fields, dtypes)
-            headers += library.address(call, tuple(dtypes)), row, chunks, chunks + call.chunks
-            chunks += call.chunks
+            kernel = library.address(call, tuple(dtypes))
+            for picture in range(count):
+                self._ends.append(self._ends[-1] + call.chunks)
+                headers += kernel, row, picture, *self._ends[-2:]
         self.integers = np.array(headers + fields, np.int64)
 
     def run(self, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> None:
         if self.successor and self._has_run:
             return self.successor().run(inputs, outputs)
-        self._has_run = True
-        space = self.spaces.take(self.arena + self.threads * self.scratch)
-        for items in zip(*inputs, *outputs, strict=True):
-            self.run_on(space, items, range(len(self.calls)))
+        self._has_run, arrays = True, [*inputs, *outputs]
+        for size in GROUPS if self.together and len(arrays[0]) > 1 else ():
+            groups = len(arrays[0]) // size
+            if self.together and groups >= self.threads and size * self.arena <= GROUP_BYTES:
+                self.together(Group(size, self.arena))._run_all([array[: groups * size] for array in arrays])
+                arrays = [array[groups * size :] for array in arrays]
+        if len(arrays[0]):
+            self._run_all(arrays)
+
+    def _run_all(self, arrays: Sequence[NDArray[Any]]) -> None:
+        jobs = len(arrays[0]) // self._group.pictures
+        arenas = self.threads if jobs >= self.threads and (self.threads - 1) * self.arena <= SPARE_BYTES else 1
+        space = self.spaces.take(arenas * self.arena + self.threads * self.scratch)
+        self._share(space, arenas, arrays, range(len(self._ends) - 1))
         self.spaces.free.append(space)  # Not after an interrupt: a worker may still be writing to it.
 
     def run_on(self, space: NDArray[Any], arrays: Sequence[NDArray[Any]], steps: range) -> None:
         """Run some of the steps for one picture. The arena is the start of `space`, and scratch the rest."""
-        start, slots = space.ctypes.data, [array.ctypes.data for array in arrays]
-        scratch = (start + self.arena + thread * self.scratch for thread in range(self.threads))
-        regions = np.array([[0, start, own, *slots] for own in scratch], np.int64)
-        done = sum(call.chunks for call in self.calls[: steps.start])
-        counters = np.full((1 + self.threads) * driver.COUNTER, done, np.int64)
-        work = partial(self._work, steps.stop, regions, counters, (space, arrays))
-        offer([partial(work, thread) for thread in range(1, self.threads)])
-        work(0)
+        self._share(space, 1, [array[None] for array in arrays], steps)
 
-    def _work(
-        self, stop: int, regions: NDArray[np.int64], counters: NDArray[np.int64], alive: object, thread: int
-    ) -> None:
-        """A worker that comes late finds its counters at the end, and touches nothing else."""
-        plan = self.integers.ctypes.data, stop, regions[thread].ctypes.data, counters.ctypes.data
-        patience = driver.PATIENCE
-        while not self.library.drive(*plan, thread, self.threads, patience):
-            time.sleep(NAP)
-            patience = driver.PATIENCE // 100
+    def _share(self, space: NDArray[Any], arenas: int, arrays: Sequence[NDArray[Any]], steps: range) -> None:
+        """A job is a picture or a group. All threads work on each in turn, in one arena.
+
+        With an arena each, they first take whole jobs for themselves, and so wait for nobody until the last.
+        """
+        (size, stride), threads, start = self._group, self.threads, space.ctypes.data
+        jobs, slots = len(arrays[0]) // size if arrays else 1, [(x.ctypes.data, x.strides[0]) for x in arrays]
+        counters = np.full((jobs, (1 + threads) * driver.COUNTER), self._ends[steps.start], np.int64)
+        owners = dict.fromkeys(range(1 if arenas > 1 else jobs), 0)
+        first_counter, table = counters.ctypes.data, self.integers.ctypes.data
+
+        def work(job: int, thread: int, polite: bool) -> None:
+            """A thread that comes late finds the counters at the end, and touches nothing else."""
+            arena, scratch = start + owners[job] * self.arena, start + arenas * self.arena + thread * self.scratch
+            rows = [
+                [0, arena + i * stride, scratch, *(at + (job * size + i) * item for at, item in slots)]
+                for i in range(size)
+            ]
+            regions = np.array(rows, np.int64)
+            plan = table, steps.stop, regions.ctypes.data, len(rows[0]), first_counter + job * counters.strides[0]
+            patience = driver.PATIENCE
+            while not self.library.drive(*plan, thread, threads, patience, give_way() if polite else 0):
+                time.sleep(NAP)
+                patience = driver.PATIENCE // 100
+
+        def serve(thread: int, alive: object) -> None:
+            for job in range(jobs if arenas > 1 else 0):
+                if owners.setdefault(job, thread) == thread:
+                    work(job, thread, False)
+            for job in range(jobs):
+                # The caller's own visit is what makes other threads' results visible to it.
+                if counters[job, 0] < self._ends[steps.stop] or not thread:
+                    work(job, thread, threads > 1)
+
+        offer([partial(serve, thread, (space, arrays)) for thread in range(1, threads)])
+        serve(0, None)
 
     def seconds(self, arrays: Sequence[NDArray[Any]]) -> list[float]:
         """Run one picture a call at a time, in order so that the caches are as they would be, and time each."""

@@ -1,10 +1,13 @@
 """The process's worker threads. They sleep on a queue between calls, so an idle model uses no CPU."""
 
+import ctypes
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -62,3 +65,13 @@ def for_each(function: Callable[[Item], None], items: Sequence[Item], threads: i
     drain()
     for pair in guarded:
         once(*pair)
+
+
+@cache
+def give_way() -> int:
+    """The address of the system's function that lets a waiting thread have the core."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0

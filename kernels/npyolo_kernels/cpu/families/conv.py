@@ -24,6 +24,7 @@ from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
 from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, Rows, Tile, at, axes, flops_of, map_of
 from npyolo_kernels.cpu.families.panels import Weights, Work, cut, finished, first_sums, panels, share
 from npyolo_kernels.cpu.lowering import Lowering
+from npyolo_kernels.cpu.table import ALONE, Group
 from npyolo_kernels.cpu.target import Shape, best_tile
 from npyolo_kernels.steps import pieces, round_up
 
@@ -56,6 +57,7 @@ class Convolve(NamedTuple):
     weights: Weights
     zeros: Pointer  # One pixel of padding.
     work: Work
+    group: Group  # In one of several pictures, each pixel is followed by the same pixel of the next.
     channels: int  # The source's, rounded up to what one instruction takes. The weights of the rest are 0.
     taps: int  # One pass over the block covers this many taps,
     depth: int  # and this many channels of each.
@@ -68,7 +70,8 @@ class Convolve(NamedTuple):
 def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widened: bool = False) -> list[Call]:
     scratch, tiles = Scratch(), plan.target.tiles(winograd=widened, integers=step.filter.scale is not None)
     tile, taps = best_tile(step.dst.channels, tiles), prod(step.filter.shape[2:])
-    work, calls = cut(step, 1, BLOCK, tile, plan)
+    group = ALONE if step.only or step.clips else plan.group  # Marks and counters are each picture's own.
+    work, calls = cut(step, 1, BLOCK, tile, plan, group.pictures)
     channels, most = round_up(src.channels, tile.dot), PASS_WEIGHTS // tile.width * tile.dot
     if channels <= most:
         one_pass = pieces(taps, pieces(taps, most // channels)), channels
@@ -76,13 +79,14 @@ def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widened: bool =
         one_pass = 1, round_up(pieces(channels, pieces(channels, most)), tile.run)
     row = Convolve(
         *(map_of(src), map_of(step.addend), epilogue_of(step, plan), *axes(step), panels(step, tile, plan)),
-        *(padding_of(src, plan), work, channels, *one_pass),
+        *(padding_of(src, plan), work, group, channels, *one_pass),
         table=scratch.take((TAPS + taps) * work.block, "int64"),
         inputs=scratch.take(taps * work.block * channels + steps.LINE, "int16") if widened else map_of(src).data,
         sums=scratch.take(work.block * tile.width, tile.dtype),
         sums_step=0 if one_pass == (taps, channels) else tile.width,
     )
-    return [*calls, Call(convolve, tile, row, work.blocks * work.shares, scratch.size, flops_of(step), tiles)]
+    chunks, is_for_all = work.blocks * work.shares, group is plan.group
+    return [*calls, Call(convolve, tile, row, chunks, scratch.size, flops_of(step), tiles, is_for_all)]
 
 
 def is_worth_widening(step: steps.Convolve, plan: Lowering) -> bool:
@@ -125,17 +129,19 @@ def locate(a: Convolve, first: int, count: int, tile_rows: int) -> None:
     src, dst, block = a.src, a.epilogue.dst, a.work.block
     done = 0
     while done < count:
-        y, x = divmod(a.work.chosen[1 + first + done] if a.work.sparse else first + done, dst.width)
-        run = 1 if a.work.sparse else min(dst.width - x, count - done)
+        pixel, picture = divmod(a.work.chosen[1 + first + done] if a.work.sparse else first + done, a.group.pictures)
+        y, x = divmod(pixel, dst.width)
+        run = 1 if a.work.sparse or a.group.pictures > 1 else min(dst.width - x, count - done)
+        shift = picture * a.group.stride
         table = a.table + done
         for p in range(run):
-            table[DST * block + p] = address(at(dst, y, x + p))
+            table[DST * block + p] = address(at(dst, y, x + p)) + shift
         for p in range(run if a.epilogue.residual.channels else 0):
-            table[RESIDUAL * block + p] = address(at(a.epilogue.residual, y, x + p))
+            table[RESIDUAL * block + p] = address(at(a.epilogue.residual, y, x + p)) + shift
         for p in range(run if a.addend.channels else 0):
             coarse_y = divmod(y * a.addend.height, dst.height)[0]
             coarse_x = divmod((x + p) * a.addend.width, dst.width)[0]
-            table[ADDEND * block + p] = address(at(a.addend, coarse_y, coarse_x))
+            table[ADDEND * block + p] = address(at(a.addend, coarse_y, coarse_x)) + shift
         table += TAPS * block
         for i in range(a.down.size):
             src_y = y * a.down.stride + i * a.down.dilation - a.down.padding
@@ -143,7 +149,8 @@ def locate(a: Convolve, first: int, count: int, tile_rows: int) -> None:
             for j in range(a.across.size):
                 for p in range(run):
                     src_x = (x + p) * a.across.stride + j * a.across.dilation - a.across.padding
-                    table[p] = address(at(src, src_y, src_x) if (src_x >= 0) & (src_x < width) else a.zeros)
+                    is_inside = (src_x >= 0) & (src_x < width)
+                    table[p] = address(at(src, src_y, src_x)) + shift if is_inside else address(a.zeros)
                 table += block
         done += run
     for p in range(count, pieces(count, tile_rows) * tile_rows):
@@ -169,6 +176,14 @@ def widen_bytes(sums: Pointer, tile: Shape, a: Convolve, count: int) -> None:
             out += a.channels
 
 
+def is_all_padding(tile: Shape, entries: Pointer, zeros: int) -> bool:
+    """Most of a tiny map's taps are."""
+    found: bool = entries[0] == zeros
+    for r in range(1, tile.rows if found else 0):
+        found &= entries[r] == zeros
+    return found
+
+
 def finish_tile(tile: Shape, a: Convolve, sums: Pointer, pixel: int, channel: int) -> None:
     """A column at a time, because the activation needs the registers that the whole tile would fill."""
     table, block, column = a.table + pixel, a.work.block, tile.column.floats
@@ -190,7 +205,7 @@ def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
     uses a pass before the next is loaded. Between passes the sums wait in scratch, so each output is
     summed in the same order whatever the tile, the block or the number of threads.
     """
-    first, count, first_panel = share(a.work, a.epilogue.dst.height * a.epilogue.dst.width, chunk)
+    first, count, first_panel = share(a.work, a.group.pictures * a.epilogue.dst.height * a.epilogue.dst.width, chunk)
     if count <= 0:
         return
     locate(a, first, count, tile.rows)
@@ -211,7 +226,10 @@ def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
                 else:
                     sums = load(tile, place, tile.width)
                 for k in range(pass_taps):
-                    x = listed(tile, a.table + ((TAPS + tap + k) * a.work.block + t * tile.rows), a.inputs)
+                    entries = a.table + ((TAPS + tap + k) * a.work.block + t * tile.rows)
+                    if tile.dot == 1 and is_all_padding(tile, entries, address(a.zeros)):
+                        continue
+                    x = listed(tile, entries, a.inputs)
                     for line in range(pieces(depth, a_line(x)) if panel == first_panel and tile.dot != 2 else 0):
                         prefetch(x + (c + PIXELS_AHEAD * a.across.stride * a.src.pixel + line * a_line(x)))
                     sums = multiply(tile, sums, x + c, weights + k * depth * tile.width, depth, ahead, pace)

@@ -123,12 +123,14 @@ class Work(NamedTuple):
     chosen: Pointer  # Their count, then their indices.
 
 
-def cut(step: steps.Convolve, side: int, block: int, tile: Shape, plan: Lowering) -> tuple[Work, list[Call]]:
+def cut(
+    step: steps.Convolve, side: int, block: int, tile: Shape, plan: Lowering, pictures: int = 1
+) -> tuple[Work, list[Call]]:
     """Of the cuts into blocks of about so many patches or less, the one with which the threads finish first.
 
     It changes no bit of the result. A sparse step needs a call before it, which chooses its patches.
     """
-    count, threads = pieces(step.dst.height, side) * pieces(step.dst.width, side), plan.threads
+    count, threads = pictures * pieces(step.dst.height, side) * pieces(step.dst.width, side), plan.threads
     panels, fewest = pieces(step.dst.channels, tile.width), max(1, round(count / block))
     chosen = plan.shared(1 + count if step.only else 0)
 
