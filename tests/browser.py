@@ -14,3 +14,16 @@ def chromium():
 
     with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+
+
+def visit(browser, path):
+    """The open tab, once it is known to have fetched nothing else and to have complained of nothing."""
+    tab, requests, complaints = browser.new_page(offline=True), [], []
+    tab.on("request", lambda request: requests.append(request.url))
+    tab.on("console", lambda message: complaints.append(message.text))
+    tab.goto(path.as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()] and not complaints
+    for width in (1200, 360):
+        tab.set_viewport_size({"width": width, "height": 800})
+        assert tab.evaluate("document.documentElement.scrollWidth") <= width
+    return tab

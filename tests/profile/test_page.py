@@ -12,12 +12,12 @@ from PIL import Image
 from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL, make_scene
+from npyolo.page.markup import tag
 from npyolo.profile.page import page
 from npyolo.profile.page.detection import best_detection
-from npyolo.profile.page.markup import tag
 from npyolo.profile.timing import profile
 from npyolo.text import printable
-from tests.browser import chromium
+from tests.browser import chromium, visit
 from tests.net import trees
 
 SCENE = make_scene(0, (128, 192), count=3, scale=1).image
@@ -128,19 +128,6 @@ def test_a_mistake_changes_no_file(tmp_path, monkeypatch, capsys, words, problem
 def browser():
     with chromium() as running:
         yield running
-
-
-def visit(browser, path):
-    """The open tab, once it is known to have fetched nothing else and to have complained of nothing."""
-    tab, requests, complaints = browser.new_page(offline=True), [], []
-    tab.on("request", lambda request: requests.append(request.url))
-    tab.on("console", lambda message: complaints.append(message.text))
-    tab.goto(path.as_uri())
-    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()] and not complaints
-    for width in (1200, 360):
-        tab.set_viewport_size({"width": width, "height": 800})
-        assert tab.evaluate("document.documentElement.scrollWidth") <= width
-    return tab
 
 
 def test_a_browser_shows_the_network_and_the_box_that_predict_finds(browser, tmp_path):

@@ -1,19 +1,17 @@
 """A profile as one HTML page, with no script and nothing to fetch."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from npyolo.arrays import Array
 from npyolo.net.info import Description, describe
+from npyolo.page import document, header
+from npyolo.page.markup import Markup, section, shape, tag
 from npyolo.predict.loaded import Loaded
 from npyolo.profile.page.detection import detection_section
 from npyolo.profile.page.diagram import network_section
 from npyolo.profile.page.features import features_section
-from npyolo.profile.page.markup import Markup, section, shape, tag
 from npyolo.profile.page.speed import roofline_section, steps_section
 from npyolo.profile.timing import Profile
-
-POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 CONTENTS = {"network": "Network", "steps": "Steps", "roofline": "Roofline", "features": "Maps", "answer": "Answer"}
 
@@ -22,14 +20,6 @@ def page(model: Loaded, timings: Profile, x: Array | None = None) -> str:
     """The page of a model's timings. With x, a picture's input (1, C, H, W), it also looks inside the network."""
     network = model.network
     description = describe(network, timings.size)
-    head = (
-        tag("meta", charset="utf-8"),
-        tag("meta", http_equiv="Content-Security-Policy", content=POLICY),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", f"{model.path.name}: npyolo profile"),
-        tag("link", rel="icon", href="data:,"),
-        tag("style", Markup(Path(__file__).with_name("style.css").read_text("utf-8"))),
-    )
     body = (
         _header(model, description, timings),
         network_section(description, network.head, network.input.channels, timings),
@@ -37,7 +27,7 @@ def page(model: Loaded, timings: Profile, x: Array | None = None) -> str:
         roofline_section(timings),
         _inside(model, x),
     )
-    return "<!doctype html>\n" + tag("html", tag("head", head), tag("body", body), lang="en") + "\n"
+    return document(f"{model.path.name}: npyolo profile", body)
 
 
 def _header(model: Loaded, description: Description, timings: Profile) -> Markup:
@@ -56,14 +46,7 @@ def _header(model: Loaded, description: Description, timings: Profile) -> Markup
         f"{timings.threads} thread{'s' * (timings.threads > 1)}",
         *(() if model.trained else ("untrained: its times are real, but its maps and answers mean nothing",)),
     )
-    return tag(
-        "header",
-        tag("p", "npyolo profile", class_="brand"),
-        tag("h1", model.path.name),
-        tag("p", " · ".join(facts), class_="lead"),
-        tag("ul", (tag("li", tag("b", value), label) for label, value in figures.items()), class_="figures"),
-        tag("nav", (tag("a", title, href=f"#{key}") for key, title in CONTENTS.items())),
-    )
+    return header("profile", model.path.name, facts, figures, CONTENTS)
 
 
 def _inside(model: Loaded, x: Array | None) -> Iterator[Markup]:

@@ -12,8 +12,8 @@ from npyolo.engine.runner import Runner
 from npyolo.graph.anchors import decode
 from npyolo.graph.network import Head
 from npyolo.graph.ops import Op
-from npyolo.profile.page.markup import Content, Markup, chart, percent, section, table, tag
-from npyolo.profile.page.pictures import photo
+from npyolo.page.markup import Content, Markup, chart, percent, section, table, tag
+from npyolo.page.pictures import photo
 from npyolo.vision.nms import Rule
 from npyolo_kernels.reference import softmax
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from npyolo.graph.network import Head
 from npyolo.net.info import Description, LayerInfo
-from npyolo.profile.page.markup import Markup, section, shape, tag
+from npyolo.page.markup import Markup, section, shape, tag
 from npyolo.profile.timing import Profile
 
 WIDTH, HEIGHT = 74, 30  # Of a box.

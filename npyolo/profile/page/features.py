@@ -7,8 +7,8 @@ import numpy as np
 from npyolo.arrays import Array
 from npyolo.graph.network import Network
 from npyolo.graph.ops import Op
-from npyolo.profile.page.markup import Markup, section, shape, tag
-from npyolo.profile.page.pictures import heat, photo
+from npyolo.page.markup import Markup, section, shape, tag
+from npyolo.page.pictures import heat, photo
 from npyolo_kernels.reference import sigmoid
 
 CHANNELS = 4

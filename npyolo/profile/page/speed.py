@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from math import ceil, floor, log2
 
-from npyolo.profile.page.markup import Content, Markup, chart, percent, section, table, tag
+from npyolo.page.markup import Content, Markup, chart, percent, section, table, tag
 from npyolo.profile.timing import COLUMNS, Profile, Timed
 
 # By the first word of a kernel's name. Any other kernel is "other".

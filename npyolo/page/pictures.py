@@ -20,6 +20,11 @@ def photo(x: Array, side: int) -> str:
     return _url(Image.fromarray(pixels.round().astype(np.uint8)), side, "jpeg")
 
 
+def thumbnail(bgr: Array, side: int) -> str:
+    """The URL of a picture (H, W, 3)."""
+    return _url(Image.fromarray(bgr[..., ::-1]), side, "jpeg")
+
+
 def heat(plane: Array, side: int, limits: tuple[float, float] | None = None) -> str:
     """The URL of a map (H, W) in false colour. By default, the colours span all but its most extreme values."""
     finite = np.nan_to_num(plane).astype(np.float64)

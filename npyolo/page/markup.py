@@ -34,9 +34,12 @@ def section(key: str, title: str, lead: str, *body: Content) -> Markup:
     return tag("section", tag("h2", title), tag("p", lead, class_="lead"), body, id=key)
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[Content]]) -> Markup:
+def table(heads: Sequence[str], rows: Iterable[Sequence[Content]], kind: str = "") -> Markup:
+    """One of the kind "long" scrolls under its headings."""
     body = (tag("tr", (tag("td", cell) for cell in row)) for row in rows)
-    return tag("div", tag("table", tag("tr", (tag("th", head) for head in heads)), body), class_="scroll")
+    return tag(
+        "div", tag("table", tag("tr", (tag("th", head) for head in heads)), body), class_=f"scroll {kind}".strip()
+    )
 
 
 def chart(label: str, height: int, *marks: Content) -> Markup:
