@@ -7,7 +7,9 @@ tally.metric().map50
 """
 
 from array import array
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,12 @@ THRESHOLDS = np.linspace(0.5, 0.95, 10).astype(np.float32)  # The overlaps that 
 RECALLS = np.linspace(0, 1, 101)
 CONFIDENCES = np.linspace(0, 1, 1000)
 SMOOTHING = 101  # F1 is averaged over this many confidences before its peak is taken.
+CURVES = {  # By Ultralytics' names: the field of Metric, and its axes.
+    "Precision-Recall": ("prec_values", "Recall", "Precision"),
+    "F1-Confidence": ("f1_curve", "Confidence", "F1"),
+    "Precision-Confidence": ("p_curve", "Confidence", "Precision"),
+    "Recall-Confidence": ("r_curve", "Confidence", "Recall"),
+}
 
 # How far COCO's labellers disagree on each keypoint: nose, eyes, ears, shoulders, elbows, wrists, hips, knees, ankles.
 COCO_SIGMAS = np.repeat([0.026, 0.025, 0.035, 0.079, 0.072, 0.062, 0.107, 0.087, 0.089], [1] + [2] * 8)
@@ -53,11 +61,17 @@ def match(overlap: Array, label_classes: Array, classes: Array) -> Array:
     return hits
 
 
-def average_precision(recall: Array, precision: Array) -> float:
-    """The area under the precision-recall curve, once each dip is filled up to the best precision after it."""
+def envelope(recall: Array, precision: Array, at: Array) -> Array:
+    """The precision at given recalls, once each dip of the curve is filled up to the best precision after it."""
     recall = np.concatenate([[0], recall, recall[-1:], [1]])
     precision = np.concatenate([[1], precision, [0, 0]])
-    samples = np.interp(RECALLS, recall, np.maximum.accumulate(precision[::-1])[::-1])
+    samples: Array = np.interp(at, recall, np.maximum.accumulate(precision[::-1])[::-1])
+    return samples
+
+
+def average_precision(recall: Array, precision: Array) -> float:
+    """The area under the envelope."""
+    samples = envelope(recall, precision, RECALLS)
     return float((samples[:-1] + samples[1:]).mean() / 2)
 
 
@@ -71,6 +85,22 @@ class Metric:
     r: Array
     all_ap: Array  # (classes, thresholds)
     conf: float  # The confidence at which the mean F1 peaks: a good threshold to predict with.
+    p_curve: Array  # (classes, 1000): precision and recall at each confidence of `px`
+    r_curve: Array
+    prec_values: Array  # (classes, 1000): precision at each recall of `px`
+
+    @property
+    def px(self) -> Array:
+        return CONFIDENCES.copy()
+
+    @property
+    def f1_curve(self) -> Array:
+        return _f1(self.p_curve, self.r_curve)
+
+    @property
+    def curves_results(self) -> list[list[Any]]:
+        """For each of CURVES: x, y by class, and the names of the two."""
+        return [[self.px, getattr(self, field), x, y] for field, x, y in CURVES.values()]
 
     @property
     def f1(self) -> Array:
@@ -119,48 +149,71 @@ class Metric:
         return [float(figures[row]) for figures in (self.p, self.r, self.ap50, self.ap)]
 
 
+class Ranking(NamedTuple):
+    """One class's predictions, best first, and its labels. Pictures are numbered as they were added."""
+
+    scores: Array
+    hits: Array  # (predictions, thresholds)
+    pictures: Array  # of each prediction
+    label_pictures: Array  # of each label
+
+
 class Tally:
-    """Gathers the hits and misses of many pictures. It keeps 18 bytes of each prediction, and nothing else."""
+    """Gathers the hits and misses of many pictures. It keeps 22 bytes of each prediction, and 8 of each label."""
 
     def __init__(self, nc: int) -> None:
         self.instances = np.zeros(nc, np.int64)  # by class: how many labels
         self.pictures = np.zeros(nc, np.int64)  # by class: how many pictures have such a label
-        self._scores, self._classes, self._hits = array("f"), array("i"), bytearray()
+        self._added = 0
+        self._scores, self._classes, self._pictures, self._hits = array("f"), array("i"), array("i"), bytearray()
+        self._label_classes, self._label_pictures = array("i"), array("i")
 
     def add(self, scores: Array, classes: Array, label_classes: Array, overlap: Array) -> None:
         """Count one picture: M predictions in any order, N labels, and their overlap (N, M)."""
         order = np.argsort(-scores, kind="stable")
         self._scores.extend(scores[order].tolist())
         self._classes.extend(classes[order].astype(int).tolist())
+        self._pictures.extend([self._added] * len(scores))
         self._hits += match(overlap[:, order], label_classes, classes[order]).tobytes()
+        self._label_classes.extend(label_classes.astype(int).tolist())
+        self._label_pictures.extend([self._added] * len(label_classes))
+        self._added += 1
         counts = np.bincount(label_classes.astype(int), minlength=len(self.instances))
         self.instances += counts
         self.pictures += counts > 0
 
-    def metric(self) -> Metric:
-        scores, classes = np.asarray(self._scores), np.asarray(self._classes)
+    def rankings(self) -> Iterator[Ranking]:
+        """One for each class that has labels."""
+        scores, classes, pictures = map(np.asarray, (self._scores, self._classes, self._pictures))
+        label_classes, label_pictures = np.asarray(self._label_classes), np.asarray(self._label_pictures)
         hits = np.frombuffer(self._hits, bool).reshape(len(scores), len(THRESHOLDS))
+        for number in np.flatnonzero(self.instances):
+            own = np.flatnonzero(classes == number)
+            own = own[np.argsort(-scores[own], kind="stable")]
+            yield Ranking(scores[own], hits[own], pictures[own], label_pictures[label_classes == number])
+
+    def metric(self) -> Metric:
         labelled = np.flatnonzero(self.instances)
         ap = np.zeros((len(labelled), len(THRESHOLDS)))
-        p, r = np.zeros((2, len(labelled), len(CONFIDENCES)))
-        for row, number in enumerate(labelled):
-            own = np.flatnonzero(classes == number)
-            if len(own):
-                own = own[np.argsort(-scores[own], kind="stable")]
-                ap[row], p[row], r[row] = _curves(scores[own], hits[own], self.instances[number])
+        p, r, by_recall = np.zeros((3, len(labelled), len(CONFIDENCES)))
+        for row, ranking in enumerate(self.rankings()):
+            if len(ranking.scores):
+                ap[row], p[row], r[row], by_recall[row] = _curves(ranking)
         f1 = np.pad(_f1(p, r).sum(0), SMOOTHING // 2, mode="edge")
         peak = np.convolve(f1, np.ones(SMOOTHING), mode="valid").argmax()
-        return Metric(len(self.instances), labelled, p[:, peak], r[:, peak], ap, float(CONFIDENCES[peak]))
+        conf = float(CONFIDENCES[peak])
+        return Metric(len(self.instances), labelled, p[:, peak], r[:, peak], ap, conf, p, r, by_recall)
 
 
-def _curves(scores: Array, hits: Array, labels: int) -> tuple[list[float], Array, Array]:
-    """For one class's predictions, best first: the AP by threshold, and precision and recall by confidence."""
+def _curves(ranking: Ranking) -> tuple[list[float], Array, Array, Array]:
+    """The AP by threshold, precision and recall by confidence, and precision by recall."""
+    scores, hits, labels = ranking.scores, ranking.hits, len(ranking.label_pictures)
     made = np.arange(1, len(scores) + 1)
     ap = [average_precision(found / labels, found / made) for found in map(np.cumsum, hits.T)]
     found = hits[:, 0].cumsum()
     precision = np.interp(-CONFIDENCES, -scores, found / made, left=1)
     recall = np.interp(-CONFIDENCES, -scores, found / labels, left=0)
-    return ap, precision, recall
+    return ap, precision, recall, envelope(found / labels, found / made, CONFIDENCES)
 
 
 def _f1(precision: Array, recall: Array) -> Array:

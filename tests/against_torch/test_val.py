@@ -23,9 +23,19 @@ TOLERANCE = 0.001
 def both(model, data, folder, **arguments):
     """Our report and Ultralytics', checked to agree in every overall figure."""
     ours = YOLO(model).val(data=data, verbose=False, project=folder, name="ours", **arguments)
-    theirs = ultralytics.YOLO(model).val(
-        data=str(data), device="cpu", plots=False, verbose=False, project=folder, name="theirs", **arguments
+    peer = ultralytics.YOLO(model)
+
+    class Counting(peer._smart_load("validator")):
+        def update_metrics(self, predictions, batch):
+            """It fills its confusion matrix only for plots, which are slow to draw."""
+            self.args.plots = True
+            super().update_metrics(predictions, batch)
+            self.args.plots = False
+
+    theirs = peer.val(
+        Counting, data=str(data), device="cpu", plots=False, verbose=False, project=folder, name="theirs", **arguments
     )
+    assert_same_evidence(ours, theirs)
     assert ours.results_dict == pytest.approx(theirs.results_dict, abs=TOLERANCE)
     for key, value in theirs.results_dict.items():
         if "mAP50-95" in key or "top" in key:
@@ -34,6 +44,21 @@ def both(model, data, folder, **arguments):
         if hasattr(theirs, kind):
             np.testing.assert_allclose(getattr(ours, kind).maps, getattr(theirs, kind).maps, atol=5 * TOLERANCE)
     return ours, theirs
+
+
+def assert_same_evidence(ours, theirs):
+    """Rounding may move a score across `conf` or past another, and so a count or a step of a curve."""
+    matrix = theirs.confusion_matrix.matrix
+    assert ours.confusion_matrix.matrix.shape == matrix.shape
+    assert np.abs(ours.confusion_matrix.matrix - matrix).sum() <= 0.002 * matrix.sum() > 0
+    assert (ours.curves, ours.keys) == (theirs.curves, theirs.keys)
+    for mine, other in zip(ours.curves_results, theirs.curves_results, strict=True):
+        assert mine[2:] == other[2:] and np.array_equal(mine[0], other[0]) and mine[1].shape == other[1].shape
+        assert np.abs(mine[1] - other[1]).mean() < TOLERANCE
+    mine, other = ours.to_df(), theirs.to_df()
+    assert mine.columns == other.columns
+    np.testing.assert_allclose(*(t.drop("Class", strict=False).to_numpy() for t in (mine, other)), atol=5 * TOLERANCE)
+    assert ours.to_csv().splitlines()[0] == theirs.to_csv().splitlines()[0]
 
 
 def describe(folder, names, **entries):
@@ -156,7 +181,12 @@ def test_yolov8n_on_coco128_gives_the_figures_of_ultralytics(shared):
     ],
 )
 def test_real_models_on_real_labels(shared, tmp_path, name, labels, arguments):
-    both(shared / "models" / f"{name}.pt", copy_coco(shared, tmp_path, 20, labels), tmp_path, imgsz=224, **arguments)
+    data = copy_coco(shared, tmp_path, 20, labels)
+    ours, theirs = both(shared / "models" / f"{name}.pt", data, tmp_path, imgsz=224, **arguments)
+    assert ours.to_df()["Class"].to_list() == theirs.to_df()["Class"].to_list()
+    mine, other = (report.confusion_matrix.to_df(normalize=True) for report in (ours, theirs))
+    assert mine.columns == other.columns and mine["Predicted"].to_list() == other["Predicted"].to_list()
+    assert np.abs(mine[:, 1:].to_numpy() - other[:, 1:].to_numpy()).max() < 0.002
 
 
 @pytest.mark.parametrize("name, arguments", [("yolov8n", {}), ("yolo26n", {"nms": False})])
@@ -234,6 +264,7 @@ def test_the_saved_predictions_are_those_of_ultralytics(tmp_path, task, entries)
     make_pictures(tmp_path / "images", 3, rng)
     data = describe(tmp_path, ["a", "b", "c"], **entries)
     arguments = {"data": str(data), "device": "cpu", "save_json": True, "max_det": 20, "project": tmp_path}
+    arguments |= {"save_txt": True, "save_conf": True}
     ours = json.loads((YOLO(model).val(name="ours", **arguments).save_dir / "predictions.json").read_text())
     ultralytics.YOLO(model).val(name="theirs", plots=False, **arguments)
     theirs = json.loads((tmp_path / "theirs" / "predictions.json").read_text())
@@ -242,3 +273,16 @@ def test_the_saved_predictions_are_those_of_ultralytics(tmp_path, task, entries)
         assert mine.keys() == other.keys()
         for key, value in other.items():
             assert mine[key] == pytest.approx(value, abs=0.05 if isinstance(value, list) else 2e-4), key
+    for file in sorted((tmp_path / "theirs" / "labels").iterdir()):
+        np.testing.assert_allclose(np.loadtxt(tmp_path / "ours" / "labels" / file.name), np.loadtxt(file), atol=1e-3)
+    assert len(list((tmp_path / "ours" / "labels").iterdir())) == 3
+
+
+def test_saved_outlines_lie_where_those_of_predict_do(shared, tmp_path):
+    """Validation pads a picture on all four sides, and the outlines must lose that."""
+    model, data = YOLO(shared / "models" / "yolo26n-seg.pt", verbose=False), copy_coco(shared, tmp_path, 2, "polygons")
+    folder = model.val(data, imgsz=224, conf=0.5, save_txt=True, project=tmp_path).save_dir
+    bear = max((tmp_path / "images").iterdir())
+    outline, [result] = np.loadtxt(folder / "labels" / f"{bear.stem}.txt")[1:].reshape(-1, 2), model(bear, imgsz=224)
+    for end in (np.min, np.max):
+        np.testing.assert_allclose(end(outline, 0), end(result.masks.xyn[0], 0), atol=0.03)

@@ -1,6 +1,8 @@
 import json
+import pickle
 import shutil
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +14,10 @@ from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL
 from npyolo.measure.losses import cross_entropy, detection_loss, sum_squared_error
+from npyolo.measure.val import SideBySide
 from npyolo.measure.val.coco import compress, run_lengths
 from npyolo.vision.letterbox import Letterbox
+from npyolo_convert import load, save
 from tests.measure.shapes import write_dataset
 
 
@@ -102,13 +106,14 @@ def test_other_class_names_are_pointed_out_and_stay_text(model, data):
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        ({"data": None}, "needs data="),
+        ({"data": None}, "needs data=.*data.yaml"),
         ({"tile": 320}, "no argument 'tile'"),
         ({"conf": 25}, "conf must be"),
         ({"batch": 0}, "batch must be"),
         ({"split": "test"}, "no 'test:' entry"),
         ({"augment": True}, "not supported"),
         ({"save_json": "out.json"}, "True or False"),
+        ({"html": "photo.jpg"}, "such as report.html"),
     ],
 )
 def test_a_bad_argument_is_an_error(model, data, arguments, message):
@@ -123,6 +128,67 @@ def test_saved_predictions_are_in_the_pictures_pixels_and_replace_nothing(model,
     found = sorted([r["category_id"] - 1, x + w / 2, y + h / 2, w, h] for r in records for x, y, w, h in [r["bbox"]])
     labels = np.loadtxt(data.parent / "labels" / "val" / "1.txt", ndmin=2) * [1, 160, 128, 160, 128]
     np.testing.assert_allclose(found, sorted(labels.tolist()), atol=6)
+
+
+def test_saved_labels_are_fractions_of_the_picture_and_never_replace_a_data_sets(model, data, tmp_path):
+    pictures, labels = data.parent / "images" / "val", data.parent / "labels" / "val"
+    (pictures / "more").mkdir()
+    for copy in ("more/1.png", "1.bmp"):
+        Image.open(pictures / "1.png").save(pictures / copy)
+    scripts = {"save_txt": True, "save_conf": True, "cache": "ram", "save": True, "dnn": False, "conf": 0.5}
+    report = val(model, data, save_dir=tmp_path / "out", **scripts)
+    assert report is model.metrics and report.save_dir == tmp_path / "out"
+    assert pickle.loads(pickle.dumps(report)).results_dict == report.results_dict
+    for name in ("1.txt", "1.2.txt", "more_1.txt"):
+        rows = np.loadtxt(tmp_path / "out" / "labels" / name, ndmin=2)
+        expected = sorted(np.loadtxt(labels / "1.txt", ndmin=2).tolist())
+        np.testing.assert_allclose(sorted(rows[:, :5].tolist()), expected, atol=0.05)
+        assert rows[:, 5].min() > 0.5
+    with pytest.raises(FileExistsError, match="own labels"):
+        val(model, data, save_dir=data.parent, **scripts)
+
+
+def test_two_models_side_by_side(data, tmp_path, capsys):
+    """The second never finds a circle."""
+    checkpoint = load(MODEL)
+    *_, head = checkpoint.network.children["model"].children.values()
+    for level in head.children["cv3"].children.values():
+        last = list(level.children.values())[-1]
+        last.arrays["bias"] = last.arrays["bias"] - np.float32([50, 0, 0, 0])
+    save(checkpoint, tmp_path / "blind.npz")
+    words = ["--data", str(data), "--imgsz", "160"]
+    assert (
+        main(["val", str(MODEL), str(tmp_path / "blind.npz"), *words, "--json", "--save-txt", f"save_dir={tmp_path}/o"])
+        == 0
+    )
+    facts = json.loads(capsys.readouterr().out)
+    change = facts["changes"][-1]
+    assert [change[side] for side in ("first", "second")] == pytest.approx(
+        [facts[side]["box"]["mAP50-95"] for side in ("first", "second")]
+    )
+    assert change["low"] < change["change"] < change["high"] < 0 and change["verdict"] == "worse"
+    circles = {
+        file.stem: sum(line[0] == "0" for line in file.read_text().splitlines()) for file in data.parent.rglob("*.txt")
+    }
+    assert {Path(d["picture"]).stem: d["objects"] for d in facts["disagreements"]} == {
+        k: n for k, n in circles.items() if n
+    }
+    assert sorted(folder.parent.name for folder in tmp_path.glob("o/*/labels")) == ["first", "second"]
+
+    assert main(["val", str(MODEL), str(MODEL), *words, "cache=True"]) == 0
+    text = capsys.readouterr().out
+    assert text.count("+0.0000 to +0.0000  within chance") == 4 and "disagree on 0 of 6" in text
+    assert main(["val", str(MODEL), str(data)]) == 1
+    assert "--data" in capsys.readouterr().err
+
+
+def test_reports_of_other_pictures_are_not_set_side_by_side(model, data):
+    whole, in_another_order = val(model, data), val(model, data, rect=False)
+    both = SideBySide(whole, in_another_order)
+    assert not both.disagreements and both.changes[2].low == both.changes[2].high == 0
+    (data.parent / "images" / "val" / "0.png").unlink()
+    with pytest.raises(ValueError, match="the same pictures"):
+        SideBySide(whole, val(model, data))
 
 
 def test_memory_does_not_grow_with_the_pixels_of_the_data_set(model, data):

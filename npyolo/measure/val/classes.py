@@ -8,33 +8,37 @@ import numpy as np
 
 from npyolo.arrays import Array
 from npyolo.engine.head import raw_maps
+from npyolo.measure.confusion import LABEL, PREDICTION, Picture
 from npyolo.measure.losses import cross_entropy
+from npyolo.measure.val.dataset import class_folders
 from npyolo.measure.val.report import ClassificationReport
 from npyolo.measure.val.walk import Walk
 from npyolo.media.frame import Frame
+from npyolo_kernels.reference import softmax
 
 
 class ClassWalk(Walk):
-    def run(self, folders: dict[str, list[Path]]) -> ClassificationReport:
+    def run(self, root: Path) -> ClassificationReport:
         predictor, nc = self.predictor, self.predictor.head.nc
-        pictures, top1, top5 = np.zeros((3, nc), np.int64)
-        loss_sum = 0.0
-        with closing(self.readable(self._samples(folders), self._read, "Validating")) as walk:
-            for (_, number), x in walk:
+        samples, ranks, loss_sum = self._samples(class_folders(root)), [], 0.0
+        files = self.label_files([path for path, _ in samples]) if samples else None
+        with closing(self.readable(samples, self._read, "Validating")) as walk:
+            for (path, number), x in walk:
                 with self.timed("inference"):
                     [logits] = raw_maps(predictor.runner, {predictor.network.input: x}, predictor.head)
-                best = np.argsort(-logits, kind="stable")
-                pictures[number] += 1
-                top1[number] += number == best[0]
-                top5[number] += number in best[:5]
+                best, chances = np.argsort(-logits, kind="stable"), softmax(logits, 0)
+                ranks.append(best.tolist().index(number))
                 loss_sum += cross_entropy(logits, np.arange(nc) == number, logits=True)
+                guess = np.array([(best[0], 0, chances[best[0]], 0)], PREDICTION)
+                self.seen.append(Picture(path, np.array([(number, 0)], LABEL), guess))
+                if files:
+                    files.write(path, probs=chances)
+        truth = np.concatenate([picture.labels["class"] for picture in self.seen])
         return ClassificationReport(
-            **self.facts(int(pictures.sum())),
-            names=predictor.names,
-            nt_per_class=pictures,
-            top1_hits=top1,
-            top5_hits=top5,
-            loss={"cls": loss_sum / int(pictures.sum())} if predictor.options.loss else None,
+            **self.facts(str(root), predictor.names, np.bincount(truth, minlength=nc), conf=0),
+            truth=truth,
+            ranks=np.array(ranks),
+            loss={"cls": loss_sum / len(ranks)} if predictor.options.loss else None,
         )
 
     def _samples(self, folders: dict[str, list[Path]]) -> list[tuple[Path, int]]:

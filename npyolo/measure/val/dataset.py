@@ -1,6 +1,7 @@
 """Finding a data set's pictures: through its data.yaml, or for a classifier by their folders. Nothing is written."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +9,10 @@ from typing import Any
 
 from npyolo.graph.network import Task
 from npyolo.measure.val.labels import LabelFormat
+from npyolo.measure.val.places import SPLIT_NAMES, SPLITS, listed_picture, locate, only_one
 from npyolo.media.listing import PICTURE_SUFFIXES, read_list
 from npyolo.yaml_file import read_yaml, scalar
 from npyolo_convert.limits import MAX_CLASSES, MAX_DATA_YAML_BYTES
-
-SPLIT_NAMES = {"val": ("val", "valid", "validation")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +20,7 @@ class Dataset:
     """One split of a data set for detection, segmentation, pose or rotated boxes."""
 
     pictures: list[Path]
+    source: str  # where they were found
     labels: LabelFormat
     names: dict[int, str]  # Empty if the data.yaml gives only `nc`.
     sigmas: list[float] | None  # pose: its own `kpt_oks_sigmas`
@@ -32,12 +33,14 @@ def open_dataset(data: Path, split: str, task: Task) -> Dataset:
     config = _entries(file)
     entries = next((config[key] for key in SPLIT_NAMES.get(split, (split,)) if config.get(key)), None)
     if entries is None:
-        raise ValueError(f"{file} has no '{split}:' entry to say where those pictures are")
+        others = _other_splits([name for name in SPLITS if config.get(name)])
+        raise ValueError(f"{file} has no '{split}:' entry to say where those pictures are{others}")
     places = [
-        _locate(file, _text(file, "path", config.get("path", "")), _text(file, split, entry))
+        locate(file, _text(file, "path", config.get("path", "")), _text(file, split, entry))
         for entry in _as_list(entries)
     ]
-    pictures = sorted({picture for place in places for picture in _pictures_at(place)}, key=str)
+    found = {place: list(_pictures_at(place, file.parent)) for place in places}
+    pictures = sorted({picture for some in found.values() for picture in some}, key=str)
     if not pictures:
         raise FileNotFoundError(f"no pictures in {', '.join(map(str, places))}")
     names, nc = _classes(file, config)
@@ -46,27 +49,60 @@ def open_dataset(data: Path, split: str, task: Task) -> Dataset:
     if kpt_shape and sigmas and len(sigmas) != kpt_shape[0]:
         raise ValueError(f"{file}: 'kpt_oks_sigmas' must hold {kpt_shape[0]} numbers, one for each keypoint")
     coco = places[0].name in ("val2017.txt", "test-dev2017.txt") and "coco" in str(places[0])
-    return Dataset(pictures, LabelFormat(task, nc, kpt_shape), names, sigmas, coco)
+    source = "; ".join(_source(place, some) for place, some in found.items())
+    return Dataset(pictures, source, LabelFormat(task, nc, kpt_shape), names, sigmas, coco)
 
 
-def class_folders(data: Path, split: str) -> dict[str, list[Path]]:
-    """A classifier's pictures by class name, from <data>/<split>/<class>/, or from <data>/<class>/."""
+def class_root(data: Path, split: str) -> Path:
+    """The folder that holds a classifier's class folders: <data>/<split>, or <data> itself."""
     if not data.is_dir():
         raise FileNotFoundError(
             f"{data} is not a folder: a classifier's data is a folder with {split}/<class>/<picture>"
         )
-    splits = [name for name in ("train", *SPLIT_NAMES["val"], "test", split) if (data / name).is_dir()]
-    chosen = [name for name in SPLIT_NAMES.get(split, (split,)) if name in splits]
-    # "train" alone may be a class, the vehicle.
-    if not chosen and (split != "val" or "test" in splits):
-        raise FileNotFoundError(
-            f"{data} has no folder '{split}'" + (f": choose the split {' or '.join(splits)}" if splits else "")
-        )
-    root = data / chosen[0] if chosen else data
-    folders = sorted((folder for folder in root.iterdir() if folder.is_dir() and _shown(folder.name)), key=str)
-    if not any(_is_picture(file.name) for folder in folders for file in folder.iterdir()):
-        raise FileNotFoundError(f"no pictures in {data / split / '<class>'}")
-    return {folder.name: sorted(_pictures_under(folder), key=str) for folder in folders}
+    data = Path(os.path.abspath(data))
+    if (data / split).is_dir():
+        return data / split
+    splits = [name for name in SPLITS if (data / name).is_dir()]
+    if found := only_one(
+        f"the split is '{split}'", (data / name for name in splits if name in SPLIT_NAMES.get(split, ()))
+    ):
+        return found
+    if split != "val":
+        raise FileNotFoundError(f"{data} has no folder '{split}'{_other_splits(splits)}")
+    if "test" in splits and _subfolders(data / "test"):
+        warnings.warn(f"{data} has no folder 'val': using {data / 'test'}", stacklevel=2)
+        return data / "test"
+    if not _has_class_pictures(data):  # "train" alone may be a class, the vehicle.
+        raise FileNotFoundError(f"no pictures in {data / split / '<class>'}{_other_splits(splits)}")
+    return data
+
+
+def class_folders(root: Path) -> dict[str, list[Path]]:
+    """A classifier's pictures by class name."""
+    if not _has_class_pictures(root):
+        raise FileNotFoundError(f"no pictures in {root / '<class>'}")
+    return {folder.name: sorted(_pictures_under(folder), key=str) for folder in _subfolders(root)}
+
+
+def _subfolders(root: Path) -> list[Path]:
+    return sorted((folder for folder in root.iterdir() if folder.is_dir() and _shown(folder.name)), key=str)
+
+
+def _has_class_pictures(root: Path) -> bool:
+    return any(_is_picture(file.name) for folder in _subfolders(root) for file in folder.iterdir())
+
+
+def _other_splits(splits: list[str]) -> str:
+    return f": choose the split {' or '.join(splits)}" if splits else ""
+
+
+def _source(place: Path, pictures: list[Path]) -> str:
+    """The folder that a place's pictures are in, for the report."""
+    if place.is_dir():
+        return str(place)
+    folders = {picture.parent for picture in pictures}
+    shared = os.path.commonpath(folders) if len({folder.anchor for folder in folders}) == 1 else "several drives"
+    return f"{shared}, as listed in {place}"
 
 
 def _entries(file: Path) -> dict[str, Any]:
@@ -77,29 +113,15 @@ def _entries(file: Path) -> dict[str, Any]:
     return {key: value for key, value in config.items() if not isinstance(value, str) or scalar(value) is not None}
 
 
-def _locate(file: Path, root: str, entry: str) -> Path:
-    """Where an entry leads, from the data.yaml's `path`, or else from its own folder, as in a moved data set."""
-    root_path, relative = _path(root), _path(entry)
-    bases = [file.parent / root_path, *([root_path] if root else []), file.parent]
-    tried = [base / relative for base in bases]
-    if relative.parts[:1] == ("..",):  # Roboflow writes ../valid/images for a folder beside the data.yaml.
-        tried += [base.joinpath(*relative.parts[1:]) for base in bases]
-    places = list(dict.fromkeys(Path(os.path.abspath(place)) for place in tried))
-    for place in places:
-        if place.exists():
-            return place
-    raise FileNotFoundError(f"{file} names '{entry}', but there is no {' and no '.join(map(str, places))}")
-
-
-def _pictures_at(place: Path) -> Iterator[Path]:
-    """The pictures under a folder, or those that a text file lists."""
+def _pictures_at(place: Path, home: Path) -> Iterator[Path]:
+    """The pictures under a folder, or those that a text file lists. `home` is the data.yaml's folder."""
     if place.is_dir():
         yield from _pictures_under(place)
         return
     if place.suffix.lower() != ".txt":
         raise ValueError(f"{place} is neither a folder nor a .txt list of pictures")
     for line in read_list(str(place)):
-        yield Path(os.path.abspath(line if os.path.exists(line) else place.parent / _path(line)))
+        yield listed_picture(line, place, [place.parent, home])
 
 
 def _pictures_under(folder: Path) -> Iterator[Path]:
@@ -121,10 +143,6 @@ def _shown(name: str) -> bool:
 
 def _is_picture(name: str) -> bool:
     return _shown(name) and Path(name).suffix.lower() in PICTURE_SUFFIXES
-
-
-def _path(text: str) -> Path:
-    return Path(os.path.expanduser(text.replace("\\", "/")))
 
 
 def _classes(file: Path, config: dict[str, Any]) -> tuple[dict[int, str], int]:

@@ -9,19 +9,21 @@ import numpy as np
 
 from npyolo.arrays import Array, Pair
 from npyolo.engine.head import candidates, forward, raw_maps
+from npyolo.measure.confusion import LABEL, PREDICTION, Picture, claims
 from npyolo.measure.losses import Loss, detection_loss
 from npyolo.measure.metrics import COCO_SIGMAS, Tally
 from npyolo.measure.val.coco import Write, predictions_file
 from npyolo.measure.val.dataset import Dataset
 from npyolo.measure.val.labels import Labels, label_path, read_labels
+from npyolo.measure.val.output import Output
 from npyolo.measure.val.overlaps import boxes_on_canvas, overlaps, rectangles_on_canvas
 from npyolo.measure.val.padding import letterboxes
 from npyolo.measure.val.report import DetectionReport
 from npyolo.measure.val.walk import Walk
-from npyolo.media.folders import make_folder
 from npyolo.media.pictures import picture_size
+from npyolo.predict.loaded import Loaded
+from npyolo.predict.options import Options
 from npyolo.predict.postprocess import Found, choose
-from npyolo.predict.predictor import Predictor
 from npyolo.vision.letterbox import Letterbox, for_channels, network_input
 from npyolo_convert.limits import MAX_CLASSES
 
@@ -31,8 +33,9 @@ LEAST_SIDE = 10  # Ultralytics leaves out smaller pictures.
 class ObjectWalk(Walk):
     """Two walks. The first learns each picture's shape, because its padding depends on the others'."""
 
-    def __init__(self, predictor: Predictor, dataset: Dataset) -> None:
-        super().__init__(predictor)
+    def __init__(self, model: Loaded, options: Options, output: Output, dataset: Dataset) -> None:
+        super().__init__(model, options, output)
+        predictor = self.predictor
         head, names, single_cls = predictor.head, predictor.names, bool(predictor.options.single_cls)
         if head.kpt_shape and dataset.labels.kpt_shape and head.kpt_shape[0] != dataset.labels.kpt_shape[0]:
             raise ValueError(
@@ -70,20 +73,19 @@ class ObjectWalk(Walk):
         plan = letterboxes(shapes, max(predictor.size), predictor.stride, options.batch, options.rect)
         items = [(paths[index], letterbox, place // options.batch) for place, (index, letterbox) in enumerate(plan)]
 
-        pictures, backgrounds, losses, folder = 0, 0, dict[int, Loss](), None
+        losses, files = dict[int, Loss](), self.label_files(paths)
         with ExitStack() as stack:
             write: Write | None = None
             if save_json:
-                wanted = Path(options.project or Path("runs", predictor.head.task), options.name or "val")
-                folder = make_folder(wanted.expanduser(), options.exist_ok)
+                self.saved["predictions"] = self.output.folder / "predictions.json"
                 write = stack.enter_context(
-                    predictions_file(folder / "predictions.json", predictor.head, self.dataset.coco)
+                    predictions_file(self.saved["predictions"], predictor.head, self.dataset.coco)
                 )
             walk = stack.enter_context(closing(self.readable(items, self._read, "Validating")))
             for (path, letterbox, group), (canvas, labels) in walk:
-                found = self._tally(canvas, labels, letterbox)
-                pictures += 1
-                backgrounds += not len(labels.classes)
+                found = self._tally(path, canvas, labels, letterbox)
+                if files:
+                    files.write_objects(path, found, predictor.head, letterbox)
                 if write:
                     write(path, found, letterbox)
                 if loss:
@@ -92,16 +94,14 @@ class ObjectWalk(Walk):
         terms = [group.terms for group in losses.values()]
         metrics = {kind: tally.metric() for kind, tally in self.tallies.items()}
         return DetectionReport(
-            **self.facts(pictures),
+            **self.facts(self.dataset.source, self.names, self.tallies["box"].instances, options.conf),
+            tallies=self.tallies,
             box=metrics["box"],
             seg=metrics.get("seg"),
             pose=metrics.get("pose"),
-            names=self.names,
-            backgrounds=backgrounds,
-            nt_per_class=self.tallies["box"].instances,
+            backgrounds=sum(not len(picture.labels) for picture in self.seen),
             nt_per_image=self.tallies["box"].pictures,
             loss={name: float(np.mean([group[name] for group in terms])) for name in terms[0]} if loss else None,
-            save_dir=folder,
         )
 
     def _survey(self) -> tuple[list[Path], list[Pair], int]:
@@ -135,7 +135,7 @@ class ObjectWalk(Walk):
             letterbox.paint(picture, canvas[0], self.predictor.resize)
             return canvas, self._labels(path)
 
-    def _tally(self, canvas: Array, labels: Labels, letterbox: Letterbox) -> Found:
+    def _tally(self, path: Path, canvas: Array, labels: Labels, letterbox: Letterbox) -> Found:
         runner, head = self.predictor.runner, self.predictor.head
         with self.timed("inference"):
             [some] = candidates(runner, self.predictor.network.input, head, canvas, self.rule.conf)
@@ -143,7 +143,9 @@ class ObjectWalk(Walk):
             found = choose(head, some, self.rule, self.predictor.suppress)
         if self.single_cls:
             found.rows[:, 5] = 0
-        for kind, overlap in overlaps(head.task, labels, found, letterbox, self.sigmas).items():
+        fits = overlaps(head.task, labels, found, letterbox, self.sigmas)
+        self.seen.append(_kept(path, labels, found.rows, fits["box"], letterbox, head.task == "obb"))
+        for kind, overlap in fits.items():
             self.tallies[kind].add(found.rows[:, 4], found.rows[:, 5], labels.classes, overlap)
         return found
 
@@ -160,6 +162,22 @@ class ObjectWalk(Walk):
                 one2one=self.rule.one2one,
                 angles=forward(runner, {network.input: x}, head)[:, -1] if rotated else None,
             )
+
+
+def _kept(path: Path, labels: Labels, rows: Array, overlap: Array, letterbox: Letterbox, rotated: bool) -> Picture:
+    def for_drawing(boxes: Array) -> Array:
+        if not rotated:
+            boxes = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2], 0 * boxes[:, :1]])
+        shares: Array = (boxes - [*letterbox.corner[::-1], 0, 0, 0]) / [*[max(letterbox.size)] * 4, 1]
+        return shares
+
+    order = np.argsort(-rows[:, 4], kind="stable")
+    truth, found, rows = np.zeros(len(labels.classes), LABEL), np.zeros(len(rows), PREDICTION), rows[order]
+    truth["class"] = labels.classes
+    truth["box"] = for_drawing((rectangles_on_canvas if rotated else boxes_on_canvas)(labels, letterbox))
+    found["class"], found["score"], found["label"] = rows[:, 5], rows[:, 4], claims(overlap[:, order])
+    found["box"] = for_drawing(rows[:, [0, 1, 2, 3, 6]] if rotated else rows[:, :4])
+    return Picture(path, truth, found)
 
 
 def _warn_of_other_classes(names: dict[int, str], dataset: Dataset) -> None:

@@ -2,20 +2,26 @@
 
 import json
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from npyolo.arrays import Array
 from npyolo.graph.network import Task
-from npyolo.measure.metrics import Metric
+from npyolo.measure.confusion import ConfusionMatrix
+from npyolo.measure.metrics import CURVES, Metric, Tally
+from npyolo.measure.resample import resampled
+from npyolo.measure.tables import Tabular
 from npyolo.table import aligned
 from npyolo.text import printable
 
 MAX_WARNINGS = 100
 FIGURES = ("precision", "recall", "mAP50", "mAP50-95")
 KINDS = {"box": "B", "seg": "M", "pose": "P"}  # A kind of overlap, and its letter in `results_dict`.
+TITLES = {"box": "Box", "seg": "Mask", "pose": "Pose"}
 
 
 @dataclass
@@ -37,25 +43,32 @@ class LeftOut:
         parts = []
         if self.pictures:
             unseen = f" (the first {MAX_WARNINGS} are shown: --json has all)" * (len(self.problems) > MAX_WARNINGS)
-            parts.append(f"{_count(self.pictures, 'picture')}, for {_count(len(self.problems), 'problem')}{unseen}")
+            parts.append(f"{counted(self.pictures, 'picture')}, for {counted(len(self.problems), 'problem')}{unseen}")
         if self.repeated_labels:
-            parts.append(_count(self.repeated_labels, "repeated label"))
+            parts.append(counted(self.repeated_labels, "repeated label"))
         return "; ".join(parts) or "nothing"
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Report(ABC):
+class Report(Tabular):
     """What every task reports."""
 
     task: Task
+    model: Path
+    source: str  # where the pictures were found
+    bits: int | None  # what they were read with
     names: dict[int, str]
     pictures: int  # how many the figures cover
     nt_per_class: Array  # by class: how many labels
+    confusion_matrix: ConfusionMatrix
     left_out: LeftOut
     speed: dict[str, float]  # milliseconds a picture
     backgrounds: int = 0  # how many of the pictures have no label
     loss: dict[str, float] | None = None
     save_dir: Path | None = None
+    saved: dict[str, Path] = field(
+        default_factory=dict
+    )  # "predictions", "label_files" and "page", if they were written
 
     @property
     @abstractmethod
@@ -66,6 +79,33 @@ class Report(ABC):
     def fitness(self) -> float:
         return self.results_dict["fitness"]
 
+    @property
+    def keys(self) -> list[str]:
+        return [key for key in self.results_dict if key != "fitness"]
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        """By kind of overlap. A classifier has none."""
+        return {kind: metric for kind in KINDS if (metric := getattr(self, kind, None))}
+
+    @property
+    def curves(self) -> list[str]:
+        return [f"{curve}({KINDS[kind]})" for kind in self.metrics for curve in CURVES]
+
+    @property
+    def curves_results(self) -> list[list[Any]]:
+        """For each of `curves`: x, y by class, and the names of the two."""
+        return [curve for metric in self.metrics.values() for curve in metric.curves_results]
+
+    @property
+    def best_conf(self) -> float:
+        """The threshold to deploy with. Nothing is known of those below the one that the model was run at."""
+        return max(self.metrics["box"].conf if self.metrics else 0, self.confusion_matrix.conf)
+
+    @abstractmethod
+    def resampled(self, counts: Array, conf: float) -> dict[str, Array]:
+        """Each overall figure on each draw of `counts` (draws, pictures), with precision and recall at `conf`."""
+
     @abstractmethod
     def summary(self) -> list[dict[str, Any]]:
         """The figures of each class that has labels."""
@@ -73,20 +113,29 @@ class Report(ABC):
     def to_json(self) -> str:
         facts = {"task": self.task, **self._overall(), "classes": self.summary(), "left_out": vars(self.left_out)}
         facts |= {"loss": self.loss} if self.loss else {}
-        facts |= {"predictions": str(self.save_dir / "predictions.json")} if self.save_dir else {}
+        facts |= {"best_conf": self.best_conf} if self.metrics else {}
+        facts |= {"source": self.source, **{name: str(path) for name, path in self.saved.items()}}
         return json.dumps(facts | {"backgrounds": self.backgrounds, "speed": self.speed})
 
-    def __repr__(self) -> str:
+    def table(self) -> list[list[str]]:
+        """The headings, the row of all classes, and a row for each."""
         rows = [self._cells(row) for row in [{"name": "all", **self._overall()}, *self.summary()]]
-        table = [[heading for heading, _ in rows[0]], *([text for _, text in row] for row in rows)]
-        lines = [*aligned(table, "<>"), "", f"Left out: {self.left_out}"]
+        return [[heading for heading, _ in rows[0]], *([text for _, text in row] for row in rows)]
+
+    def remarks(self) -> list[str]:
+        """What the table covers, and what it does not."""
+        lines = [f"Pictures from: {self.source}", f"Left out: {self.left_out}"]
         if self.backgrounds:
-            lines.append(f"Taken as background: {_count(self.backgrounds, 'picture')} without labels")
+            lines.append(f"Taken as background: {counted(self.backgrounds, 'picture')} without labels")
         if self.loss:
             lines.append("Loss: " + ", ".join(f"{name} {value:.4f}" for name, value in self.loss.items()))
-        if self.save_dir:
-            lines.append(f"Predictions: {printable(self.save_dir / 'predictions.json')}")
-        return "\n".join(lines)
+        return lines
+
+    def __repr__(self) -> str:
+        best = [f"Best F1 at: conf={self.best_conf:.3f}"] if self.metrics else []
+        return "\n".join(
+            [*aligned(self.table(), "<>"), "", *map(printable, [*self.remarks(), *best, *saved_lines(self.saved)])]
+        )
 
     @abstractmethod
     def _overall(self) -> dict[str, Any]:
@@ -108,6 +157,7 @@ class DetectionReport(Report):
     """The figures of a model that finds objects. `box` is that of the rotated boxes where they are rotated."""
 
     nt_per_image: Array  # by class: how many pictures have such a label
+    tallies: dict[str, Tally]
     box: Metric
     seg: Metric | None = None
     pose: Metric | None = None
@@ -122,15 +172,15 @@ class DetectionReport(Report):
 
     @property
     def results_dict(self) -> dict[str, float]:
-        keys = [f"metrics/{figure}({KINDS[kind]})" for kind in self._metrics for figure in FIGURES]
-        fitness = sum(metric.map for metric in self._metrics.values())
+        keys = [f"metrics/{figure}({KINDS[kind]})" for kind in self.metrics for figure in FIGURES]
+        fitness = sum(metric.map for metric in self.metrics.values())
         return {**dict(zip(keys, self.mean_results(), strict=True)), "fitness": fitness}
 
     def mean_results(self) -> list[float]:
-        return [figure for metric in self._metrics.values() for figure in metric.mean_results()]
+        return [figure for metric in self.metrics.values() for figure in metric.mean_results()]
 
     def class_result(self, row: int) -> list[float]:
-        return [figure for metric in self._metrics.values() for figure in metric.class_result(row)]
+        return [figure for metric in self.metrics.values() for figure in metric.class_result(row)]
 
     def summary(self) -> list[dict[str, Any]]:
         return [
@@ -139,26 +189,53 @@ class DetectionReport(Report):
                 "name": self.names.get(number, str(number)),
                 "pictures": int(self.nt_per_image[number]),
                 "labels": int(self.nt_per_class[number]),
-                **{kind: _named(metric.class_result(row)) for kind, metric in self._metrics.items()},
+                **{kind: _named(metric.class_result(row)) for kind, metric in self.metrics.items()},
             }
             for row, number in enumerate(self.ap_class_index.tolist())
         ]
 
     def _overall(self) -> dict[str, Any]:
-        figures = {kind: _named(metric.mean_results()) for kind, metric in self._metrics.items()}
+        figures = {kind: _named(metric.mean_results()) for kind, metric in self.metrics.items()}
         return {"pictures": self.pictures, "labels": int(self.nt_per_class.sum()), **figures}
 
-    @property
-    def _metrics(self) -> dict[str, Metric]:
-        return {kind: metric for kind in KINDS if (metric := getattr(self, kind))}
+    def _rows(self, normalize: bool, decimals: int) -> list[dict[str, Any]]:
+        def at_peak(kind: str, metric: Metric) -> dict[str, Array]:
+            return {f"{TITLES[kind]}-{key}": getattr(metric, key.lower()) for key in ("P", "R", "F1")}
+
+        box, numbers = self.box, self.ap_class_index
+        columns = {"Images": self.nt_per_image[numbers], "Instances": self.nt_per_class[numbers]}
+        columns |= at_peak("box", box) | {"mAP50": box.ap50, "mAP75": box.all_ap[:, 5], "mAP50-95": box.ap}
+        for kind, metric in self.metrics.items():
+            columns |= at_peak(kind, metric)
+        return [
+            {"Class": self.confusion_matrix.name(number)}
+            | {key: round(column[row].item(), decimals) for key, column in columns.items()}
+            for row, number in enumerate(numbers.tolist())
+        ]
+
+    def resampled(self, counts: Array, conf: float) -> dict[str, Array]:
+        return {
+            f"{kind} {figure}": values
+            for kind, tally in self.tallies.items()
+            for figure, values in zip(FIGURES, resampled(tally, counts, conf).T, strict=True)
+        }
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ClassificationReport(Report):
     """How often a classifier's best guess is right, and how often one of its best five is."""
 
-    top1_hits: Array  # by class
-    top5_hits: Array
+    truth: Array  # by picture: its class
+    ranks: Array  # by picture: how many classes come before its own
+
+    @property
+    def top1_hits(self) -> Array:
+        """By class."""
+        return np.bincount(self.truth[self.ranks < 1], minlength=len(self.nt_per_class))
+
+    @property
+    def top5_hits(self) -> Array:
+        return np.bincount(self.truth[self.ranks < 5], minlength=len(self.nt_per_class))
 
     @property
     def top1(self) -> float:
@@ -174,13 +251,14 @@ class ClassificationReport(Report):
         return {"metrics/accuracy_top1": self.top1, "metrics/accuracy_top5": self.top5, "fitness": fitness}
 
     def summary(self) -> list[dict[str, Any]]:
+        top1, top5 = self.top1_hits, self.top5_hits
         return [
             {
                 "class": number,
                 "name": self.names[number],
                 "pictures": pictures,
-                "top1": float(self.top1_hits[number] / pictures),
-                "top5": float(self.top5_hits[number] / pictures),
+                "top1": float(top1[number] / pictures),
+                "top5": float(top5[number] / pictures),
             }
             for number, pictures in enumerate(self.nt_per_class.tolist())
             if pictures
@@ -189,10 +267,20 @@ class ClassificationReport(Report):
     def _overall(self) -> dict[str, Any]:
         return {"pictures": self.pictures, "top1": self.top1, "top5": self.top5}
 
+    def _rows(self, normalize: bool, decimals: int) -> list[dict[str, Any]]:
+        return [{"top1_acc": round(self.top1, decimals), "top5_acc": round(self.top5, decimals)}]
+
+    def resampled(self, counts: Array, conf: float) -> dict[str, Array]:
+        return {f"top{best}": counts[:, self.ranks < best].sum(1) / self.pictures for best in (1, 5)}
+
 
 def _named(figures: list[float]) -> dict[str, float]:
     return dict(zip(FIGURES, figures, strict=True))
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def saved_lines(saved: dict[str, Path]) -> list[str]:
+    return [f"{name.replace('_', ' ').capitalize()}: {path}" for name, path in saved.items()]

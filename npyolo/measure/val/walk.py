@@ -9,9 +9,13 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 from npyolo.arrays import Array
+from npyolo.measure.confusion import ConfusionMatrix, Picture
+from npyolo.measure.val.output import LabelFiles, Output
 from npyolo.measure.val.report import LeftOut
 from npyolo.media.ahead import read_ahead
 from npyolo.media.pictures import read_picture
+from npyolo.predict.loaded import Loaded
+from npyolo.predict.options import Options
 from npyolo.predict.predictor import Predictor
 
 T = TypeVar("T")
@@ -21,8 +25,14 @@ U = TypeVar("U")
 class Walk:
     """What all tasks share: the walk over the pictures, with its progress bar, its clock and what it leaves out."""
 
-    def __init__(self, predictor: Predictor) -> None:
-        self.predictor = predictor
+    def __init__(self, model: Loaded, options: Options, output: Output) -> None:
+        self.predictor, self.model_file, self.output = (
+            Predictor(model, options),
+            model.weights_file or model.path,
+            output,
+        )
+        self.seen: list[Picture] = []
+        self.saved: dict[str, Path] = {}
         self.left_out = LeftOut()
         self.seconds = dict.fromkeys(("preprocess", "inference", "loss", "postprocess"), 0.0)
 
@@ -60,7 +70,27 @@ class Walk:
         yield
         self.seconds[stage] += perf_counter() - start
 
-    def facts(self, pictures: int) -> dict[str, Any]:
+    def label_files(self, pictures: Sequence[Path]) -> LabelFiles | None:
+        options = self.predictor.options
+        if not options.save_txt:
+            return None
+        files = LabelFiles(self.output.folder, pictures, self.predictor.names, options.save_conf)
+        self.saved["label_files"] = files.folder
+        return files
+
+    def facts(self, source: str, names: dict[int, str], nt_per_class: Array, conf: float) -> dict[str, Any]:
         """The fields that every Report has."""
-        speed = {stage: seconds * 1000 / pictures for stage, seconds in self.seconds.items()}
-        return {"task": self.predictor.head.task, "pictures": pictures, "left_out": self.left_out, "speed": speed}
+        task, pictures = self.predictor.head.task, len(self.seen)
+        return {
+            "task": task,
+            "model": self.model_file,
+            "source": source,
+            "bits": self.predictor.options.bits,
+            "names": names,
+            "pictures": pictures,
+            "nt_per_class": nt_per_class,
+            "confusion_matrix": ConfusionMatrix(task, names, len(nt_per_class), self.seen, conf),
+            "left_out": self.left_out,
+            "speed": {stage: seconds * 1000 / pictures for stage, seconds in self.seconds.items()},
+            "saved": self.saved,
+        }
