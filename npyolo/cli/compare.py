@@ -1,4 +1,4 @@
-"""Check a model layer by layer against torch or NumPy, or judge the dump of a port."""
+"""Check a model layer by layer against torch or NumPy, or judge an ONNX export or the dump of a port."""
 
 import argparse
 
@@ -9,7 +9,9 @@ from npyolo.parity.compare import compare
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser, "device", "imgsz", "rect", "bits")
     parser.add_argument("source", nargs="?", metavar="PICTURE", help="default: a seeded pattern, or a dump's input.npy")
-    parser.add_argument("--against", default="torch", help="torch (the default), numpy, or a folder of .npy files")
+    parser.add_argument(
+        "--against", default="torch", help="torch (the default), numpy, an .onnx file, or a folder of .npy files"
+    )
     parser.add_argument("--tolerance", type=float, help="one limit on every relative error, such as 1e-2 for float16")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
 

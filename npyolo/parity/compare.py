@@ -16,6 +16,7 @@ from npyolo.engine.runner import Runner
 from npyolo.graph.network import Layer
 from npyolo.graph.ops import Op, in_order
 from npyolo.parity.dump import judge_dump
+from npyolo.parity.onnx import judge_onnx
 from npyolo.parity.references import NumpyReference, Outcome, Reference, input_for, outcome, run_ops
 from npyolo.parity.report import (
     ABSOLUTE,
@@ -40,8 +41,12 @@ def compare(model: Loaded, picture: Any, options: Options, against: StrPath, tol
     """`npyolo.compare`."""
     if tolerance is not None and not 0 < tolerance < math.inf:
         raise ValueError(f"tolerance must be a positive number such as 1e-2, not {tolerance!r}")
+    if Path(against).suffix.lower() == ".onnx" and not Path(against).is_dir():
+        return judge_onnx(model, Path(against), picture, options, tolerance)
     if against not in ("torch", "numpy") and not Path(against).is_dir():
-        raise ValueError(f"against must be torch, numpy or a folder of .npy files, not {os.fspath(against)!r}")
+        raise ValueError(
+            f"against must be torch, numpy, an .onnx file or a folder of .npy files, not {os.fspath(against)!r}"
+        )
     if against not in ("torch", "numpy"):
         return judge_dump(model, Path(against), picture, options, tolerance)
     x = input_for(model, picture, options)

@@ -48,6 +48,20 @@ def cosine(ours: Array, theirs: Array) -> float:
         return float((a * b).sum() / np.sqrt((a * a).sum() * (b * b).sum())) if a.any() or b.any() else 1.0
 
 
+def noise(ours: Array, theirs: Array, least: float = 0) -> float:
+    """|ours - theirs| / max(|theirs|, least), in the Euclidean norm. It is infinite if the shapes differ."""
+    if ours.shape != theirs.shape:
+        return math.inf
+    with np.errstate(all="ignore"):
+        error, signal = np.subtract(ours, theirs, dtype=np.float64), theirs.astype(np.float64)
+        return math.sqrt(np.square(error).sum() / (max(np.square(signal).sum(), least**2) or 1.0))
+
+
+def decibels(share: float) -> float:
+    """A share of noise as a signal-to-noise ratio: 0.1 is 20 dB."""
+    return -20 * math.log10(share) + 0.0 if share else math.inf
+
+
 @dataclass(frozen=True)
 class Measure:
     """An error and the most that it may be."""
@@ -67,16 +81,18 @@ class Check:
     name: str
     kind: str
     accumulated: Measure
-    yardstick: float  # The reference's own accumulated error when it runs in float32.
+    yardstick: float | None  # The reference's own accumulated error when it runs in float32.
     layer: int | None = None
     local: Measure | None = None  # When fed the reference's input.
     float64: Measure | None = None
     cosine: float | None = None
     note: str = ""
+    snr: float | None = None  # The signal-to-noise ratio, in decibels.
+    weights: Measure | None = None  # Of an int8 convolution: its filters, widened again.
 
     @property
     def passed(self) -> bool:
-        return all(measure.passed for measure in (self.accumulated, self.local, self.float64) if measure)
+        return all(measure.passed for measure in (self.accumulated, self.local, self.float64, self.weights) if measure)
 
 
 @dataclass(frozen=True)
@@ -126,6 +142,9 @@ class Report:
     checks: tuple[Check, ...]
     first_wrong_op: str | None = None
     unmatched: tuple[str, ...] = ()  # Files of a dump that match nothing. They fail the run.
+    paired: tuple[int, int] | None = None  # Of an export: how many ops were found in it, and of how many.
+    notes: tuple[str, ...] = ()
+    precision: str = "float64"  # The reference's.
 
     @property
     def first_failure(self) -> Check | None:
@@ -133,7 +152,11 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        return self.first_failure is None and not self.unmatched
+        return self.first_failure is None and not self.unmatched and not self._paired_none
+
+    @property
+    def _paired_none(self) -> bool:
+        return self.paired is not None and not self.paired[0]
 
     def __bool__(self) -> bool:
         return self.passed
@@ -150,27 +173,35 @@ class Report:
         return json.dumps(report, allow_nan=False)
 
     def __repr__(self) -> str:
-        title = f"{self.subject} against {self.against} in float64, on an input of {'x'.join(map(str, self.shape))}"
+        shape = f", on an input of {'x'.join(map(str, self.shape))}" if self.shape else ""
+        title = f"{self.subject} against {self.against} in {self.precision}{shape}"
+        paired = ["Paired {} of {} ops.".format(*self.paired)] if self.paired else []
         unmatched = [f"{name} matches no op, weight or result of this model" for name in self.unmatched]
-        return "\n".join(map(printable, [title, *self._table(), *unmatched, self._verdict()]))
+        return "\n".join(map(printable, [title, *self._table(), *paired, *self.notes, *unmatched, self._verdict()]))
 
     def _table(self) -> list[str]:
         columns = {
             "name": [check.name for check in self.checks],
             "kind": [check.kind for check in self.checks],
+            "weights": [_cell(check.weights) for check in self.checks],
             "local": [_cell(check.local) for check in self.checks],
             "accumulated": [_cell(check.accumulated) for check in self.checks],
             "its limit": [f"{check.accumulated.limit:.1e}" for check in self.checks],
-            f"{self.against}'s float32": [f"{check.yardstick:.1e}" for check in self.checks],
+            f"{self.against}'s float32": [
+                "" if check.yardstick is None else f"{check.yardstick:.1e}" for check in self.checks
+            ],
             "float64": [_cell(check.float64) for check in self.checks],
             "cosine": ["" if check.cosine is None else f"{check.cosine:.6f}" for check in self.checks],
+            "SNR, dB": ["" if check.snr is None else f"{check.snr:.1f}" for check in self.checks],
             "": [check.note for check in self.checks],
         }
         shown = [[title, *cells] for title, cells in columns.items() if any(cells)]
-        return aligned(list(zip(*shown, strict=True)), "<")
+        return aligned(list(zip(*shown, strict=True)), "<") if shown else []
 
     def _verdict(self) -> str:
         failure = self.first_failure
+        if self._paired_none:
+            return "FAILED: no op could be paired by its checkpoint path, such as model.0.conv"
         if failure is None:
             count = len(self.checks)
             return (

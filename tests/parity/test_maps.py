@@ -1,0 +1,35 @@
+import json
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from npyolo.parity.maps import LIMITS, compare_maps
+
+MAP = np.array([3, 4, 0], np.float32)
+
+
+def report(found, precision="int8"):
+    return compare_maps(found, {"a": MAP, "b": MAP, "c": MAP}, LIMITS[precision], "mine", "yours")
+
+
+@given(st.floats(1e-3, 100))
+def test_noise_at_right_angles_has_its_cosine_and_ratio(size):
+    [check] = report({"b": np.array([3, 4, size])}).checks
+    assert (check.snr, check.cosine) == pytest.approx((20 * math.log10(5 / size), 5 / math.hypot(5, size)))
+    assert check.passed == (size / 5 <= 0.95)
+
+
+@pytest.mark.parametrize("wrong", [MAP * 0, MAP * np.nan, MAP + np.inf, MAP[:2]])
+@pytest.mark.parametrize("precision", LIMITS)
+def test_the_first_wrong_map_is_named(wrong, precision):
+    result = report({"c": wrong, "b": wrong, "a": MAP}, precision)
+    assert (result.passed, result.first_wrong_op, result.paired) == (False, "b", (3, 3))
+    assert json.loads(result.to_json())["first_failure"] == "b" and str(result).endswith("FAILED: first at b")
+
+
+def test_to_pair_nothing_fails():
+    assert report({"a": MAP}) and not report({"z": MAP})
+    assert "Paired 0 of 3" in str(report({}))
