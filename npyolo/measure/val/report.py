@@ -132,7 +132,7 @@ class Report(Tabular):
         return lines
 
     def __repr__(self) -> str:
-        best = [f"Best F1 at: conf={self.best_conf:.3f}"] if self.metrics else []
+        best = [f"Best F1 at: conf={self.best_conf:.3f}"] if self.metrics and self.nt_per_class.any() else []
         return "\n".join(
             [*aligned(self.table(), "<>"), "", *map(printable, [*self.remarks(), *best, *saved_lines(self.saved)])]
         )
