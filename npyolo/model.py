@@ -67,6 +67,7 @@ class YOLO:
     device: str
     threads: int | None
     ops: Functions | None
+    metrics: Any = None  # The report of the latest `val`.
 
     def __init__(
         self,
@@ -175,7 +176,7 @@ class YOLO:
         from npyolo.measure.val import measure
 
         options = self.options({"data": data, **arguments}, "val")
-        report = measure(self.loaded(options.device), options)
+        self.metrics = report = measure(self.loaded(options.device), options)
         if options.verbose:
             print(report)
         return report
@@ -275,7 +276,7 @@ class YOLO:
 
     def __getstate__(self) -> dict[str, Any]:
         """The weights travel, so the other process needs no file. Graphs, plans and threads are made again there."""
-        stays = ("network", "_runners", "runs")
+        stays = ("network", "_runners", "runs", "metrics")
         return {key: value for key, value in vars(self).items() if key not in stays} | {"runs": Runs()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -367,7 +368,7 @@ def compare(
     """Compare a model, on its own device, with a reference that runs in float64.
 
     picture:   anything that `model.preprocess` takes, or the NCHW float input itself. None is a seeded pattern.
-    against:   "torch" or "numpy"; or a folder of .npy files from a port, which is then what is judged.
+    against:   "torch" or "numpy"; or an .onnx file or a folder of .npy files from a port, which is then what is judged.
     tolerance: one limit on every relative error, in place of the defaults.
     rect:      False pads the picture to the whole of `imgsz`, as a port with a fixed input does.
     """

@@ -16,7 +16,7 @@ RUNS_THE_REFERENCE = "npyolo/parity/torch_reference.py"
 
 
 ROWS = [  # Each part of npyolo imports only from the rows before its own.
-    "graph vision",
+    "graph vision page",
     "engine media",
     "net results",
     "predict",

@@ -25,7 +25,7 @@ COMMANDS = {
     "export": "write a bundle that runs on NumPy alone",
     "info": "list a model's layers, parameters and GFLOPs",
     "trace": "write every op's output for one picture",
-    "compare": "check each layer against torch, NumPy or your own port",
+    "compare": "check each layer against torch, NumPy, an ONNX export or your own port",
     "profile": "time each step of the network",
     "demo": "run a small bundled detector, with no download",
 }

@@ -14,11 +14,11 @@ from npyolo.cli.common import add_options
 from npyolo.media.frame import Frame
 from npyolo.media.sources import Frames
 from npyolo.model import YOLO
+from npyolo.page import check_destination, write_page
 from npyolo.profile.page import page
 from npyolo.profile.timing import profile
 from npyolo.text import printable
 from npyolo.vision.letterbox import image_size
-from npyolo_convert.atomic import atomic_write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,15 +34,12 @@ def run(args: argparse.Namespace) -> int:
     model = YOLO(args.model, threads=args.threads)
     frame = None if args.source is None else _one_picture(args.source, args.bits)
     if args.html:
-        _check_destination(args.html, [model.path, *([Path(frame.path)] if frame else [])])
+        check_destination(args.html, [model.path, *([Path(frame.path)] if frame else [])])
     x = model.preprocess(frame.image, args.imgsz) if frame else None
     imgsz = model.checkpoint.imgsz if args.imgsz is None else args.imgsz
     timings = profile(model.loaded(), image_size(imgsz, model.network.stride) if x is None else x.shape[2:])
     if args.html:
-        text = page(model.loaded(), timings, x)
-        args.html.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(args.html) as file:
-            file.write(text.encode())
+        write_page(args.html, page(model.loaded(), timings, x))
     print(json.dumps(asdict(timings)) if args.json else timings, flush=True)
     if args.html:
         print(printable(f"Wrote {args.html}"), file=sys.stderr)
@@ -54,11 +51,3 @@ def _one_picture(source: str, bits: int | None) -> Frame:
     if frames.total != 1:
         raise ValueError("profile looks at one picture, not at a video or several pictures")
     return next(frames)
-
-
-def _check_destination(path: Path, inputs: list[Path]) -> None:
-    """Going by the name also saves the picture in `--html photo.jpg`, where --html was taken for a switch."""
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise FileExistsError(f"{path} is an input: give the page another name")
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise ValueError(f"--html takes the name of the page to write, such as report.html, not {path}")

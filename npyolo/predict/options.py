@@ -39,6 +39,7 @@ UNSUPPORTED = {
 }
 # Those that say how torch should run, or repeat what the call or the model already says. None changes a result.
 IGNORED = frozenset({"compile", "channels_last", "dnn", "workers", "amp", "seed", "data", "mode", "task"})
+IGNORED |= {"cache", "save", "show_labels", "show_conf"}  # In val.
 # The names of Ultralytics 8.0, which many tutorials still use.
 RENAMED = {"line_thickness": "line_width", "boxes": "show_boxes"}
 NEGATED = {"hide_labels": "show_labels", "hide_conf": "show_conf", "end2end": "nms"}
@@ -90,16 +91,17 @@ class Options:
     verbose: bool = option(True, FLAG, "--no-verbose prints no line for each picture", ALL)
     show: bool = option(False, FLAG, "show the results in a window")
     save: bool = option(False, FLAG, "save the pictures or the video with the results drawn")
-    save_txt: bool = option(False, FLAG, "save labels in YOLO's text format")
-    save_conf: bool = option(False, FLAG, "add the scores to those labels")
+    save_txt: bool = option(False, FLAG, "save labels in YOLO's text format", ALL)
+    save_conf: bool = option(False, FLAG, "add the scores to those labels", ALL)
     save_crop: bool = option(False, FLAG, "save each object as a picture")
     save_mot: bool = option(False, FLAG, "save each video's tracks as MOTChallenge text", "track")
     save_json: bool = option(False, FLAG, "save the predictions in COCO's format, as predictions.json", "val")
-    plots: bool = option(False, FLAG, "", "val")
+    html: StrPath | None = option(None, PATH, "write a page: curves, confusion matrix and the worst pictures", "val")
+    plots: bool = option(False, FLAG, "write that page as report.html in the output's folder", "val")
     project: StrPath | None = option(None, PATH, "where the output's folder goes (default: runs/TASK)", ALL)
     name: StrPath | None = option(None, PATH, "that folder's name (default: the command's, then with -2, ...)", ALL)
     exist_ok: bool = option(False, FLAG, "write into that folder even if it exists", ALL)
-    save_dir: StrPath | None = option(None, PATH, "")
+    save_dir: StrPath | None = option(None, PATH, "", ALL)
 
     style: Style = field(default=Style())
     given: frozenset[str] = frozenset()  # The names that are not left at their defaults.
