@@ -1,59 +1,79 @@
-"""Optimal one-to-one matching, by shortest augmenting paths (Jonker and Volgenant, 1987)."""
+"""Optimal one-to-one matching, by shortest augmenting paths (Jonker and Volgenant, 1987), over listed pairs only."""
+
+from heapq import heappop, heappush
+from math import inf
 
 import numpy as np
 
 from npyolo.arrays import Array
 
 
-def match(cost: Array, limit: float) -> tuple[Array, Array]:
-    """The pairs (rows, columns), each cheaper than `limit`, that maximise the sum of `limit - cost`."""
-    allowed = cost < limit
-    rows = np.flatnonzero(allowed.any(axis=1))
-    if not len(rows):
-        return rows, rows
-    favourites = cost.argmin(axis=1)[rows]
+def match(rows: Array, columns: Array, costs: Array, limit: float) -> tuple[Array, Array]:
+    """Of the pairs (rows[i], columns[i]), those, each cheaper than `limit`, that maximise the sum of `limit - cost`."""
+    allowed = np.flatnonzero(costs < limit)
+    if not len(allowed):
+        return allowed, allowed
+    order = allowed[np.lexsort((columns[allowed], costs[allowed], rows[allowed]))]
+    rows, columns = rows[order], columns[order]
+    firsts = np.flatnonzero(np.concatenate([[True], rows[1:] != rows[:-1]]))  # Each row's cheapest pair.
+    rows, favourites = rows[firsts], columns[firsts]
     if len(set(favourites.tolist())) == len(rows):  # The usual case: no two rows want the same column.
         return rows, favourites
-    # Each row may stay single instead, by taking its own spare column at the price `limit`.
-    prices = np.full((len(rows), cost.shape[1] + len(rows)), np.inf)
-    np.fill_diagonal(prices[:, cost.shape[1] :], limit)
-    prices[:, : cost.shape[1]] = np.where(allowed[rows], cost[rows], np.inf)
-    columns = assign(prices)
-    paired = columns < cost.shape[1]
-    return rows[paired], columns[paired]
+    seating = _Seating([*firsts.tolist(), len(order)], columns.tolist(), costs[order].tolist(), limit)
+    chosen = np.array(seating.solve())
+    return rows[chosen >= 0], chosen[chosen >= 0]
 
 
-def assign(cost: Array) -> Array:
-    """For each row its own column, at the least total cost. An assignment of finite cost must exist."""
-    rows = np.arange(len(cost))
-    # Every row first asks for its cheapest column. Only those that lose it need a search.
-    column_of: Array = cost.argmin(axis=1)
-    row_of = np.full(cost.shape[1], -1)
-    row_of[column_of] = rows
-    tolls = np.zeros(cost.shape[1])
-    for row in rows[row_of[column_of] != rows].tolist():
-        _augment(cost, row, column_of, row_of, tolls)
-    return column_of
+class _Seating:
+    """Row r's pairs are those from starts[r] to starts[r + 1], the cheapest first.
 
-
-def _augment(cost: Array, start: int, column_of: Array, row_of: Array, tolls: Array) -> None:
-    """Give row `start` a column, moving other rows along the cheapest chain that ends in a free one.
-
-    This is Dijkstra's search. It is valid because every seated row has its cheapest column by
-    `cost + tolls`, and it raises the tolls so that this stays true.
+    A row may also stay single, by taking its own spare column, -1 - r, at the price `limit`.
     """
-    distance = cost[start] + tolls
-    reached_from = np.full(len(tolls), start)
-    settled: dict[int, float] = {}
-    while (row := row_of[column := int(distance.argmin())]) >= 0:
-        settled[column] = distance[column]
-        onward = cost[row] + tolls
-        onward += distance[column] - onward[column]
-        onward[list(settled)] = distance[column] = np.inf
-        reached_from[onward < distance] = row
-        np.minimum(distance, onward, out=distance)
-    for passed, so_far in settled.items():
-        tolls[passed] += distance[column] - so_far
-    while row != start:
-        row = row_of[column] = reached_from[column]
-        column_of[row], column = column, column_of[row]
+
+    def __init__(self, starts: list[int], columns: list[int], costs: list[float], limit: float) -> None:
+        self._starts, self._columns, self._costs, self._limit = starts, columns, costs, limit
+        # Every row first asks for its cheapest column. Only those that lose it need a search.
+        self._column_of = [columns[start] for start in starts[:-1]]
+        self._row_of = {column: row for row, column in enumerate(self._column_of)}
+        self._tolls: dict[int, float] = {}
+
+    def solve(self) -> list[int]:
+        for row in [row for row, column in enumerate(self._column_of) if self._row_of[column] != row]:
+            self._seat(row)
+        return self._column_of
+
+    def _prices(self, row: int) -> dict[int, float]:
+        own, tolls = slice(self._starts[row], self._starts[row + 1]), self._tolls
+        pairs = zip([*self._columns[own], -1 - row], [*self._costs[own], self._limit], strict=True)
+        return {column: cost + tolls.get(column, 0) for column, cost in pairs}
+
+    def _seat(self, start: int) -> None:
+        """Give row `start` a column, moving other rows along the cheapest chain that ends in a free one.
+
+        This is Dijkstra's search. It is valid because every seated row has its cheapest column by
+        cost + toll, and it raises the tolls so that this stays true.
+        """
+        distance: dict[int, float] = {}
+        reached_from: dict[int, int] = {}
+        settled: dict[int, float] = {}
+        frontier: list[tuple[float, bool, int]] = []  # Among equals, a free column comes first.
+        row, prices, base = start, self._prices(start), 0.0
+        while True:
+            for column, price in prices.items():
+                if base + price < distance.get(column, inf) and column not in settled:
+                    distance[column], reached_from[column] = base + price, row
+                    heappush(frontier, (base + price, column in self._row_of, column))
+            while (nearest := heappop(frontier))[2] in settled:
+                pass
+            so_far, is_taken, column = nearest
+            if not is_taken:
+                break
+            settled[column], row = so_far, self._row_of[column]
+            prices = self._prices(row)
+            base = so_far - prices[column]
+        for passed, length in settled.items():
+            self._tolls[passed] = self._tolls.get(passed, 0) + so_far - length
+        row = -1
+        while row != start:
+            row = self._row_of[column] = reached_from[column]
+            self._column_of[row], column = column, self._column_of[row]

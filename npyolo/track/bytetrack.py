@@ -10,15 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from npyolo.arrays import Array
-from npyolo.checks import check_fraction
+from npyolo.checks import check_fraction, one_of
 from npyolo.track import kalman
 from npyolo.track.assignment import match
+from npyolo.track.neighbours import overlapping
 from npyolo.vision.overlap import box_iou
 from npyolo.vision.rotated import probiou
 
 DOUBTFUL_LIMIT = 0.5  # The highest cost at which a doubtful detection continues a track.
 NEWBORN_LIMIT = 0.7  # The same for the second sighting, which confirms a track.
 TRAIL_LENGTH = 30
+MOTION_METHODS = ("sparseOptFlow", "orb", "sift", "ecc")  # Ultralytics' names. All stand for our one method.
 
 TRACK = np.dtype(
     [
@@ -27,6 +29,7 @@ TRACK = np.dtype(
         ("trail", np.float32, (TRAIL_LENGTH, 2)),  # The latest centres, newest last.
         ("id", np.int64),  # 0 until it is confirmed.
         ("sightings", np.int64),
+        ("age", np.int64),  # Frames since the first sighting.
         ("missed", np.int64),  # Frames since the last sighting.
         ("detection", np.int64),  # Its index in this frame, or -1.
     ]
@@ -35,7 +38,7 @@ TRACK = np.dtype(
 
 @dataclass(frozen=True)
 class Settings:
-    """The keys of a ByteTrack YAML."""
+    """The keys of a tracker's YAML."""
 
     track_high_thresh: float = 0.25  # From this score on, a detection is confident.
     track_low_thresh: float = 0.1  # Up to this score, it is ignored.
@@ -43,6 +46,8 @@ class Settings:
     track_buffer: int = 30  # Frames for which an unseen track is remembered.
     match_thresh: float = 0.8  # The highest cost at which a confident detection continues a track.
     fuse_score: bool = True  # The cost is 1 - IoU × score, rather than 1 - IoU.
+    tracker_type: str = "bytetrack"
+    gmc_method: str = MOTION_METHODS[0]  # With "none", BoT-SORT takes the camera to stand still.
 
     def __post_init__(self) -> None:
         for name in ("track_high_thresh", "track_low_thresh", "new_track_thresh", "match_thresh"):
@@ -51,6 +56,7 @@ class Settings:
             raise ValueError(f"track_buffer must be a number of frames, 0 or more, not {self.track_buffer!r}")
         if not isinstance(self.fuse_score, bool):
             raise ValueError(f"fuse_score must be true or false, not {self.fuse_score!r}")
+        one_of(*MOTION_METHODS, "none").check("gmc_method", self.gmc_method)
 
 
 class Sightings(NamedTuple):
@@ -65,13 +71,17 @@ class Sightings(NamedTuple):
 class ByteTrack:
     """Follows the objects of one video. Ids count from 1, and a track may change its class."""
 
+    filter = kalman.Filter(by_aspect=True)
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._tracks = np.zeros(0, TRACK)
         self._last_id = 0
         self._is_first_frame = True
 
-    def update(self, boxes: Array, scores: Array, rotated: Array | None = None) -> Sightings:
+    def update(
+        self, boxes: Array, scores: Array, rotated: Array | None = None, image: Array | None = None
+    ) -> Sightings:
         """Take the next frame's corners (N, 4) and scores. With `rotated` (N, 5), `boxes` are their hulls."""
         settings = self.settings
         usable = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
@@ -79,7 +89,9 @@ class ByteTrack:
         doubtful = usable & ~confident & (scores > settings.track_low_thresh)
 
         self._advance()
-        unclaimed = self._associate(self._overlap(boxes, rotated), scores, confident, doubtful)
+        if image is not None:
+            self._follow_camera(image, boxes[confident])
+        unclaimed = self._associate(*self._overlaps(boxes, rotated), scores, confident, doubtful)
         self._correct(boxes)
         self._forget_and_start(boxes, np.flatnonzero(unclaimed & (scores >= settings.new_track_thresh)))
         if rotated is not None:
@@ -89,29 +101,37 @@ class ByteTrack:
 
     def _advance(self) -> None:
         tracks = self._tracks
-        kalman.stop_growing(tracks["state"], tracks["missed"] > 0)
-        kalman.advance(tracks["state"])
+        self.filter.stop_growing(tracks["state"], tracks["missed"] > 0)
+        self.filter.advance(tracks["state"])
+        tracks["age"] += 1
         tracks["detection"] = -1
 
-    def _overlap(self, boxes: Array, rotated: Array | None) -> Array:
-        """(tracks, detections): how well each detection fits each predicted place."""
+    def _follow_camera(self, image: Array, boxes: Array) -> None:
+        """ByteTrack takes it to stand still."""
+
+    def _overlaps(self, boxes: Array, rotated: Array | None) -> tuple[Array, Array, Array]:
+        """The pairs of a track and a detection that are near enough to match, and how well each fits."""
         state = self._tracks["state"]
         if rotated is None:
-            return box_iou(kalman.corners(state)[:, None], boxes.astype(np.float64))
-        return probiou(np.concatenate([kalman.centres(state), self._tracks["shape"]], axis=1)[:, None], rotated)
+            places, boxes = self.filter.corners(state), boxes.astype(np.float64)
+            rows, columns = overlapping(places, boxes)
+            return rows, columns, box_iou(places[rows], boxes[columns])
+        places = np.concatenate([kalman.centres(state), self._tracks["shape"]], axis=1)
+        limit = max(self.settings.match_thresh, DOUBTFUL_LIMIT, NEWBORN_LIMIT)
+        rows, columns = overlapping(_reach(places, limit), _reach(rotated, limit))
+        return rows, columns, probiou(places[rows], rotated[columns])
 
-    def _associate(self, overlap: Array, scores: Array, confident: Array, doubtful: Array) -> Array:
+    def _associate(
+        self, rows: Array, columns: Array, overlap: Array, scores: Array, confident: Array, doubtful: Array
+    ) -> Array:
         """Give the tracks their detections, in three rounds. Returns which confident ones are left."""
         settings, detection = self.settings, self._tracks["detection"]
         confirmed, just_seen = self._tracks["id"] > 0, self._tracks["missed"] == 0
-        weighted = overlap * scores if settings.fuse_score else overlap
+        weighted = overlap * scores[columns] if settings.fuse_score else overlap
 
         def pair(tracks: Array, free: Array, likeness: Array, limit: float) -> None:
-            rows, columns = tracks.nonzero()[0], free.nonzero()[0]
-            if len(rows) and len(columns):
-                paired_rows, paired_columns = match(1 - likeness[rows][:, columns], limit)
-                detection[rows[paired_rows]] = taken = columns[paired_columns]
-                free[taken] = False
+            paired, taken = match(rows, columns, np.where(tracks[rows] & free[columns], 1 - likeness, np.inf), limit)
+            detection[paired], free[taken] = taken, False
 
         pair(confirmed, confident, weighted, settings.match_thresh)
         pair(confirmed & just_seen & (detection < 0), doubtful, overlap, DOUBTFUL_LIMIT)
@@ -121,7 +141,7 @@ class ByteTrack:
     def _correct(self, boxes: Array) -> None:
         tracks = self._tracks
         seen = tracks["detection"] >= 0
-        tracks["state"][seen] = kalman.correct(tracks["state"][seen], boxes[tracks["detection"][seen]])
+        tracks["state"][seen] = self.filter.correct(tracks["state"][seen], boxes[tracks["detection"][seen]])
         tracks["sightings"] += seen
         tracks["missed"] += 1
         tracks["missed"][seen] = 0
@@ -134,12 +154,17 @@ class ByteTrack:
             tracks = tracks[~gone]
         if len(unclaimed):
             born = np.zeros(len(unclaimed), TRACK)
-            born["state"], born["detection"], born["sightings"] = kalman.start(boxes[unclaimed]), unclaimed, 1
+            born["state"], born["detection"], born["sightings"] = self.filter.start(boxes[unclaimed]), unclaimed, 1
             tracks = np.concatenate([tracks, born], dtype=TRACK)
+        tracks = self._without_duplicates(tracks)
         # One sighting may be a false alarm, so an id takes two. Only the first frame cannot wait.
         due = np.flatnonzero((tracks["id"] == 0) & (tracks["sightings"] >= (1 if self._is_first_frame else 2)))
         tracks["id"][due] = self._last_id + 1 + np.arange(len(due))
         self._tracks, self._last_id, self._is_first_frame = tracks, self._last_id + len(due), False
+
+    def _without_duplicates(self, tracks: Array) -> Array:
+        """All stay: a lost track under a visible one may be someone who is passing behind."""
+        return tracks
 
     def _sightings(self) -> Sightings:
         """Extend the trails of the tracks that were seen, and report those that have an id."""
@@ -150,4 +175,15 @@ class ByteTrack:
         shown = np.flatnonzero(seen & (tracks["id"] > 0))
         ids, lengths = tracks["id"][shown], tracks["sightings"][shown]
         trails = {i: points[-n:] for i, points, n in zip(ids.tolist(), trail[shown], lengths.tolist(), strict=True)}
-        return Sightings(tracks["detection"][shown], ids, kalman.corners(tracks["state"][shown]), trails)
+        return Sightings(tracks["detection"][shown], ids, self.filter.corners(tracks["state"][shown]), trails)
+
+
+def _reach(rotated: Array, limit: float) -> Array:
+    """Upright boxes around rotated ones. Where two of them are apart, 1 - probiou is `limit` or more.
+
+    That is because the Bhattacharyya distance is at least dx² / (4 (σ₁ + σ₂)²), with each σ along x, and so for y.
+    """
+    width, height, cos, sin = rotated[:, 2], rotated[:, 3], np.cos(rotated[:, 4]), np.sin(rotated[:, 4])
+    sigma = np.stack([np.hypot(width * cos, height * sin), np.hypot(width * sin, height * cos)], axis=1) / np.sqrt(12)
+    half = 2 * sigma * np.sqrt(-np.log(max(1 - limit * limit, 1e-8)))
+    return np.concatenate([rotated[:, :2] - half, rotated[:, :2] + half], axis=1)

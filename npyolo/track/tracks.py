@@ -4,10 +4,12 @@ import threading
 from typing import Any
 
 from npyolo.results.mot import MotFile
+from npyolo.track.botsort import BotSort
 from npyolo.track.bytetrack import ByteTrack, Settings
 from npyolo_kernels.system import SETUP
 
 Persist = bool | str
+TRACKERS = {"bytetrack": ByteTrack, "botsort": BotSort}
 SHARED = True  # The key of the tracks that have no name.
 
 
@@ -24,9 +26,11 @@ class Tracks:
         self.is_crowded = False  # Another video was followed at the same time.
 
     def tracker(self, settings: Settings) -> ByteTrack:
-        tracker = self._tracker = self._tracker or ByteTrack(settings)
-        tracker.settings = settings
-        return tracker
+        """Settings may change from call to call. Another kind of tracker starts anew."""
+        if self._tracker is None or self._tracker.settings.tracker_type != settings.tracker_type:
+            self._tracker = TRACKERS[settings.tracker_type](settings)
+        self._tracker.settings = settings
+        return self._tracker
 
     def reset(self) -> None:
         """Forget every track, and count ids from 1 again."""

@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -7,7 +8,9 @@ from hypothesis import strategies as st
 
 from npyolo.results.containers import OBB
 from npyolo.track import kalman
-from npyolo.track.bytetrack import TRAIL_LENGTH, ByteTrack, Settings
+from npyolo.track.bytetrack import TRAIL_LENGTH, ByteTrack, Settings, _reach
+from npyolo.vision.overlap import shared_area
+from npyolo.vision.rotated import probiou
 
 
 def box(x, y, width=40, height=80):
@@ -24,30 +27,34 @@ def follow(frames, **settings):
     return seen
 
 
-def test_the_filter_is_the_textbook_one_with_full_matrices():
+@pytest.mark.parametrize("by_aspect", [True, False])
+def test_the_filter_is_the_textbook_one_with_full_matrices(by_aspect):
     def measured(corners):
         width, height = corners[2:] - corners[:2]
-        return np.array([*(corners[:2] + corners[2:]) / 2, width / height, height])
+        return np.array([*(corners[:2] + corners[2:]) / 2, width / height if by_aspect else width, height])
 
-    def noise(height, weight, aspect):
-        return np.square([height * weight, height * weight, aspect, height * weight])
+    def noise(mean, weight, aspect):
+        width, height = mean[2:4] * weight
+        return np.square([height, height, aspect, height] if by_aspect else [width, height, width, height])
+
+    filter = kalman.Filter(by_aspect)
 
     rng = np.random.default_rng(0)
     boxes = np.array([box(100 + 3 * t, 50 - t, 40 + t, 80 + t) for t in range(20)]) + rng.normal(0, 2, (20, 4))
     move, observe = np.eye(8) + np.eye(8, k=4), np.eye(4, 8)
     mean = np.r_[measured(boxes[0]), np.zeros(4)]
-    covariance = np.diag(np.r_[noise(mean[3], 2 / 20, 1e-2), noise(mean[3], 10 / 160, 1e-5)])
-    state = kalman.start(boxes[:1])
+    covariance = np.diag(np.r_[noise(mean, 2 / 20, 1e-2), noise(mean, 10 / 160, 1e-5)])
+    state = filter.start(boxes[:1])
     for corners in boxes[1:]:
-        process = np.diag(np.r_[noise(mean[3], 1 / 20, 1e-2), noise(mean[3], 1 / 160, 1e-5)])
+        process = np.diag(np.r_[noise(mean, 1 / 20, 1e-2), noise(mean, 1 / 160, 1e-5)])
         mean, covariance = move @ mean, move @ covariance @ move.T + process
-        spread = observe @ covariance @ observe.T + np.diag(noise(mean[3], 1 / 20, 1e-1))
+        spread = observe @ covariance @ observe.T + np.diag(noise(mean, 1 / 20, 1e-1))
         gain = covariance @ observe.T @ np.linalg.inv(spread)
         mean, covariance = mean + gain @ (measured(corners) - mean[:4]), covariance - gain @ spread @ gain.T
-        kalman.advance(state)
-        state = kalman.correct(state, corners[None])
+        filter.advance(state)
+        state = filter.correct(state, corners[None])
         np.testing.assert_allclose(state[0, :2].ravel(), mean, rtol=1e-9, atol=1e-12)
-    np.testing.assert_allclose(measured(kalman.corners(state)[0]), mean[:4])
+    np.testing.assert_allclose(measured(filter.corners(state)[0]), mean[:4])
 
 
 @given(st.integers(0, 2**32 - 1), st.floats(60, 180), st.floats(4.5, 8), st.booleans())
@@ -118,3 +125,27 @@ def test_memory_is_that_of_the_objects_in_sight():
         tracker.update(np.array([box(100 * (t // 2), 50)]), np.array([0.9]))
         sizes.append(len(pickle.dumps(tracker)))
     assert max(sizes[200:]) <= max(sizes[:200])
+
+
+@given(st.integers(0, 2**32 - 1), st.floats(0.3, 1))
+def test_rotated_boxes_that_are_out_of_reach_could_not_have_matched(seed, limit):
+    boxes = np.random.default_rng(seed).uniform([0, 0, 2, 2, -3], [150, 150, 90, 30, 3], (40, 5))
+    reach = _reach(boxes, limit)
+    apart = shared_area(reach[:, None], reach) == 0
+    assert (1 - probiou(boxes[:, None], boxes)[apart] >= limit).all()
+
+
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_crowd_keeps_its_ids_in_memory_that_grows_with_its_size(rotated):
+    rng, tracker = np.random.default_rng(0), ByteTrack(Settings())
+    centres = np.array([(30 * x, 60 * y) for x in range(80) for y in range(50)], float)  # Each overlaps eight.
+    tracemalloc.start()
+    for t in range(3):
+        order = rng.permutation(4000) if t else np.arange(4000)
+        places = centres[order] + 2 * t + rng.normal(0, 1, (4000, 2))
+        shapes = np.column_stack([places, np.tile([40, 80, 0], (4000, 1))]) if rotated else None
+        seen = tracker.update(np.array(box(*places.T)).T, np.full(4000, 0.9), shapes)
+        assert (order[seen.detections] + 1).tolist() == seen.ids.tolist() == list(range(1, 4001))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4000 * 4000 * 8 / 4  # A quarter of one table of all pairs.

@@ -126,9 +126,11 @@ def test_masks_and_keypoints_stay_with_their_ids(model, kind):
 def test_another_trackers_name_says_once_that_bytetrack_is_used(model):
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
-        for frame, name in zip(sliding(0)[0], ["bytetrack.yaml", "botsort.yaml", "botsort.yaml"], strict=False):
+        for frame, name in zip(
+            sliding(0)[0], ["bytetrack.yaml", "botsort.yaml", "ocsort.yaml", "ocsort.yaml"], strict=False
+        ):
             assert ids(model.track(frame, tracker=name))[0]
-    assert [str(one.message) for one in said] == ["npyolo has no tracker 'botsort': ByteTrack is used"]
+    assert [str(one.message) for one in said] == ["npyolo has no tracker 'ocsort': ByteTrack is used"]
     assert said[0].filename == __file__
 
 
@@ -149,6 +151,7 @@ def test_a_yaml_sets_the_tracker(model, tmp_path, encoding):
         ({"track_buffer": -1}, "track_buffer must be"),
         ({"match_thresh": "high"}, "match_thresh must be"),
         ({"track_low_thresh": "nan"}, "track_low_thresh must be"),
+        ({"tracker_type": "botsort", "gmc_method": "flow"}, "gmc_method must be"),
         ({"fuse_score": "maybe"}, "fuse_score must be"),
     ],
 )
