@@ -3,7 +3,7 @@
 JITTER = 0.1  # Seconds by which a live frame may beat all those before it.
 DRIFT = 0.05  # The share by which a camera's clock may run fast.
 PROOF = 1.0  # Seconds for which a source must keep to its clock, at least, to count as live.
-RECOVERY = 5  # And the seconds that a recording gets to win back each one that the network has cost it.
+RECOVERY = 7  # And the seconds that a recording gets to win back each one that the network has cost it.
 WAITS = 5  # How often we must have waited for it meanwhile: one stall proves nothing.
 
 
