@@ -36,22 +36,30 @@ def run(args: argparse.Namespace, command: str = "predict") -> int:
 
     model, progress = open_model(args), Progress()
     job = model.job(command, args.source, arguments(args, model) | {"verbose": False}, on_error)
+    in_turns, source = False, 0  # Sources that are read at once share no position.
     with closing(progress), closing(job.results()) as results:
         for count, result in enumerate(results, 1):
             with progress.aside():
                 if args.json:
                     print(json.dumps(_record(result)), flush=True)
                 elif args.verbose is not False:
-                    print(job.line(result, count), flush=True)
-            progress.show(*_position(result, count + len(unread), job.frames.total))
+                    print(job.line(result, count), *map(_event_line, result.events), sep="\n", flush=True)
+            in_turns, source = in_turns or result.source < source, result.source
+            progress.show(*((count, None) if in_turns else _position(result, count + len(unread), job.frames.total)))
     if job.folder:
         print(f"Results saved to {printable(str(job.folder))}", file=sys.stderr if args.json else sys.stdout)
     return 1 if unread else 0
 
 
 def _record(result: Results) -> dict[str, Any]:
-    when = {"frame": result.video.index, "time": result.video.time} if result.video else {}
-    return {"path": result.path, **when, "detections": result.summary()}
+    when = {"source": result.source, "frame": result.video.index, "time": result.video.time} if result.video else {}
+    counted = {"events": result.events, "counts": [one.summary() for one in result.tallies]} if result.tallies else {}
+    return {"path": result.path, **when, "detections": result.summary(), **counted}
+
+
+def _event_line(event: dict[str, Any]) -> str:
+    stay = f" after {event['seconds']:.1f} s" if event.get("seconds") is not None else ""
+    return printable(f"  {event['counter']}: {event['name']} #{event['track_id']} {event['direction']}{stay}")
 
 
 def _position(result: Results, count: int, total: int | None) -> tuple[int, int | None]:

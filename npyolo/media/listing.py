@@ -1,5 +1,6 @@
-"""From what a user types (a file, a folder, a pattern or a .txt list) to the files that it means."""
+"""From what a user types (a file, a folder, a pattern or a list) to the files that it means."""
 
+import csv
 import glob
 import json
 import os
@@ -7,6 +8,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from npyolo.address import is_url
 from npyolo.media.pictures import is_still_picture
 from npyolo.text import printable
 
@@ -22,6 +24,8 @@ VIDEO_SUFFIXES = {
 }
 # The first bytes of MP4, Matroska, AVI, ASF, FLV, the MPEG streams, and MPEG-TS.
 _VIDEO_START = rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI |0&\xb2u|FLV\x01|\0\0\0?\x01|(....)?G(.{187}(....)?G){3}"
+STREAM_SUFFIXES = (".m3u8", ".flv", ".ts", *MOTION_JPEG)  # On a web server, these are often live.
+LIST_SUFFIXES = (".txt", ".csv", ".streams")
 CAMERA_PATHS = ("/dev/video", "/dev/v4l/")
 
 
@@ -44,7 +48,7 @@ def _starts_as_video(path: str) -> bool:
 
 
 def is_list_file(path: str) -> bool:
-    return suffix(path) == ".txt" and os.path.isfile(path) and not is_still_picture(path)
+    return suffix(path) in LIST_SUFFIXES and os.path.isfile(path) and not is_still_picture(path)
 
 
 def read_list(path: str) -> list[str]:
@@ -54,11 +58,36 @@ def read_list(path: str) -> list[str]:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         raise ValueError(f"cannot read the list {printable(path)}: save it as UTF-8 or UTF-16") from None
-    lines = [line.strip().strip('"') for line in text.splitlines() if line.strip()]
+    lines = _cells(text.splitlines(), path) if suffix(path) == ".csv" else text.splitlines()
+    if suffix(path) == ".streams":  # Ultralytics also takes several on a line.
+        lines = [word for line in lines if not line.lstrip().startswith("#") for word in _words(line)]
+    lines = [line.strip().strip('"') for line in lines if line.strip()]
     if not lines:
         raise ValueError(f"the list {printable(path)} is empty")
     beside = [os.path.join(os.path.dirname(path), line.replace("\\", "/")) for line in lines]
     return [near if os.path.exists(near) or _matches(near) else line for near, line in zip(beside, lines, strict=True)]
+
+
+def _words(line: str) -> list[str]:
+    """A line's addresses, cameras or files. A path with spaces in it stays whole."""
+    words = line.split()
+    is_whole = (is_url(word) or word.isdecimal() or suffix(word) in VIDEO_SUFFIXES for word in words)
+    return words if all(is_whole) else [line]
+
+
+def _cells(lines: list[str], path: str) -> list[str]:
+    """Every cell of a table, or those under the heading `source`. Many spreadsheets write ; for a comma."""
+    head = next((line for line in lines if line.strip()), "")
+    delimiter = ";" if re.search(r'(?i)(^|;)"?source"?(;|$)|;$', head.strip()) and ";" in head else ","
+    try:
+        rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if "".join(row).strip()]
+    except csv.Error as error:
+        raise ValueError(f"cannot read the list {printable(path)}: {error}") from None
+    headings = [cell.strip().lower() for cell in rows[0]] if rows else []
+    if "source" not in headings:
+        return [cell for row in rows for cell in row]
+    column = headings.index("source")
+    return [row[column] for row in rows[1:] if column < len(row)]
 
 
 def list_files(text: str) -> list[str]:

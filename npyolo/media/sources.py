@@ -1,9 +1,10 @@
 """Whatever `predict` takes as its source, as one lazy run of frames."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Set, Sized, ValuesView
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from npyolo.media import listing
 from npyolo.media.arrays import check_channels, from_tensor, tensor_picture
 from npyolo.media.frame import Frame
 from npyolo.media.pictures import decode, picture_format, read_picture, read_stream
+from npyolo.media.together import UNREADABLE, Source, Together
 from npyolo.text import printable
 from npyolo_kernels.record import record
 
@@ -44,6 +46,8 @@ class _Planes:
 class Frames(Iterator[Frame]):
     """The frames of a source, in order. Folders and patterns are listed at once, and pictures are read on demand.
 
+    Live sources in a list, and all that a .streams file lists, are read at once, in turns.
+
     An input that cannot be read raises, unless `on_error(path, error)` is given: then that hears of it,
     and the other inputs are still read. `as_video` lists files in the order of the numbers in their names.
     """
@@ -64,13 +68,22 @@ class Frames(Iterator[Frame]):
         self._channels, self._vid_stride, self._stream_buffer = channels, vid_stride, stream_buffer
         self._grey, self._bits, self._as_video, self._on_error = grey, bits, as_video, on_error
         self.files: list[str] | None = []  # The input files, which no output may replace. None if not known ahead.
+        self._at_once = False
         inputs = self._expand(source)
         self.is_lazy = any(isinstance(one, _Lazy) for one in inputs)
         self.total = None if any(isinstance(one, _Video | _Lazy) for one in inputs) else len(inputs)  # Of frames.
-        self._frames = self._read_all(inputs)
+        self.count = len(inputs)
+        self.names: list[str] = []  # Of the sources, if several may be read at once.
+        if len(inputs) > 1 and not self.is_lazy and (self._at_once or any(map(_is_remote, inputs))):
+            self._frames = self._read_together(inputs)
+        else:
+            self._frames = self._read_all(inputs)
 
     def __next__(self) -> Frame:
-        return next(self._frames)
+        frame = next(self._frames)
+        if frame.video:  # An address may have looked like a picture's.
+            self.total = None
+        return frame
 
     def close(self) -> None:
         """Let go of the video or camera that is open."""
@@ -95,6 +108,8 @@ class Frames(Iterator[Frame]):
             return [source]
         if isinstance(source, Sized) and not len(source):
             raise ValueError("the list of pictures is empty")
+        if isinstance(source, Set | ValuesView | range) and any(map(_names_camera, source)):  # `cameras.values()`
+            source = list(source)
         if not isinstance(source, list | tuple):
             self.files = None
             return [_Lazy(source)]
@@ -103,11 +118,10 @@ class Frames(Iterator[Frame]):
         return [one for item in source for one in self._expand(item)]
 
     def _expand_text(self, text: str) -> list[Any]:
-        if text.isdecimal() and not os.path.exists(text):
-            return [_Video(int(text))]
         if not listing.is_list_file(text):
             return self._locate(text)
         self._protect([text])
+        self._at_once |= listing.suffix(text) == ".streams"
         inputs = []
         for line in map(as_typed, listing.read_list(text)):
             with self._reporting(line):
@@ -115,6 +129,8 @@ class Frames(Iterator[Frame]):
         return inputs
 
     def _locate(self, text: str) -> list[Any]:
+        if text.isdecimal() and not os.path.exists(text):
+            return [_Video(int(text))]
         if text.lower().startswith("file://"):
             from urllib.request import url2pathname
 
@@ -138,9 +154,21 @@ class Frames(Iterator[Frame]):
 
     def _read_all(self, inputs: Iterable[Any]) -> Generator[Frame, None, None]:
         for number, one in enumerate(self._unfolded(inputs)):
-            path = _path_of(one) or f"image{number}.jpg"
-            with self._reporting(path):
-                yield from self._read(one, path)
+            with self._reporting(_name(one, number)):
+                yield from self._read_numbered(one, number)
+
+    def _read_together(self, inputs: list[Any]) -> Generator[Frame, None, None]:
+        self.names = [_name(one, number) for number, one in enumerate(inputs)]
+        sources = [
+            Source(partial(self._read_numbered, one, number), name, _is_remote(one), _looks_recorded(name))
+            for number, (one, name) in enumerate(zip(inputs, self.names, strict=True))
+        ]
+        return Together(sources, self._report).frames(self._at_once)
+
+    def _read_numbered(self, one: Any, number: int) -> Generator[Frame, None, None]:
+        with closing(self._read(one, _name(one, number))) as frames:
+            for frame in frames:
+                yield replace(frame, source=number) if number else frame
 
     def _unfolded(self, inputs: Iterable[Any]) -> Iterator[Any]:
         for one in inputs:
@@ -153,7 +181,7 @@ class Frames(Iterator[Frame]):
                         inner = replace(inner, values=inner.values.copy())
                     yield inner.copy() if isinstance(inner, np.ndarray) else inner
 
-    def _read(self, one: Any, path: str) -> Iterator[Frame]:
+    def _read(self, one: Any, path: str) -> Generator[Frame, None, None]:
         if isinstance(one, _Video):
             yield from self._read_video(one.source)
         elif isinstance(one, _Planes):
@@ -197,10 +225,33 @@ class Frames(Iterator[Frame]):
     def _reporting(self, path: str) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError, ImportError) as error:
-            if self._on_error is None:
-                raise
-            self._on_error(str(path), error)
+        except UNREADABLE as error:
+            self._report(path, error)
+
+    def _report(self, path: str, error: Exception) -> None:
+        if self._on_error is None:
+            raise error
+        self._on_error(str(path), error)
+
+
+def _is_remote(one: Any) -> bool:
+    """Whether an input is an address or a camera."""
+    place = one.source if isinstance(one, _Video) else one
+    return isinstance(place, int | Address) or (isinstance(place, str) and place.startswith(listing.CAMERA_PATHS))
+
+
+def _names_camera(item: Any) -> bool:
+    return _is_remote(as_typed(item) if isinstance(item, str) else item)
+
+
+def _looks_recorded(name: str) -> bool:
+    suffix = listing.suffix(name.partition("?")[0])
+    is_file = suffix in listing.PICTURE_SUFFIXES | listing.VIDEO_SUFFIXES and suffix not in listing.STREAM_SUFFIXES
+    return is_file and name.lower().startswith("http")
+
+
+def _name(one: Any, number: int) -> str:
+    return _path_of(one) or f"image{number}.jpg"
 
 
 def _is_collection(source: Any) -> bool:

@@ -1,4 +1,4 @@
-"""One window for pictures and frames, drawn by Python's own tkinter."""
+"""A window for pictures and frames, or one for each camera, drawn by Python's own tkinter."""
 
 from __future__ import annotations
 
@@ -15,18 +15,17 @@ if TYPE_CHECKING:
 SCREEN_SHARE = 0.9  # A larger picture is shrunk to this part of the screen.
 INSTEAD = "save the picture instead (save=True, --save)"
 
-_window: _Window | None = None
+_windows: dict[int, _Window] = {}
 
 
-def show(bgr: Array, title: str, wait: bool) -> None:
+def show(bgr: Array, title: str, wait: bool, lane: int = 0) -> None:
     """Display a picture. With `wait`, until a key is pressed or the window is closed.
 
     Otherwise it stays for the next frame to replace, and Q, Esc or closing it interrupts the program as Ctrl-C does.
     """
-    global _window
     if threading.current_thread() is not threading.main_thread():
         raise OSError(f"cannot show a picture from this thread, as a window needs the main one: {INSTEAD}")
-    window = _window = _window or _Window()
+    window = _windows[lane] = _windows.get(lane) or _Window()
     window.draw(bgr, title)
     if wait:
         try:
@@ -35,17 +34,15 @@ def show(bgr: Array, title: str, wait: bool) -> None:
                 window.root.update()
         finally:
             close()
-    elif window.key in ("q", "Q", "Escape"):
+    elif any(one.key in ("q", "Q", "Escape") for one in _windows.values()):
         close()
         raise KeyboardInterrupt
 
 
 def close() -> None:
-    """Take the window away, if there is one."""
-    global _window
-    if _window and threading.current_thread() is threading.main_thread():
-        window, _window = _window, None
-        window.root.destroy()
+    """Take the windows away."""
+    while _windows and threading.current_thread() is threading.main_thread():
+        _windows.popitem()[1].root.destroy()
 
 
 class _Window:

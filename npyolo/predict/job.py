@@ -28,9 +28,11 @@ class Follower(Protocol):
 
     @property
     def mot_file(self) -> MotFile | None: ...
+    def check_sources(self, count: int) -> None: ...
     def begin(self, is_video: bool) -> None: ...
     def __call__(self, results: Results) -> Results: ...
     def end(self) -> None: ...
+    def beside(self, lane: int) -> "Follower": ...
 
 
 class Job:
@@ -61,6 +63,8 @@ class Job:
             as_video=follower is not None,
             on_error=on_error,
         )
+        if follower and self.frames.count and not self.frames.is_lazy:
+            follower.check_sources(self.frames.count)
         # A caller's own iterator stays on the caller's thread: it may wrap a camera, whose frames must not wait.
         self.reads_ahead = self.frames.total is None and not self.frames.is_lazy
         self.reads_ahead |= len(self.frames.files or ()) > 1
@@ -69,22 +73,27 @@ class Job:
     def results(self, stream: bool = False) -> Generator[Results, None, None]:
         """Each frame's result. With `stream`, a listed picture's files are written by the time that it is given out."""
         with ExitStack() as stack:
-            if self.follower:
-                stack.callback(self.follower.end)
+            followers: dict[int, Follower] = {}  # By lane.
+            stack.callback(_end, followers)
             write = self._writer(stack, stream)
             frames = stack.enter_context(closing(self._read_ahead() if self.reads_ahead else self.frames))
             count = 0
             for batch in _batches(frames, self.options.batch):
-                if self.follower and not count:
-                    self.follower.begin(is_video=batch[0].video is not None)
-                for result in self.predictor.batch(batch):
+                for frame in batch:
+                    if self.follower and frame.lane not in followers:
+                        followers[frame.lane] = self.follower.beside(frame.lane)
+                        followers[frame.lane].begin(is_video=frame.video is not None)
+                for frame, result in zip(batch, self.predictor.batch(batch), strict=True):
                     count += 1
-                    if self.follower:
-                        result = self.follower(result)
+                    result.source = frame.source
+                    for lane in followers.keys() & frame.ended_lanes:
+                        followers.pop(lane).end()
+                    if follower := followers.get(frame.lane):
+                        result = follower(result)
                     if write:
-                        write(result)
-                    if self.follower and stream and count == self.frames.total:
-                        self.follower.end()  # The caller may never ask for more.
+                        write(result, frame, follower.mot_file if follower else None)
+                    if follower and stream and count == self.frames.total:
+                        follower.end()  # The caller may never ask for more.
                     if self.options.verbose:
                         print(self.line(result, count), file=sys.stderr)
                     yield result
@@ -107,31 +116,42 @@ class Job:
 
         return read_ahead(frames(), DEPTH, unless=lambda frame: bool(frame.video and frame.video.live))
 
-    def _writer(self, stack: ExitStack, stream: bool) -> Callable[[Results], None] | None:
+    def _writer(self, stack: ExitStack, stream: bool) -> Callable[[Results, Frame, MotFile | None], None] | None:
         """What saves or shows a result, if anything is asked for. The stack closes it."""
         options = self.options
         if not (options.show or options.save or options.save_txt or options.save_crop or options.save_mot):
             return None
-        output = stack.enter_context(Output(self.predictor.head.task, options, self.frames.files, self.runs))
-        behind: WriteBehind[tuple[Results, Any]] | None = None
-        if not (
-            options.show or self.frames.total == 1 or (stream and self.frames.total)
-        ):  # A window needs this thread.
-            behind = stack.enter_context(WriteBehind(lambda both: output.write(*both), DEPTH))
+        output = stack.enter_context(
+            Output(self.predictor.head.task, options, self.frames.files, self.runs, self.frames.names)
+        )
+
+        def save(result: Results, frame: Frame, sequence: MotFile | None) -> None:
+            output.end(frame.ended_lanes)
+            output.write(result, sequence, frame.lane)
+
+        behind: WriteBehind[tuple[Results, Frame, MotFile | None]] | None = None
         # A script may end with the generator unfinished. Its files are then completed at exit, while threads still run.
         owner = os.getpid()
         stack.callback(weakref.finalize(self, lambda: stack.close() if os.getpid() == owner else None).detach)
 
-        def write(result: Results) -> None:
+        def write(result: Results, frame: Frame, sequence: MotFile | None) -> None:
+            nonlocal behind
+            # A window needs this thread.
+            if not (behind or options.show or self.frames.total == 1 or (stream and self.frames.total)):
+                behind = stack.enter_context(WriteBehind(lambda three: save(*three), DEPTH))
             output.prepare(result)
             self.folder = output.folder
-            sequence = self.follower.mot_file if self.follower else None
             if behind:
-                behind.put((result.snapshot(), sequence))
+                behind.put((result.snapshot(), frame, sequence))
             else:
-                output.write(result, sequence)
+                save(result, frame, sequence)
 
         return write
+
+
+def _end(followers: dict[int, Follower]) -> None:
+    for follower in followers.values():
+        follower.end()
 
 
 def _batches(frames: Iterable[Frame], size: int) -> Iterator[list[Frame]]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,11 +16,37 @@ from npyolo.media.pictures import from_pillow
 from npyolo.predict.options import Options
 from npyolo.results.mot import MotFile
 from npyolo.results.results import Results, stem_of
+from npyolo.text import numbered
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
     from npyolo.media.video.writer import VideoWriter
+
+
+class _Lane:
+    """The files in hand, for sources that come one after another."""
+
+    def __init__(self) -> None:
+        self.stem = ""  # What the files of the latest picture or video are called, less their suffix.
+        self.last_frame: tuple[str, int] | None = None  # The path and the number.
+        self.writer: VideoWriter | None = None
+        self.mot: MotFile | None = None
+
+    def is_continued_by(self, results: Results) -> bool:
+        if results.video is None or self.last_frame is None:
+            return False
+        path, index = self.last_frame
+        return results.path == path and results.video.index > index
+
+    def end_video(self) -> None:
+        (writer, mot), self.writer, self.mot = (self.writer, self.mot), None, None
+        try:
+            if writer:
+                writer.close()
+        finally:
+            if mot:
+                mot.close()
 
 
 class Output:
@@ -27,10 +55,16 @@ class Output:
     The folder is `project/name`, or runs/<task>/predict. If it exists, a number is added, unless `exist_ok`: then
     the files of earlier runs may be replaced. Those among `inputs` never are, and None says that any file may be one.
     Outputs that share `runs` go on in one folder, as the calls of one model do.
+    `names` are those of the sources, if several may be read at once.
     """
 
     def __init__(
-        self, task: str, options: Options, inputs: Iterable[StrPath] | None = (), runs: Runs | None = None
+        self,
+        task: str,
+        options: Options,
+        inputs: Iterable[StrPath] | None = (),
+        runs: Runs | None = None,
+        names: Sequence[str] = (),
     ) -> None:
         if options.save_crop and task == "classify":
             raise ValueError("save_crop needs boxes, and a classifier finds none")
@@ -43,10 +77,13 @@ class Output:
         self._wanted = Path(options.project or Path("runs", task), options.name or "predict").expanduser()
         self._run: Run | None = None
         self._input_paths = inputs
-        self.stem = ""  # What the files of the latest picture or video are called, less their suffix.
-        self._last_frame: tuple[str, int] | None = None  # The path and the number.
-        self._writer: VideoWriter | None = None
-        self._mot: MotFile | None = None
+        self._lanes: dict[int, _Lane] = {}
+        self._shows_video = False
+        # Cameras of one make share a name. Their numbers go by the list, not by which answers first.
+        self._stems, taken = [stem_of(name) for name in names], Counter[str]()
+        for index, stem in enumerate(self._stems):
+            taken[stem] += 1
+            self._stems[index] = numbered(stem, taken[stem], ".")
 
     @property
     def folder(self) -> Path | None:
@@ -68,57 +105,64 @@ class Output:
         self.close()
 
     def close(self) -> None:
-        """Finish the video in hand."""
-        self._end_video()
-        if self._options.show and self._last_frame:
+        """Finish the videos in hand."""
+        self.end(list(self._lanes))
+        if self._shows_video:
             window.close()
 
-    def write(self, results: Results, sequence: MotFile | None = None) -> None:
-        """Save and show one result. Only the main thread can show. A picture's tracks go on in `sequence`."""
+    def end(self, lanes: Iterable[int]) -> None:
+        """Finish these lanes' videos, each even if another's fails."""
+        with ExitStack() as stack:
+            for key in lanes:
+                stack.callback(self._lanes.pop(key, _Lane()).end_video)
+
+    def write(self, results: Results, sequence: MotFile | None = None, key: int = 0) -> None:
+        """Save and show one result, of the lane `key`. Only the main thread can show.
+
+        A picture's tracks go on in `sequence`.
+        """
         self.prepare(results)
-        if not self._continues_video(results):
-            if results.video or self._last_frame:
-                self._end_video()
-            self.stem = self._new_stem(results, self._run) if self._run else ""
-        self._last_frame = (results.path, results.video.index) if results.video else None
+        lane = self._lanes.setdefault(key, _Lane())
+        if not lane.is_continued_by(results):
+            if results.video or lane.last_frame:
+                lane.end_video()
+            wanted = self._stems[results.source] if key and self._stems else stem_of(results.path)
+            lane.stem = self._new_stem(wanted, results, self._run) if self._run else ""
+        lane.last_frame = (results.path, results.video.index) if results.video else None
         if self.folder:
-            stem = results.frame_stem(self.stem)
+            stem = results.frame_stem(lane.stem)
             if self._options.save_txt:
                 (self.folder / "labels").mkdir(exist_ok=True)
                 results.save_txt(self.folder / "labels" / f"{stem}.txt", self._options.save_conf)
             if self._options.save_crop:
                 results.save_crop(self.folder / "crops", f"{stem}.jpg")
             if self._options.save_mot:
-                self._mot = self._mot or (MotFile() if results.video else sequence) or MotFile()
-                self._mot.write(results, self.folder / f"{self.stem}.txt")
+                lane.mot = lane.mot or (MotFile() if results.video else sequence) or MotFile()
+                lane.mot.write(results, self.folder / f"{lane.stem}.txt")
         if self._options.save or self._options.show:
-            self._present(results)
+            self._present(results, key)
 
-    def _present(self, results: Results) -> None:
+    def _present(self, results: Results, key: int) -> None:
         from npyolo.media.files import photo_suffix, write_picture
         from npyolo.results.draw import draw
 
-        image = draw(results, self._options.style)
+        image, lane = draw(results, self._options.style), self._lanes[key]
         if self._options.save and self.folder and results.video:
             from npyolo.media.video.writer import VideoWriter
 
-            self._writer = self._writer or VideoWriter(self.folder / f"{self.stem}.mp4", results.video)
-            self._writer.write(from_pillow(image), results.video)
+            lane.writer = lane.writer or VideoWriter(self.folder / f"{lane.stem}.mp4", results.video)
+            lane.writer.write(from_pillow(image), results.video)
         elif self._options.save and self.folder:
-            write_picture(image, self.folder / (self.stem + photo_suffix(results.orig_img)))
+            write_picture(image, self.folder / (lane.stem + photo_suffix(results.orig_img)))
         if self._options.show:
             # A photo waits for a key. An array does not: it may be one frame of the caller's own loop.
-            window.show(from_pillow(image), results.path, wait=results.video is None and os.path.isfile(results.path))
+            self._shows_video = results.video is not None
+            wait = not self._shows_video and not key and os.path.isfile(results.path)
+            window.show(from_pillow(image), results.path, wait, key)
 
-    def _continues_video(self, results: Results) -> bool:
-        if results.video is None or self._last_frame is None:
-            return False
-        path, index = self._last_frame
-        return results.path == path and results.video.index > index
-
-    def _new_stem(self, results: Results, run: Run) -> str:
+    def _new_stem(self, wanted: str, results: Results, run: Run) -> str:
         while True:
-            stem = run.stems.claim(stem_of(results.path), is_video=results.video is not None)
+            stem = run.stems.claim(wanted, is_video=results.video is not None)
             targets = [run.folder / f"{stem}{suffix}" for suffix in (".jpg", ".png", ".mp4", ".txt")]
             targets.append(run.folder / "labels" / f"{stem}.txt")
             if run.is_new or not any(self._is_input(target, results) for target in targets):
@@ -130,15 +174,6 @@ class Output:
             return False
         beside = os.path.isfile(results.path) and target.parent.samefile(Path(results.path).parent)
         return beside or self._input_paths is None or _identity(target) in self._inputs
-
-    def _end_video(self) -> None:
-        (writer, mot), self._writer, self._mot = (self._writer, self._mot), None, None
-        try:
-            if writer:
-                writer.close()
-        finally:
-            if mot:
-                mot.close()
 
 
 def _identity(path: StrPath) -> tuple[int, int] | None:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,14 @@ from npyolo.predict.options import Options
 from npyolo.results.mot import MotFile
 from npyolo.results.results import Results
 from npyolo.track.bytetrack import Settings
-from npyolo.track.tracks import Tracks, TrackStore
+from npyolo.track.counting import as_counters
+from npyolo.track.tracks import TRACKERS, Tracks, TrackStore
 from npyolo.yaml_file import read_yaml, scalar
 from npyolo_convert.limits import MAX_YAML_BYTES
 
 Choice = str | os.PathLike[str] | Mapping[str, Any] | None  # A tracker's YAML, or a dict of its keys.
-OTHER_TRACKERS = ("botsort", "tracktrack", "ocsort", "deepocsort", "fasttrack")  # Those that Ultralytics has.
+OTHER_TRACKERS = ("tracktrack", "ocsort", "deepocsort", "fasttrack")  # Those that only Ultralytics has.
+APPEARANCE = ("with_reid", "model", "proximity_thresh", "appearance_thresh")  # BoT-SORT's keys that have no use here.
 
 
 class Follower:
@@ -38,16 +41,33 @@ class Follower:
         store.latest = choice, self._settings
         # Low enough for the tracker to see its doubtful detections.
         self.options = options.with_defaults(conf=self._settings.track_low_thresh, name="track")
+        self._counters = as_counters(options.counters)
         self._previous: tuple[str, VideoInfo | None] | None = None
+        self._lane = 0
         self.tracks: Tracks | None = None
 
     @property
     def mot_file(self) -> MotFile | None:
         return self.tracks.mot_file if self.tracks else None
 
+    def beside(self, lane: int) -> "Follower":
+        """One for a source that is read at the same time, with tracks of its own."""
+        twin = copy(self)
+        twin.tracks = twin._previous = None
+        twin._lane = lane
+        return twin
+
+    def check_sources(self, count: int) -> None:
+        for counter in self._counters:
+            if (counter.source or 0) >= count:
+                raise ValueError(f"{counter.name} is for source {counter.source}, but the sources are 0 to {count - 1}")
+
     def begin(self, is_video: bool) -> None:
         """Take the tracks, before the network runs on the first frame: two calls at once then meet here."""
-        self.tracks = self._store.take(self._persist, is_video)
+        persist = self._persist
+        if self._lane:
+            persist, is_video = isinstance(persist, str) and f"{persist}/{self._lane}", True
+        self.tracks = self._store.take(persist, is_video)
 
     def end(self) -> None:
         if self.tracks:
@@ -63,12 +83,15 @@ class Follower:
         assert results.objects is not None
         rows = results.objects.data.numpy()
         rotated = None if results.obb is None else rows[:, :5]
-        seen = self.tracks.tracker(self._settings).update(results.objects.xyxy.numpy(), rows[:, -2], rotated)
+        tracker = self.tracks.tracker(self._settings)
+        seen = tracker.update(results.objects.xyxy.numpy(), rows[:, -2], rotated, results.orig_img)
         rows = rows[seen.detections]
         places = seen.boxes if rotated is None else rows[:, :5]
         tracked = results[seen.detections]
         tracked.update(**{"boxes" if rotated is None else "obb": np.column_stack([places, seen.ids, rows[:, -2:]])})
         tracked.trails = seen.trails
+        for counter in self._counters:
+            counter.update(tracked, patience=self._settings.track_buffer)
         if self._has_masks and tracked.masks is None:  # `id` is never None, so it must not guard a None.
             tracked.update(masks=np.zeros((0, *tracked.orig_shape), np.uint8))
         return tracked
@@ -90,13 +113,19 @@ class Follower:
 def read_settings(choice: Choice, warn: Callable[[str], None]) -> Settings:
     """The settings that `tracker=` stands for. Another tracker's name or file gives ByteTrack, with a warning."""
     entries = _entries(choice)
-    kind = entries.pop("tracker_type", "bytetrack")
+    kind = entries.get("tracker_type", "bytetrack")
     known = [field.name for field in fields(Settings)]
-    if kind != "bytetrack":
+    if kind not in tuple(TRACKERS):
         warn(f"npyolo has no tracker {kind!r}: ByteTrack is used")
-    elif unknown := [str(key) for key in entries if key not in known]:
-        warn(f"ByteTrack has no setting {', '.join(unknown)}: its settings are {', '.join(known)}")
-    return Settings(**{key: scalar(v) if isinstance(v, str) else v for key, v in entries.items() if key in known})
+        entries["tracker_type"] = "bytetrack"
+    elif unknown := [str(key) for key in entries if key not in (*known, *APPEARANCE)]:
+        warn(f"the tracker has no setting {', '.join(unknown)}: its settings are {', '.join(known)}")
+    elif str(entries.get("with_reid")).lower() == "true":
+        warn("with_reid has no effect: npyolo matches tracks by place, not by appearance")
+    values = {key: scalar(v) if isinstance(v, str) else v for key, v in entries.items() if key in known}
+    if values.get("gmc_method", "") is None:  # As `none` is read.
+        values["gmc_method"] = "none"
+    return Settings(**values)
 
 
 def _entries(choice: Choice) -> dict[str, Any]:
@@ -108,7 +137,7 @@ def _entries(choice: Choice) -> dict[str, Any]:
     if path.is_file():
         return read_yaml(path, MAX_YAML_BYTES)
     kind = os.fspath(choice).lower().removesuffix(".yaml").removesuffix(".yml")
-    if kind not in ("bytetrack", *OTHER_TRACKERS):
+    if kind not in (*TRACKERS, *OTHER_TRACKERS):
         raise FileNotFoundError(
             f"there is no tracker file {as_typed(os.fspath(choice))}: leave tracker out for ByteTrack's defaults"
         )

@@ -23,14 +23,14 @@ from npyolo.media import window
 picture = np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8)
 
 def on_screen():
-    root = window._window.root
+    root = window._windows[0].root
     root.update()
     root.winfo_pointerxy()  # A round trip, so that the server has drawn.
     x, y = root.winfo_rootx(), root.winfo_rooty()
     return np.asarray(ImageGrab.grab((x, y, x + root.winfo_width(), y + root.winfo_height())))[..., ::-1]
 
 def press(key):
-    root = window._window.root
+    root = window._windows[0].root
     root.focus_force()
     root.after(0, lambda: root.event_generate(f"<KeyPress-{key}>"))
 """
@@ -58,7 +58,7 @@ def test_frames_replace_each_other_and_fit_the_screen(display):
 for frame in (picture, picture[::-1], picture[:30]):
     window.show(frame, "[exit] $x", wait=False)
     np.testing.assert_array_equal(on_screen(), frame)
-assert window._window.root.title() == "[exit] $x"
+assert window._windows[0].root.title() == "[exit] $x"
 window.show(np.zeros((1000, 2000, 3), np.uint8), "large", wait=False)
 assert on_screen().shape == (180, 360, 3)
 """,
@@ -73,7 +73,7 @@ def test_a_key_ends_a_wait_and_q_ends_a_video(display):
 window.show(picture, "a", wait=False)
 press("space")
 window.show(picture, "a", wait=True)
-assert window._window is None
+assert not window._windows
 window.show(picture, "b", wait=False)
 try:
     for key in ("space", "q"):

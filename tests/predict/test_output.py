@@ -132,7 +132,7 @@ def test_a_mistake_is_raised_before_a_folder_is_made():
 
 def test_only_a_photo_waits_for_a_key(monkeypatch):
     waits = []
-    monkeypatch.setattr(window, "show", lambda picture, title, wait: waits.append(wait))
+    monkeypatch.setattr(window, "show", lambda picture, title, wait, lane=0: waits.append(wait))
     Path("a.jpg").touch()
     run([result("a.jpg"), result("image0.jpg"), result("a.mp4", 0)], show=True)
     result("image0.jpg").show()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import av
 
-from npyolo.media.frame import Frame, VideoInfo
+from npyolo.media.frame import Feed, Frame, VideoInfo
 from npyolo.media.video.converter import Converter, pixel_aspect
 from npyolo.media.video.decoder import Decoder
 from npyolo.media.video.opening import STUDY, Opened
@@ -35,7 +35,13 @@ def read_live(
         while True:
             left = 0 if receiver.stopped else receiver.heard + timeout - monotonic()
             if shot := backlog.take():
-                yield Frame(convert(shot[0]), opened.name, shot[1])
+                frame, info, on_time = shot
+                feed = Feed(
+                    backlog.has_frame,
+                    on_time or opened.is_camera or not opened.may_be_recording,
+                    on_time and not keep_all,
+                )
+                yield Frame(convert(frame), opened.name, info, feed=feed)
             elif left > 0:
                 with suppress(Empty):
                     receiver.news.get(timeout=left)
@@ -92,14 +98,21 @@ class _Backlog:
             finally:
                 self._decoding.release()
 
-    def take(self) -> tuple[av.VideoFrame, VideoInfo] | None:
+    def has_frame(self) -> bool:
+        with self._decoding:
+            self._advance()
+            return bool(self._frames)
+
+    def take(self) -> tuple[av.VideoFrame, VideoInfo, bool] | None:
+        """A frame, its place, and whether it is known to have kept to its clock."""
         with self._decoding:
             self._advance()
             if not self._frames:
                 return None
             frame, index, time, arrival = self._frames.popleft()
         aspect = pixel_aspect(arrival.decoder.aspect, frame)
-        return frame, VideoInfo(index, time, arrival.decoder.fps, not arrival.is_early, pixel_aspect=aspect)
+        info = VideoInfo(index, time, arrival.decoder.fps, not arrival.is_early, pixel_aspect=aspect)
+        return frame, info, arrival.is_early is False
 
     def _advance(self) -> None:
         """Decode until the first frame is one that must be kept, or is the newest."""

@@ -1,0 +1,182 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
+
+from npyolo import Line, Results, Zone
+from npyolo.cli import main
+from npyolo.demo import MODEL
+from npyolo.media.frame import VideoInfo
+from npyolo.media.video.reader import read_video
+from tests.media.clips import write_clip
+from tests.track.test_track import COUNT, SIZE, sliding
+
+PICTURE, SQUARE = np.full((400, 400, 3), 90, np.uint8), [(100, 100), (300, 100), (300, 300), (100, 300)]
+
+
+def frame(index, feet, source=0, path="a.mp4"):
+    """`feet` is {id: (x, y)}, of boxes of 20 × 40. Even ids are cars."""
+    rows = np.array([[x - 10, y - 40, x + 10, y, i, 0.9, 1 - i % 2] for i, (x, y) in feet.items()]).reshape(-1, 7)
+    result = Results(PICTURE, path, {0: "person", 1: "car"}, boxes=rows, video=VideoInfo(index, index / 10, 10))
+    result.source = source
+    return result
+
+
+def walk(counter, places, **options):
+    """The events of one person. None is a frame without them."""
+    frames = (frame(t, {1: place} if place else {}) for t, place in enumerate(places))
+    return [event for one in frames for event in counter.update(one, **options)]
+
+
+def directions(events):
+    return [event["direction"] for event in events]
+
+
+def test_crossings_are_counted_by_direction_and_class():
+    line = Line((0, 200), (400, 200), "door")
+    results = [frame(t, {1: (50, 300 - 40 * t), 2: (150, 140 + 40 * t), 3: (250, 100)}) for t in range(5)]
+    events = [event for result in results for event in line.update(result)]
+    assert (line.counts, line.in_count, line.out_count) == ({"in": {"person": 1}, "out": {"car": 1}}, 1, 1)
+    common = {"counter": "door", "source": 0, "frame": 3, "time": 0.3}
+    assert events == results[3].events
+    assert events == [
+        {"direction": "in", "track_id": 1, "class": 0, "name": "person", **common},
+        {"direction": "out", "track_id": 2, "class": 1, "name": "car", **common},
+    ]
+    assert [str(result.tallies[0]) for result in results[2:4]] == ["door: 0 in, 0 out", "door: 1 in, 1 out"]
+
+
+@given(st.integers(0, 2**32 - 1), st.sampled_from([("box", 220), ("center", 220), ("bottom", 200)]))
+def test_someone_who_stands_on_a_border_counts_once(seed, case):
+    anchor, y = case
+    jitter = np.random.default_rng(seed).uniform(-2.5, 2.5, 60)
+    places = [(200, 280), *((200, y + dy) for dy in jitter), (200, 150)]
+    assert directions(walk(Line((0, 200), (400, 200), anchor=anchor), places)) == ["in"]
+    if anchor != "box":
+        assert directions(walk(Zone([(0, 0), (400, 0), (400, 200), (0, 200)], anchor=anchor), places)) == ["in"]
+
+
+def test_going_around_an_end_is_no_crossing():
+    places = [(150, 300), (350, 300), (350, 100), (150, 100), (150, 300)]
+    assert directions(walk(Line((100, 200), (200, 200)), places)) == ["out"]
+
+
+@pytest.mark.parametrize("gap, patience, expected", [(30, 30, ["in"]), (31, 30, []), (80, 90, ["in"])])
+def test_a_crossing_out_of_sight_counts_while_the_track_is_remembered(gap, patience, expected):
+    places = [(200, 300), *[None] * gap, (200, 100)]
+    assert directions(walk(Line((0, 200), (400, 200)), places, patience=patience)) == expected
+
+
+def test_a_zone_gives_occupancy_and_the_time_spent_inside():
+    zone, results = Zone(SQUARE), [frame(t, {1: (60 + 50 * t, 200), 2: (200, 250)}) for t in range(6)]
+    occupancy = [(zone.update(result), zone.occupancy)[1] for result in results]
+    assert occupancy == [1, 2, 2, 2, 2, 1]
+    assert results[3].tallies[0].dwell == pytest.approx({1: 0.2, 2: 0.3})
+    [left] = results[5].events
+    assert (left["track_id"], left["direction"], left["frames"], left["seconds"]) == (1, "out", 4, pytest.approx(0.4))
+    assert zone.counts == {"in": {"car": 1, "person": 1}, "out": {"person": 1}}
+
+
+def test_one_who_vanishes_in_a_zone_has_left_when_last_seen_and_is_forgotten():
+    zone = Zone(SQUARE)
+    entered, left = walk(zone, [(200, 200), None, (200, 200), *[None] * 40])
+    assert (entered["frame"], left["frame"], left["seconds"], zone.occupancy) == (0, 33, 0.2, 0)
+    assert not zone._scenes[0].objects
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_inside_is_what_pillow_fills(seed):
+    rng = np.random.default_rng(seed)
+    corners = [tuple(point) for point in rng.integers(1, 9, (7, 2)) * 45]
+    mask, points = Image.new("L", (400, 400)), rng.integers(0, 80, (60, 2)) * 5
+    ImageDraw.Draw(mask).polygon(corners, 1)
+    ImageDraw.Draw(mask).line([*corners, corners[0]], 2, 5)  # Too close to call.
+    result = frame(0, dict(enumerate(points.tolist())))
+    Zone(corners).update(result)
+    kinds = np.asarray(mask)[points[:, 1], points[:, 0]]
+    assert {i for i in result.tallies[0].dwell if kinds[i] != 2} == set(np.flatnonzero(kinds == 1))
+
+
+def test_the_same_id_in_another_camera_or_video_is_someone_else():
+    everywhere, second = Line((0, 200), (400, 200)), Line((0, 200), (400, 200), source=1)
+    below, above = {1: (200, 300)}, {1: (200, 100)}
+    results = [frame(0, below), frame(0, above, 1), frame(1, above), frame(1, below, 1), frame(0, below)]
+    for result in results:
+        everywhere.update(result), second.update(result)
+    assert (everywhere.in_count, everywhere.out_count, second.in_count, second.out_count) == (1, 1, 0, 1)
+    assert [str(result.tallies[0]) for result in results[2:4]] == ["line: 1 in, 0 out", "line: 0 in, 1 out"]
+
+
+def test_an_id_that_the_tracker_gives_out_again_is_someone_else(model):
+    line, picture = Line((SIZE, 0), (SIZE, 128)), sliding(0)[0][0]
+    for pad in ((0, SIZE), (SIZE, 0)):
+        [result] = model.track(np.pad(picture, ((0, 0), pad, (0, 0)), "edge"), imgsz=2 * SIZE, counters=line)
+        assert len(result) and result.tallies and not result.events
+
+
+def test_an_object_leaves_a_zone_as_the_class_that_it_entered_as():
+    zone, inside, outside = Zone(SQUARE), frame(0, {1: (200, 200)}), frame(1, {1: (350, 200)})
+    outside.boxes.data[:, -1] = 1
+    zone.update(inside), zone.update(outside)
+    assert zone.counts == {"in": {"person": 1}, "out": {"person": 1}}
+
+
+def test_frames_of_ones_own_have_the_time_that_they_are_given():
+    zone = Zone(SQUARE)
+    for t, x in enumerate([200, 250, 350]):
+        result = frame(0, {1: (x, 200)}, source=t)
+        result.video = None
+        events = zone.update(result, time=100 + 3 * t)
+    assert [(event["frames"], event["seconds"]) for event in events] == [(2, 6)]
+
+
+@pytest.mark.parametrize(
+    "mistake, message",
+    [
+        (lambda: Line((5, 5), (5, 5)), "one point"),
+        (lambda: Line((0, 0.5), (1, 0.5)), "not fractions"),
+        (lambda: Line((0, np.nan), (9, 5)), "takes points"),
+        (lambda: Line(0, 5), "takes points"),
+        (lambda: Line((0, 0), (9, 9), anchor="top"), "anchor must be"),
+        (lambda: Zone([(0, 0), (5, 5), (9, 9)]), "three corners"),
+        (lambda: Zone(SQUARE, source=-1), "source must be"),
+        (lambda: Line((0, 540), (1920, 540)).update(frame(0, {})), "400 pixels wide"),
+        (lambda: Zone(SQUARE).update(Results(PICTURE, "a", {}, boxes=[[0, 0, 9, 9, 1, 0]])), "use model.track"),
+    ],
+)
+def test_a_mistake_is_named(mistake, message):
+    with pytest.raises(ValueError, match=message):
+        mistake()
+
+
+def test_a_line_and_a_zone_are_drawn_where_they_are():
+    result = frame(0, {})
+    Line((0, 350), (400, 350)).update(result), Zone(SQUARE).update(result)
+    drawn = result.plot()
+    assert (drawn[[350, 335, 200, 300], [390, 200, 300, 200]] > 200).all()  # The line, its arrow, and two sides.
+    assert (drawn[[200, 365], 200] == 90).all()
+
+
+def test_the_command_counts_draws_and_reports(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    frames, boxes = sliding(0)
+    write_clip(tmp_path / "a.mp4", frames, options={"crf": "10"})
+    centres = (boxes[:, 0] + boxes[:, 2]) / 2
+    x = centres.min() + 9  # The shapes move 22 pixels to the right.
+    track = ["track", str(MODEL), "a.mp4", "--imgsz", str(SIZE), "--anchor", "center", "--line", f"{x},0,{x},128"]
+    assert main([*track, "--zone", f"0:0,0,{SIZE},0,{SIZE},128,0,128", "--json", "--save"]) == 0
+    records = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    crossings = [event for record in records for event in record["events"] if event["counter"] == "line 1"]
+    assert directions(crossings) == ["in"] * (centres < x).sum()
+    line, zone = records[-1]["counts"]
+    assert sum(line["in"].values()) == len(crossings) and zone["occupancy"] == len(boxes)
+    saved = [one.image for one in read_video("runs/detect/track/a.mp4")]
+    assert len(saved) == COUNT and saved[-1][90:120, round(x) - 1 : round(x) + 1].max(axis=1).mean() > 200
+    assert main(track) == 0
+    assert capsys.readouterr().out.splitlines()[-1].startswith(f"line 1: {len(crossings)} in (")
+    assert main([*track, "--line", "1,2,3,4,5,6"]) == 2
+    assert main([*track, "--line", "1:1,2,3,4"]) == 1
+    assert "the sources are 0 to 0" in capsys.readouterr().err
