@@ -34,7 +34,7 @@ class BotSort(ByteTrack):
     def _without_duplicates(self, tracks: Array) -> Array:
         """Of a visible and a lost track in one place, the one that was followed for longer stays."""
         boxes, span = self.filter.corners(tracks["state"]), tracks["age"] - tracks["missed"]
-        upright = ~tracks["shape"].any(axis=1)  # The hulls of slanted neighbours coincide too.
+        upright = tracks["shape"][:, 0] == 0  # The hulls of slanted neighbours coincide too.
         visible, lost = np.flatnonzero(tracks["missed"] == 0), np.flatnonzero((tracks["missed"] > 0) & upright)
         i, j = overlapping(boxes[visible], boxes[lost])
         visible, lost = visible[i], lost[j]

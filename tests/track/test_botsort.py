@@ -107,7 +107,10 @@ def test_appearance_is_said_to_be_missing():
 def test_a_second_detection_of_one_object_leaves_no_track_to_take_its_id():
     tracker, box = BotSort(Settings()), np.array([100.0, 100, 140, 180])
     frames = [[box]] * 5 + [[box, box + 1]] * 2 + [[box]] + [[box + 1]] * 3
-    ids = [tracker.update(np.array(boxes), np.full(len(boxes), 0.9)).ids.tolist() for boxes in frames]
+    views = (view(turning(t / 50), np.zeros(2)) for t in range(len(frames)))
+    ids = [
+        tracker.update(np.array(boxes), np.full(len(boxes), 0.9), None, next(views)).ids.tolist() for boxes in frames
+    ]
     assert ids[6:] == [[1, 2], [1], [1], [1], [1]]
 
 
