@@ -11,19 +11,17 @@ from benchmarks.harness import CORES, Row, options, publish
 from benchmarks.models import Models
 from benchmarks.workers import Job, take_turns, workers
 
-SOURCES = {"video": "images/people.mp4", "folder": "coco128/images/val"}
+SOURCES = {"video": "images/people.mp4", "botsort": "images/people.mp4", "folder": "coco128/images/val"}
 
 
-def pipeline(library: str, path: Path, source: Path, threads: int) -> Job:
+def pipeline(library: str, path: Path, source: Path, tracker: str, threads: int) -> Job:
     """A job that streams through the source, and returns how many boxes it found and the memory after each picture."""
     model, process = open_library(library, path, threads), psutil.Process()
     settings: dict[str, Any] = {"source": str(source), "stream": True, "device": "cpu", "verbose": False}
 
     def run() -> tuple[int, list[float]]:
         boxes, megabytes = 0, []
-        for result in (
-            model.predict(**settings) if source.is_dir() else model.track(tracker="bytetrack.yaml", **settings)
-        ):
+        for result in model.predict(**settings) if source.is_dir() else model.track(tracker=tracker, **settings):
             boxes += len(result.boxes)
             megabytes.append(process.memory_info().rss / 1e6)
         return boxes, megabytes
@@ -33,7 +31,8 @@ def pipeline(library: str, path: Path, source: Path, threads: int) -> Job:
 
 def race(models: Models, case: str, libraries: list[str], threads: int, rounds: int) -> list[Row]:
     with workers(dict.fromkeys(libraries, threads)) as team:
-        arguments = models.checkpoint("yolov8n"), models.shared / SOURCES[case], threads
+        tracker = "botsort.yaml" if case == "botsort" else "bytetrack.yaml"
+        arguments = models.checkpoint("yolov8n"), models.shared / SOURCES[case], tracker, threads
         first = {name: worker.load(pipeline, name, *arguments) for name, worker in team.items()}
         counts = [boxes for boxes, _ in first.values()]
         if not min(counts) > 0.98 * max(counts):

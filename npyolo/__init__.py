@@ -12,14 +12,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from npyolo.model import YOLO, compare
     from npyolo.results.results import Results
+    from npyolo.track.counting import Line, Zone
     from npyolo.vision.nms import nms
     from npyolo_convert import ModelError
 
-__all__ = ["YOLO", "ModelError", "Results", "compare", "nms"]
+__all__ = ["YOLO", "Line", "ModelError", "Results", "Zone", "compare", "nms"]
 __version__ = "0.1.0"
 
 _HOMES = {
     "YOLO": "npyolo.model",
+    "Line": "npyolo.track.counting",
+    "Zone": "npyolo.track.counting",
     "ModelError": "npyolo_convert",
     "Results": "npyolo.results.results",
     "compare": "npyolo.model",

@@ -29,7 +29,7 @@ class Picamera2:
         self.frames -= 1
         if self.frames < 0:
             raise SystemExit
-        return np.asarray(Image.open("bus.jpg"))[..., ::-1]
+        return np.asarray(Image.open("bus.jpg").resize((640, 480)))[..., ::-1]
 """
 
 
@@ -70,7 +70,7 @@ def test_the_examples_run_in_order(page, readers_folder):
     done = subprocess.run([sys.executable, script], cwd=readers_folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     if page.name == "board.md":
-        assert re.fullmatch(r"(([1-9]) in view, \2 so far\n){3}", done.stdout), "the same people are counted once"
+        assert re.fullmatch(r"(0 in, 0 out, ([1-9]) waiting\n)\1\1", done.stdout), "who stands still crosses nothing"
 
 
 def anchors(page):

@@ -75,6 +75,7 @@ class Options:
     tile: int | None = option(None, COUNT, "also run on overlapping tiles of this size, for small objects")
     overlap: float = option(0.2, FRACTION, "the share by which tiles overlap")
     tracker: Any = option(None, ANY, "the tracker's settings, in the form of Ultralytics' bytetrack.yaml", "track")
+    counters: Any = option(None, ANY, "", "track")  # Lines and zones. The command has --line and --zone.
     persist: bool | str = option(False, Kind(_check_persist), "", "track")
 
     imgsz: Any = option(None, SIZE, "the input's side, or HEIGHT,WIDTH (default: the model's)", ALL)

@@ -65,6 +65,11 @@ def draw(results: Results, style: Style, background: Any = None) -> Image:
     """A new image of the picture, or of `background`, with the results on it."""
     image = to_pillow(read_picture(results.orig_img if background is None else background))
     _Drawing(image, results, style).draw()
+    if results.tallies:
+        picture = np.array(image)[..., ::-1]
+        for tally in results.tallies:
+            tally.draw(picture, style)
+        image = to_pillow(picture)
     return image
 
 

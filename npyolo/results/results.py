@@ -18,6 +18,7 @@ from npyolo.media.pictures import from_pillow
 from npyolo.results import records
 from npyolo.results.containers import OBB, Boxes, Keypoints, Masks, Objects, Probs
 from npyolo.results.style import Style
+from npyolo.results.tally import Tally
 from npyolo.results.tensor import OnHost
 from npyolo.text import file_name, printable
 from npyolo_convert.atomic import atomic_write
@@ -56,6 +57,9 @@ class Results(OnHost):
         self.video = video
         self.save_dir: str | None = None
         self.trails: dict[int, Array] = {}  # For each track id, the (P, 2) points that it came by.
+        self.source = 0  # Which of the call's pictures, videos and cameras it is from.
+        self.events: list[dict[str, Any]] = []  # The crossings that lines and zones have seen in this frame.
+        self.tallies: list[Tally] = []  # And their counts so far.
         self.boxes: Boxes | None = None
         self.masks: Masks | None = None
         self.probs: Probs | None = None
