@@ -9,19 +9,40 @@ for result in YOLO("yolov8n.pt")("bus.jpg"):
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from npyolo.lacking import advice
+
 if TYPE_CHECKING:
     from npyolo.model import YOLO, compare
+    from npyolo.results.annotator import Annotator
+    from npyolo.results.containers import OBB, Boxes, Keypoints, Masks, Probs
+    from npyolo.results.palette import colors
     from npyolo.results.results import Results
     from npyolo.vision.nms import nms
     from npyolo_convert import ModelError
 
-__all__ = ["YOLO", "ModelError", "Results", "compare", "nms"]
+__all__ = [
+    "OBB",
+    "YOLO",
+    "Annotator",
+    "Boxes",
+    "Keypoints",
+    "Masks",
+    "ModelError",
+    "Probs",
+    "Results",
+    "colors",
+    "compare",
+    "nms",
+]
 __version__ = "0.1.0"
 
 _HOMES = {
     "YOLO": "npyolo.model",
     "ModelError": "npyolo_convert",
     "Results": "npyolo.results.results",
+    "Annotator": "npyolo.results.annotator",
+    "colors": "npyolo.results.palette",
+    **dict.fromkeys(("Boxes", "Keypoints", "Masks", "OBB", "Probs"), "npyolo.results.containers"),
     "compare": "npyolo.model",
     "nms": "npyolo.vision.nms",
 }
@@ -31,5 +52,7 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         """Import each name on first use, so that a command loads only what it needs."""
         if name not in _HOMES:
+            if message := advice("npyolo", name):
+                raise ImportError(message)  # `from npyolo import` would drop the words of an AttributeError.
             raise AttributeError(f"module 'npyolo' has no attribute {name!r}")
         return getattr(import_module(_HOMES[name]), name)

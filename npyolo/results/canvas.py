@@ -1,117 +1,111 @@
-"""Shapes and tags on a Pillow image. Nothing here knows of detections."""
+"""Shapes and tags on a BGR array, for `plot` and `Annotator`. Nothing here knows of Results."""
 
 from collections.abc import Sequence
-from math import isqrt
 
 import numpy as np
-from PIL import Image, ImageDraw
 
-from npyolo.arrays import Array
-from npyolo.results.fonts import text_mask, text_width
+from npyolo.arrays import Array, Pair
+from npyolo.results.palette import LIMB_COLOURS, LIMBS, POINT_COLOURS, colour_of
+from npyolo.results.pixels import blend, stroke
 from npyolo.results.style import Colour
+from npyolo.results.tags import Layout, Rectangle, Tag
+from npyolo.vision.patches import Patches
 
-Rectangle = tuple[int, int, int, int]  # left, top, right, bottom; the last two lie just outside
-
-_SMOOTHING = 4  # Pillow draws no smooth lines, so they are drawn this much larger and then reduced.
-_SMOOTHING_PIXELS = 1 << 22  # Fewer times larger, where the larger drawing would pass this.
-_FAR = 1 << 26  # Pillow counts in 32 bits.
-_SMALLEST_TEXT = 9
+Label = tuple[str, str]  # A text, and a font that can write it.
 
 
 class Canvas:
-    """Draws in place. Coordinates are continuous: pixel (0, 0) reaches from 0 to 1."""
+    """Draws in place, on a contiguous array. Coordinates are continuous: pixel (0, 0) reaches from 0 to 1."""
 
-    def __init__(self, image: Image.Image, font_size: int, ink: Colour | None = None) -> None:
-        self.image, self.font_size, self._ink = image, font_size, ink
-        self._pen = ImageDraw.Draw(image)
-        self._tags = np.zeros((0, 4), int)
+    def __init__(self, picture: Array, line_width: float | None, font_size: float | None) -> None:
+        self.picture = picture
+        self.shape: Pair = picture.shape[0], picture.shape[1]
+        self.width = max(round(line_width or max(0.0015 * (sum(self.shape) + 3), 2)), 1)
+        natural = 5 * self.width + 5 if line_width else max(0.0105 * sum(self.shape), 12)
+        self.font_size = max(round(font_size or natural), 1)
+        self._layout = Layout(self.shape, self.font_size)
+        self._rows: dict[Colour, Array] = {}
 
-    def rectangle(self, box: Rectangle, colour: Colour, width: int) -> None:
-        """An outline whose outer edge is `box`."""
-        left, top, right, bottom = box
+    def frames(self, boxes: Array, width: int | None = None) -> list[Rectangle]:
+        """The outer edges of lines that are centred on boxes (N, 4), moved inside the picture."""
+        grown = boxes + np.array([-1, -1, 1, 1]) * ((self.width if width is None else width) // 2)
+        inside = np.fmin(np.fmax(grown, 0), self.shape[::-1] * 2)  # NaN becomes 0.
+        return list(map(tuple, np.rint(inside).astype(int).tolist()))
+
+    def fill(self, left: int, top: int, right: int, bottom: int, colour: Colour) -> None:
+        """NumPy copies a row of pixels far faster than it repeats one."""
+        if colour not in self._rows:
+            self._rows[colour] = np.frombuffer(bytes(colour) * self.shape[1], np.uint8).reshape(-1, 3)
+        self.picture[top:bottom, left:right] = self._rows[colour][left:right]
+
+    def rectangle(self, frame: Rectangle, colour: Colour, width: int) -> None:
+        """An outline whose outer edge is `frame`."""
+        left, top, right, bottom = frame
+        right, bottom = max(right, left + 1), max(bottom, top + 1)
         width = max(min(width, (right - left) // 2, (bottom - top) // 2), 1)
-        self._pen.rectangle((left, top, max(right - 1, left), max(bottom - 1, top)), outline=colour, width=width)
+        self.fill(left, top, right, top + width, colour)
+        self.fill(left, top, left + width, bottom, colour)
+        self.fill(right - width, top, right, bottom, colour)
+        self.fill(left, bottom - width, right, bottom, colour)
+        self._layout.add_box(frame, colour)
 
-    def line(self, points: Array, colour: Colour, width: float) -> None:
-        """A smooth line with round ends through points (P, 2). One point gives a dot."""
-        near = [(x, y) for x, y in points.tolist() if abs(x) < _FAR and abs(y) < _FAR]  # NaN is not near.
-        if not near:
-            return
-        (xs, ys), reach = zip(*near, strict=True), width / 2 + 1
-        left, right = max(int(min(xs) - reach), 0), min(int(max(xs) + reach) + 1, self.image.width)
-        top, bottom = max(int(min(ys) - reach), 0), min(int(max(ys) + reach) + 1, self.image.height)
-        if right <= left or bottom <= top:
-            return
-        scale = min(max(isqrt(_SMOOTHING_PIXELS // ((right - left) * (bottom - top))), 1), _SMOOTHING)
-        mask = Image.new("L", ((right - left) * scale, (bottom - top) * scale))
-        pen, radius = ImageDraw.Draw(mask), max(width * scale - 1, 0) / 2
-        centres = [((x - left) * scale, (y - top) * scale) for x, y in near]
-        pen.line(centres, 255, round(width * scale))
-        for x, y in centres:
-            pen.ellipse((x - radius, y - radius, x + radius, y + radius), 255)
-        self.image.paste(colour, (left, top), mask.reduce(scale))
+    def lines(self, paths: Sequence[Array], colours: Sequence[Colour]) -> None:
+        """A smooth line through each path's points (P, 2)."""
+        if paths:
+            ends = [np.concatenate([path[part] for path in paths]) for part in (np.s_[:-1], np.s_[1:])]
+            repeated = np.repeat(colours, [max(len(path) - 1, 0) for path in paths], axis=0)
+            stroke(self.picture, np.stack(ends, axis=1), repeated, self.width)
 
-    def region(self, left: int, top: int, coverage: Array, colour: Colour, opacity: float, edge: int) -> None:
-        """Tint a region, given as a patch of 0..255, and draw a solid rim of width `edge` inside it."""
-        if coverage.size:
-            height, width = coverage.shape
-            padded, inner = np.pad(coverage, edge), coverage.copy()
-            for x, y in ((0, edge), (2 * edge, edge), (edge, 0), (edge, 2 * edge)):
-                np.minimum(inner, padded[y : y + height, x : x + width], out=inner)
-            clear = (inner.astype(np.uint16) * round(256 * (1 - opacity)) >> 8).astype(np.uint8)
-            self.image.paste(colour, (left, top), Image.fromarray(coverage - clear))
+    def polygons(self, corners: Array, colours: Sequence[Colour]) -> list[Rectangle]:
+        """Draw closed outlines (N, P, 2), the first on top. Return each one's highest corner, as its tag's frame."""
+        self.lines(list(np.concatenate([corners, corners[:, :1]], axis=1))[::-1], colours[::-1])
+        return self.frames(np.tile(corners[np.arange(len(corners)), corners[..., 1].argmin(axis=1)], 2))
 
-    def tag(self, text: str, font: str, box: Rectangle, colour: Colour) -> None:
-        """Write on a coloured tag at the edge of `box`, where it hides least of the earlier tags."""
-        tag = self._make_tag(text, font, colour)
-        left, top, right, bottom = box
-        rows = (top - tag.height, top, bottom, bottom - tag.height, top + tag.height)
-        corners = [(x, y) for x in (left, right - tag.width) for y in rows if y >= 0]
-        self._paste_tag(tag, corners)
+    def skeletons(
+        self, points: Array, least: float, radius: float | None, joined: bool, colour: Colour | None = None
+    ) -> None:
+        """Keypoints (N, K, 2 or 3) with a confidence of `least` or more. Only COCO's 17 can be joined."""
+        visible = points[..., 2] >= least if points.shape[2] == 3 else np.ones(points.shape[:2], bool)
+        is_coco = points.shape[1] == len(POINT_COLOURS)
+        if is_coco and joined:
+            who, limb = np.nonzero(visible[:, LIMBS].all(axis=2))
+            colours = np.tile(colour, (len(limb), 1)) if colour else LIMB_COLOURS[limb]
+            stroke(self.picture, points[who[:, None], LIMBS[limb], :2], colours, self.width)
+        if radius != 0:
+            who, point = np.nonzero(visible)
+            own = POINT_COLOURS if is_coco and not colour else [colour or colour_of(i) for i in range(points.shape[1])]
+            dots = points[who, point, None, :2].repeat(2, axis=1)
+            stroke(self.picture, dots, np.reshape(own, (-1, 3))[point], 2 * (radius or self.width + 1))
 
-    def caption(self, text: str, font: str, left: int, top: int, colour: Colour) -> int:
-        """Write on a coloured tag at a given place, and return its bottom."""
-        tag = self._make_tag(text, font, colour)
-        self._paste_tag(tag, [(left, top)])
-        return top + tag.height
+    def masks(self, masks: Patches, colours: Sequence[Colour], opacity: float) -> None:
+        """Tint each, with a solid rim inside it. Large ones come first, so that small ones stay in sight."""
+        edge = max(self.width // 2, 1)
+        for index in sorted(range(len(masks)), key=lambda index: -masks.patches[index].size):
+            left, top, coverage = masks.coverage(index, self.shape)
+            if coverage.size:
+                height, width = coverage.shape
+                padded, inner = np.pad(coverage, edge), coverage.copy()
+                for x, y in ((0, edge), (2 * edge, edge), (edge, 0), (edge, 2 * edge)):
+                    np.minimum(inner, padded[y : y + height, x : x + width], out=inner)
+                clear = (inner.astype(np.uint16) * round(256 * (1 - opacity)) >> 8).astype(np.uint8)
+                blend(self.picture, left, top, coverage - clear, colours[index % len(colours)])
 
-    def _make_tag(self, text: str, font: str, colour: Colour) -> Image.Image:
-        text, size = self._fit(text, font, self.font_size)
-        letters = text_mask(text, font, size)
-        tag = Image.new("RGB", (letters.width + 2 * _margin(size), letters.height), colour)
-        tag.paste(self._ink or _ink_for(colour), (_margin(size), 0), letters)
-        return tag
+    def tags(
+        self, labels: Sequence[Label], frames: Sequence[Rectangle], colours: Sequence[Colour], ink: Colour | None
+    ) -> None:
+        """Write each label on a tag at its frame. The first has the first choice of place, and lies on top."""
+        tags = [
+            Tag(*label, self.font_size, colour, ink, self.shape) for label, colour in zip(labels, colours, strict=True)
+        ]
+        places = list(map(self._layout.place, (tag.shape for tag in tags), frames, colours))
+        for tag, place in zip(tags[::-1], places[::-1], strict=True):
+            tag.paste(self.picture, *place)
 
-    def _fit(self, text: str, font: str, size: int) -> tuple[str, int]:
-        """Make the letters smaller until the tag fits the picture, and then drop some from the middle."""
-
-        def too_wide(text: str) -> bool:
-            return text_width(text, font, size) + 2 * _margin(size) >= self.image.width
-
-        while size > _SMALLEST_TEXT and (too_wide(text) or 1.3 * size > self.image.height):
-            size = max(int(size * 0.9), _SMALLEST_TEXT)
-        short, kept = text, len(text)
-        while kept > 1 and too_wide(short):
-            kept = kept * 9 // 10
-            short = f"{text[: kept - kept // 3]}..{text[len(text) - kept // 3 :]}"
-        return short, size
-
-    def _paste_tag(self, tag: Image.Image, corners: Sequence[tuple[int, int]]) -> None:
-        """Move the corners so that the tag is inside the picture, and take the first that hides least."""
-        starts = np.maximum(np.minimum(corners, np.subtract(self.image.size, tag.size)), 0)
-        places = np.concatenate([starts, starts + tag.size], axis=1)
-        low = np.maximum(places[:, None, :2], self._tags[:, :2])
-        high = np.minimum(places[:, None, 2:], self._tags[:, 2:])
-        place = places[np.maximum(high - low, 0).prod(axis=2).sum(axis=1).argmin()]
-        self._tags = np.vstack([self._tags[-300:], place])  # Past so many, little is legible, and time stays linear.
-        self.image.paste(tag, tuple(place.tolist()))
-
-
-def _margin(size: int) -> int:
-    return round(size / 4)
-
-
-def _ink_for(colour: Colour) -> Colour:
-    """Black or white, whichever has more contrast with `colour`."""
-    red, green, blue = ((part / 255) ** 2.2 for part in colour)
-    return (0, 0, 0) if 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.22 else (255, 255, 255)
+    def caption(self, label: Label, left: int, top: int, colour: Colour, ink: Colour | None) -> int:
+        """Write on a tag at a given place, or the nearest inside the picture, and return its height."""
+        tag = Tag(*label, self.font_size, colour, ink, self.shape)
+        top, left = (
+            max(min(at, room - side), 0) for at, room, side in zip((top, left), self.shape, tag.shape, strict=True)
+        )
+        tag.paste(self.picture, left, top)
+        return tag.shape[0]

@@ -7,8 +7,10 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from typing import cast
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from npyolo.arrays import Array
 from npyolo.text import printable
 
 # Tried in turn for a name that Pillow's own small font cannot write. Pillow looks in the system's font folders.
@@ -52,22 +54,30 @@ def font_for(text: str, preferred: str | None) -> str | None:
     return OWN if _BITMAP and text.isascii() else None
 
 
+@lru_cache(maxsize=4096)
 def text_width(text: str, font: str, size: int) -> int:
+    """As far as the pen moves, or as the last letter reaches if that is further."""
     if _BITMAP and font == OWN:
         return round(len(text) * _BITMAP_LETTER[0] * 1.2 * size / _BITMAP_LETTER[1])
-    return round(_load(font, size).getlength(text))
+    return round(_load(font, size).getbbox(text)[2])
+
+
+def line_height(size: int) -> int:
+    """The same for every font, so that all tags are alike."""
+    return round(1.3 * size)
 
 
 @lru_cache(maxsize=256)
-def text_mask(text: str, font: str, size: int) -> Image.Image:
-    """`text` in white on black, 1.3 times `size` high whatever the font, so that all tags are alike."""
-    mask = Image.new("L", (text_width(text, font, size) + 1, round(1.3 * size)))
-    if _BITMAP and font == OWN:
-        small = Image.new("L", (len(text) * _BITMAP_LETTER[0] + 1, _BITMAP_LETTER[1] + 1))
+def text_mask(text: str, font: str, size: int) -> Array:
+    """How far `text` covers each pixel, from 0 to 255. The baseline is `size` from the top."""
+    mask = Image.new("L", (text_width(text, font, size), line_height(size)))
+    if _BITMAP and font == OWN and text:
+        small = Image.new("L", (len(text) * _BITMAP_LETTER[0], _BITMAP_LETTER[1] + 1))
         ImageDraw.Draw(small).text((0, 0), text, 255, _BITMAP)
-        return small.resize(mask.size, Image.Resampling.BICUBIC)
-    ImageDraw.Draw(mask).text((0, size), text, 255, _load(font, size), anchor="ls")
-    return mask
+        mask = small.resize(mask.size, Image.Resampling.BICUBIC)
+    elif text:
+        ImageDraw.Draw(mask).text((0, size), text, 255, _load(font, size), anchor="ls")
+    return np.frombuffer(mask.tobytes(), np.uint8).reshape(mask.size[::-1])
 
 
 @cache

@@ -14,7 +14,6 @@ import numpy as np
 from npyolo.address import HIDDEN
 from npyolo.arrays import Array, Pair
 from npyolo.checks import StrPath, check_flag
-from npyolo.media.pictures import from_pillow
 from npyolo.results import records
 from npyolo.results.containers import OBB, Boxes, Keypoints, Masks, Objects, Probs
 from npyolo.results.style import Style
@@ -23,8 +22,6 @@ from npyolo.text import file_name, printable
 from npyolo_convert.atomic import atomic_write
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
-
     from npyolo.media.frame import VideoInfo
 
 _CONTAINERS = {"boxes": Boxes, "masks": Masks, "probs": Probs, "keypoints": Keypoints, "obb": OBB}
@@ -34,6 +31,8 @@ class Results(OnHost):
     """What a model found in one picture. `boxes`, `masks`, `probs`, `keypoints` and `obb` are None where the task
     has none. Indexing picks objects, from all of them alike.
     """
+
+    depth = semantic_mask = None  # Parts of tasks that only Ultralytics has.
 
     def __init__(
         self,
@@ -195,6 +194,7 @@ class Results(OnHost):
         `options` are the other fields of `Style`: labels, boxes, masks, probs, trails, kpt_radius, kpt_line,
         color_mode and txt_color.
         """
+        from npyolo.media.files import to_pillow
         from npyolo.results.draw import draw
 
         image = draw(self, Style(conf=conf, line_width=line_width, font_size=font_size, font=font, **options), img)
@@ -203,8 +203,8 @@ class Results(OnHost):
         if show:
             from npyolo.media import window
 
-            window.show(from_pillow(image), self.path, wait=self.video is None)
-        return image if pil else from_pillow(image)
+            window.show(image, self.path, wait=self.video is None)
+        return to_pillow(image) if pil else image
 
     def show(self, *args: Any, **options: Any) -> None:
         """Display `plot` in a window."""
@@ -212,9 +212,9 @@ class Results(OnHost):
 
     def save(self, filename: StrPath | None = None, *args: Any, **options: Any) -> str:
         """Write `plot` to a file and return its name: by default results_<picture's name>, numbered if that exists."""
-        return self._write(self.plot(*args, **{**options, "pil": True}), filename)
+        return self._write(self.plot(*args, **{**options, "pil": False}), filename)
 
-    def _write(self, image: Image, filename: StrPath | None) -> str:
+    def _write(self, image: Array, filename: StrPath | None) -> str:
         from npyolo.media.files import photo_suffix, write_new_picture, write_picture
 
         if filename:

@@ -1,10 +1,24 @@
 """What to draw, and how."""
 
 from dataclasses import dataclass, fields
+from typing import Any
 
+from npyolo.arrays import as_array
 from npyolo.checks import ANY, FLAG, PATH, PIXELS, StrPath, one_of, option
 
-Colour = tuple[int, int, int]  # RGB
+Colour = tuple[int, int, int]  # BGR
+
+
+def as_colour(name: str, value: Any) -> Colour:
+    """A user's three numbers. A fourth, the alpha, is left out."""
+    levels = as_array(value)
+    if (
+        levels.shape not in ((3,), (4,))
+        or levels.dtype.kind not in "fiu"
+        or not 0 <= levels.min() <= levels.max() <= 255
+    ):
+        raise ValueError(f"{name} must be three numbers from 0 to 255, not {value!r}")
+    return int(levels[0]), int(levels[1]), int(levels[2])
 
 
 @dataclass(frozen=True)

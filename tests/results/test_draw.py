@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import ImageFont
+from PIL import Image, ImageFont
 
-from npyolo.results import fonts
+from npyolo.results import fonts, tags
 from npyolo.results.containers import Patches
-from npyolo.results.draw import PALETTE, colour_of
+from npyolo.results.palette import PALETTE, colour_of
+from npyolo.results.pixels import stroke
 from npyolo.results.results import Results
+from npyolo.results.tags import Layout
 
 GREY = 128
 BOX = [40, 50, 140, 120, 0.9, 0]
@@ -33,7 +35,7 @@ def test_a_box_is_a_line_centred_on_its_edge_in_a_new_bgr_picture():
     results = make(boxes=[BOX])
     picture = results.plot(labels=False, line_width=4)
     expected = results.orig_img.copy()
-    expected[48:122, 38:142] = PALETTE[0][::-1]
+    expected[48:122, 38:142] = PALETTE[0]
     expected[52:118, 42:138] = GREY
     np.testing.assert_array_equal(picture, expected, strict=True)
     assert not drawn(results.orig_img).any() and picture.flags.writeable
@@ -121,7 +123,7 @@ def test_a_trail_has_its_tracks_colour():
     results = make(boxes=[[*BOX[:4], 7, *BOX[4:]]])
     results.trails = {7: np.array([[10.0, 140], [200, 140]]), 8: np.array([[10.0, 150], [200, 150]])}
     picture = results.plot(color_mode="instance", line_width=4)
-    assert tuple(picture[140, 100, ::-1]) == colour_of(7) and not drawn(picture)[150].any()
+    assert tuple(picture[140, 100]) == colour_of(7) and not drawn(picture)[150].any()
     assert not drawn(results.plot(trails=False))[140].any()
 
 
@@ -180,9 +182,59 @@ def test_with_no_font_for_a_name_its_number_is_drawn(no_system_fonts):
 
 def test_the_bitmap_font_of_an_old_pillow_grows_with_the_label(no_system_fonts, monkeypatch, request):
     monkeypatch.setattr(fonts, "_BITMAP", ImageFont.load_default_imagefont())
-    fonts.text_mask.cache_clear()
-    request.addfinalizer(fonts.text_mask.cache_clear)
+    for cached in (fonts.text_mask, fonts.text_width, tags._painted):
+        cached.cache_clear()
+        request.addfinalizer(cached.cache_clear)
     results = make(boxes=[BOX])
     assert ink(results, font_size=36) > 5 * ink(results, font_size=12) > 0
     with pytest.warns(UserWarning, match="NPYOLO_FONT"):
         assert ink(make(names=["三"], boxes=[BOX])) > 0
+
+
+@given(st.lists(st.floats(-20, 60), min_size=4, max_size=4), st.floats(1, 14))
+def test_a_stroke_covers_each_pixel_by_its_distance(numbers, width):
+    start, stop = segment = np.reshape(numbers, (2, 2))
+    picture = np.zeros((30, 45, 3), np.uint8)
+    stroke(picture, segment[None], np.array([[255, 0, 255]]), width)
+    centres = np.stack(np.meshgrid(np.arange(45), np.arange(30)), axis=2) + 0.5 - start
+    share = (centres @ (stop - start) / max((stop - start) @ (stop - start), 1e-30)).clip(0, 1)
+    distance = np.linalg.norm(centres - share[..., None] * (stop - start), axis=2)
+    expected = (width / 2 + 0.5 - distance).clip(0, 1)[..., None] * [255, 0, 255]
+    np.testing.assert_allclose(picture, expected, atol=1.01)  # Coverage is a whole number.
+
+
+def test_a_line_of_many_segments_has_no_seams():
+    whole, pieces = np.zeros((2, 60, 200, 3), np.uint8)
+    points = np.linspace((5, 7.3), (190, 48), 40)
+    stroke(whole, points[None, [0, -1]], np.full((1, 3), 255), 2)
+    stroke(pieces, np.stack([points[:-1], points[1:]], axis=1), np.full((39, 3), 255), 2)
+    np.testing.assert_allclose(pieces, whole, atol=1)
+
+
+@given(st.integers(0, 2**32))
+def test_in_a_crowd_a_tag_keeps_to_its_own_box_and_off_its_neighbours_tops(seed):
+    corners = np.random.default_rng(seed).integers((0, 30, 15, 20), (200, 200, 60, 120), (25, 4))
+    boxes = [(x, y, x + width, y + height) for x, y, width, height in corners.tolist()]
+    layout = Layout((400, 400), 15)
+    for box in boxes:
+        layout.add_box(box, PALETTE[0])
+    for box in boxes:
+        x, y = layout.place((20, 70), box, PALETTE[0])
+        assert x == box[0] and y in (box[1] - 20, box[1], box[3] - 20, box[3])
+        if y != box[1] - 20:
+            assert not [b for b in boxes if b[0] < x + 70 and x < b[2] and max(y, box[1] + 3) <= b[1] <= y + 26]
+
+
+def test_the_best_label_lies_on_top():
+    alone, crowd = make(boxes=[BOX]), make(boxes=[BOX, *[[*BOX[:4], 0.3, 1]] * 9])
+    tag = drawn(alone.plot()) & ~drawn(alone.plot(labels=False))
+    np.testing.assert_array_equal(crowd.plot()[tag], alone.plot()[tag])
+
+
+@given(st.sampled_from([(1, 1), (1, 90_000), (400, 300), (7, 9)]), st.integers(1, 256))
+def test_a_png_holds_every_pixel(tmp_path, shape, levels):
+    picture = np.random.default_rng(levels).integers(0, levels, (*shape, 3), np.uint8)
+    with Image.open(Results(picture, "a.jpg", {}).save(tmp_path / "new" / "a.png")) as image:
+        np.testing.assert_array_equal(np.asarray(image), picture[..., ::-1], strict=True)
+    with Image.open(tmp_path / "new" / "a.png") as image:
+        image.verify()  # The checksums.

@@ -143,7 +143,7 @@ def test_many_masks_in_a_large_picture_stay_small():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 20e6  # Dense masks take 2.5 GB.
+    assert peak - results.orig_img.nbytes < 20e6  # Besides the drawn picture. Dense masks take 2.5 GB.
 
 
 def test_save_txt_replaces(tmp_path):
