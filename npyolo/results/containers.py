@@ -234,8 +234,7 @@ class Masks(_Container):
     def xy(self) -> list[Array]:
         """Each mask's outline (P, 2), in the picture's pixels."""
         if self._polygons is None:
-            patches = self.patches
-            self._polygons = [patches.polygon(index, self.orig_shape) for index in range(len(patches))]
+            self._polygons = self.patches.polygons(self.orig_shape)
         return self._polygons
 
     @property

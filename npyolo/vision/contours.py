@@ -1,64 +1,117 @@
-"""The outline of a mask, by Suzuki and Abe's border following."""
+"""The outlines of masks, as OpenCV's border following gives them, found from the ends of each row's runs.
 
-from itertools import pairwise
+A walk around a piece goes down the left ends of its runs and up their right ends. Which end follows which comes from
+one sort, and the pixels between two ends from their places.
+"""
+
+from bisect import bisect
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from npyolo.arrays import Array
 
-EAST, WEST = 0, 4  # of eight directions, which count counter-clockwise
+ROW = 1 << 30  # A pixel is y * ROW + x. The masks lie one below another, so that they share each of NumPy's calls.
 
 
-def outline(patch: Array) -> Array:
-    """One ring of float32 pixel indices (P, 2), as x and y, around all the pieces of a 2-D mask. Holes are ignored."""
-    rings = outer_borders(patch)
-    if not rings:
-        return np.zeros((0, 2), dtype=np.float32)
-    return (rings[0] if len(rings) == 1 else _bridged(rings)).astype(np.float32)
+def outlines(masks: Sequence[Array]) -> list[Array]:
+    """For each 2-D mask, one ring of pixel indices (P, 2), as x and y, around all its pieces. Holes are ignored."""
+    return [
+        _bridged(rings) if len(rings) > 1 else rings[0] if rings else np.zeros((0, 2), np.int64)
+        for rings in outer_borders(masks)
+    ]
 
 
-def outer_borders(patch: Array) -> list[Array]:
-    """The corners of each 8-connected piece that lies in no hole, in the order that OpenCV gives them."""
-    width = patch.shape[1] + 2
-    framed = np.pad(patch != 0, 1).ravel()
-    runs = (np.flatnonzero(framed[1:] != framed[:-1]) + 1).reshape(-1, 2)
-    pixels = framed.tobytes()
-    seen: set[int] = set()
-    open_to_east: set[int] = set()
-    rings = []
-    outside = True
-    for start, stop in runs.tolist():
-        if outside and start not in seen:
-            y, x = np.divmod(_follow(pixels, width, start, seen, open_to_east), width)
-            rings.append(np.stack([x - 1, y - 1], axis=1))
-        outside = stop - 1 in open_to_east  # Otherwise a hole follows this run.
-    return rings[::-1]
+def outer_borders(masks: Sequence[Array]) -> list[list[Array]]:
+    """For each mask, the corners of each 8-connected piece that lies in no hole, in OpenCV's order."""
+    borders: list[list[Array]] = [[] for _ in masks]
+    tops = list(accumulate((len(mask) + 1 for mask in masks), initial=0))
+    each = [_run_ends(mask) + top * ROW for mask, top in zip(masks, tops, strict=False)]
+    if longest := max(map(len, each), default=0):
+        ends = np.concatenate(each)
+        following = _following(ends)
+        corners, counts = _corners(ends, following, *_walks(following, longest))
+        points, start = np.stack([corners & (ROW - 1), corners // ROW], axis=1), 0
+        for stop in counts.tolist():
+            ring = points[start : max(stop - 1, start + 1)]  # It ends as it began.
+            index = bisect(tops, int(ring[0, 1])) - 1
+            ring[:, 1] -= tops[index]
+            borders[index].append(ring)
+            start = stop
+    return [rings[::-1] for rings in borders]
 
 
-def _follow(pixels: bytes, width: int, start: int, seen: set[int], open_to_east: set[int]) -> list[int]:
-    """Walk counter-clockwise around a piece from its first pixel, and return the pixels where the walk turns.
+def _run_ends(mask: Array) -> Array:
+    """In reading order, each run's first pixel and the one after its last. So left ends have even indices."""
+    height, width = mask.shape
+    framed = np.zeros(height * (width + 1) + 1, bool)
+    framed[1:].reshape(height, width + 1)[:, :width] = mask
+    ends = np.flatnonzero(framed[1:] != framed[:-1]).astype(np.int64, copy=False)
+    ends += ends // (width + 1) * (ROW - width - 1)
+    return ends
 
-    Each pixel on the way joins `seen`, and `open_to_east` too if the outside lies to its right.
+
+def _following(ends: Array) -> Array:
+    """For each end, the index of the next one on the way around.
+
+    Along the line between two rows, the ends from above and from below pair off from left to right. Right ends count
+    as a little further right, which joins pixels that meet at a corner.
     """
-    steps = [1, 1 - width, -width, -1 - width, -1, width - 1, width, width + 1] * 2
-    back = next((d % 8 for d in range(WEST + 7, WEST, -1) if pixels[start + steps[d]]), None)
-    if back is None:
-        open_to_east.add(start)
-        return [start]
-    corners = []
-    here, last = start, start + steps[back]
-    while True:
-        ahead = back + 1
-        while not pixels[here + steps[ahead]]:
-            ahead += 1
-        seen.add(here)
-        if ahead > EAST + 8:
-            open_to_east.add(here)
-        if ahead != back + 4:
-            corners.append(here)
-        if here == last and here + steps[ahead] == start:
-            return corners
-        here, back = here + steps[ahead], (ahead + 4) % 8
+    count, upper = len(ends), 2 * ends
+    upper[1::2] += 1
+    pairs = np.concatenate([upper, upper + 2 * ROW]).argsort(kind="stable")
+    partner = np.empty_like(pairs)
+    partner[pairs[::2]], partner[pairs[1::2]] = pairs[1::2], pairs[::2]
+    following = partner[count:]  # A left end is left at its foot,
+    following[1::2] = partner[1:count:2]  # and a right end at its head.
+    return following - count * (following >= count)
+
+
+def _walks(following: Array, longest: int) -> tuple[Array, Array]:
+    """The ends around each piece that lies in no hole, one walk after another, and where each walk stops.
+
+    Each end looks back along its ring, twice as far in each round, for the ring's first end and how far back that is.
+    """
+    indices = np.arange(len(following), dtype=np.int64)
+    back, best = np.empty_like(following), indices << 32
+    back[following] = indices
+    for power in range(longest.bit_length()):
+        np.minimum(best, best.take(back) + (1 << power), out=best)
+        back = back.take(back)
+    first = best >> 32
+    starts = np.flatnonzero(first == indices)
+    outer: dict[int, None] = {}  # A hole's ring starts at a right end. A piece in a hole has no outer ring to its left.
+    for start, to_the_left in zip(starts.tolist(), first[starts - 1].tolist(), strict=True):
+        if start % 2 == 0 and (start == 0 or to_the_left in outer):
+            outer[start] = None
+    lengths = np.zeros_like(indices)
+    lengths[list(outer)] = np.bincount(first)[list(outer)]
+    stops, kept = lengths.cumsum(), np.flatnonzero(lengths.take(first) != 0)
+    walk = np.empty_like(kept)
+    walk[((stops - lengths).take(first) + (best & 0xFFFFFFFF)).take(kept)] = kept
+    return walk, stops[list(outer)]
+
+
+def _corners(ends: Array, following: Array, walk: Array, stops: Array) -> tuple[Array, Array]:
+    """The pixels at which the walks turn, each walk's first again at its end, and where each walk stops among them."""
+    pixels = ends.copy()
+    pixels[1::2] -= 1
+    here, there, down = pixels.take(walk), pixels.take(following.take(walk)), 1 - 2 * (walk & 1)
+    row, next_row = here & -ROW, there & -ROW
+    sideways = np.sign((there - next_row) - (here - row))
+    hollow = sideways == -down  # It then steps over to the next row at once, and otherwise stays on its own.
+    lane = row + hollow * down * ROW
+    leave, arrive = here + hollow * (lane - row + sideways), there + (lane != next_row) * (lane - next_row - sideways)
+    path = np.stack([here, leave, arrive], axis=1).ravel()
+    steps = np.empty_like(path)
+    np.subtract(path[1:], path[:-1], out=steps[:-1])
+    steps = np.where(np.abs(steps) < ROW // 2, np.sign(steps), steps)
+    steps[3 * stops - 1] = -2 - np.arange(len(stops))  # No direction, and none like another.
+    moves = np.flatnonzero(steps != 0)
+    steps = steps.take(moves)
+    turns = moves[np.concatenate([[True], steps[1:] != steps[:-1]])]
+    return path.take(turns), turns.searchsorted(3 * stops)
 
 
 def _bridged(rings: list[Array]) -> Array:

@@ -13,7 +13,7 @@ from ultralytics.utils import metrics, ops
 from ultralytics.utils.nms import non_max_suppression
 
 from npyolo import nms
-from npyolo.vision.contours import outer_borders, outline
+from npyolo.vision.contours import outer_borders, outlines
 from npyolo.vision.crop import Recipe
 from npyolo.vision.letterbox import Letterbox, for_channels, network_input
 from npyolo.vision.masks import canvas_masks, picture_masks
@@ -152,10 +152,12 @@ def test_masks_are_ultralytics(shape, canvas, seed):
 @settings(max_examples=200)
 @given(st.tuples(st.integers(1, 24), st.integers(1, 24)), st.floats(0, 1), seeds)
 def test_outlines_are_ultralytics(shape, density, seed):
-    mask = (np.random.default_rng(seed).random(shape) < density).astype(np.uint8)
-    contours = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-    assert [ring.tolist() for ring in outer_borders(mask)] == [ring[:, 0].tolist() for ring in contours]
-    np.testing.assert_array_equal(outline(mask), ops.masks2segments(mask[None])[0], strict=True)
+    rng = np.random.default_rng(seed)
+    masks = [(rng.random(size) < density).astype(np.uint8) for size in (shape, rng.integers(1, 9, 2), shape[::-1])]
+    for mask, rings, outline in zip(masks, outer_borders(masks), outlines(masks), strict=True):
+        contours = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+        assert [ring.tolist() for ring in rings] == [ring[:, 0].tolist() for ring in contours]
+        np.testing.assert_array_equal(outline.astype(np.float32), ops.masks2segments(mask[None])[0], strict=True)
 
 
 @pytest.mark.parametrize("thickness", [1, 2])
@@ -163,5 +165,5 @@ def test_a_piece_inside_a_hole_has_no_outline(thickness):
     mask = np.zeros((20, 30), np.uint8)
     cv2.rectangle(mask, (2, 2), (16, 16), 1, thickness)
     mask[8:10, 8:10] = mask[8:10, 24:27] = 1
-    assert len(outer_borders(mask)) == 2
-    np.testing.assert_array_equal(outline(mask), ops.masks2segments(mask[None])[0])
+    assert len(outer_borders([mask])[0]) == 2
+    np.testing.assert_array_equal(outlines([mask])[0], ops.masks2segments(mask[None])[0])

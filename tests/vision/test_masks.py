@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 
-from npyolo.vision.contours import outline
+from npyolo.vision.contours import outlines
 from npyolo.vision.masks import canvas_masks, picture_masks
 
 
@@ -15,8 +15,8 @@ def test_a_mask_is_the_positive_logits_inside_its_box():
     expected = np.zeros((3, 32, 32), np.uint8)
     expected[0, 4:10, 16:] = expected[1, 4:10, 3:16] = 1
     np.testing.assert_array_equal(masks, expected)
-    assert outline(masks[1]).tolist() == [[3, 4], [3, 9], [15, 9], [15, 4]]
-    assert outline(masks[2]).shape == (0, 2)
+    assert outlines(masks)[1].tolist() == [[3, 4], [3, 9], [15, 9], [15, 4]]
+    assert outlines(masks)[2].shape == (0, 2)
 
 
 def test_300_objects_in_a_4k_picture_take_little_more_than_their_boxes():
