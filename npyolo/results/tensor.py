@@ -6,12 +6,13 @@ import builtins
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from functools import partialmethod
+from functools import cache, partialmethod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from npyolo.arrays import Array, as_array, is_torch_tensor
+from npyolo.lacking import lacking
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -54,7 +55,7 @@ def _taking_dim(method: Callable[..., Any]) -> Any:
 
 
 class _Picked(tuple[Any, Any]):
-    """What torch's max, min and topk give."""
+    """What torch's max, min, sort and topk give."""
 
     values = property(operator.itemgetter(0))
     indices = property(operator.itemgetter(1))
@@ -74,11 +75,11 @@ class Tensor(OnHost, _NumpyArray):
     """An ndarray with the methods of a torch tensor that scripts use on results. `.numpy()` gives a plain view.
 
     An element of a float array is a Tensor with no axes, as in torch, so `box.conf[0].cpu()` works. An element
-    of an integer array is a NumPy integer, because OpenCV takes nothing else for a coordinate.
+    of an integer array has those methods too, but is a NumPy integer: OpenCV takes nothing else for a coordinate.
     """
 
     device = "cpu"
-    is_cuda = False
+    is_cuda = is_quantized = requires_grad = False
 
     def numpy(self) -> Array:
         return np.asarray(self)
@@ -143,9 +144,18 @@ class Tensor(OnHost, _NumpyArray):
     def argsort(self, *args: Any, descending: builtins.bool = False, **options: Any) -> Tensor:
         return as_tensor((-self.numpy().astype(np.float64) if descending else self.numpy()).argsort(*args, **options))
 
+    def sort(self, *args: Any, **options: Any) -> Any:
+        """NumPy's, in place. Called with torch's `dim` or `descending`, it gives the sorted values and their places."""
+        if not options.keys() & {"dim", "descending"}:
+            return self.numpy().sort(*args, **options)
+        return self._sorted(*args, **options)
+
+    def _sorted(self, dim: builtins.int = -1, descending: builtins.bool = False, stable: object = True) -> _Picked:
+        places = self.argsort(dim, descending=descending, kind="stable")
+        return _Picked((as_tensor(np.take_along_axis(self.numpy(), places.numpy(), dim)), places))
+
     def topk(self, k: builtins.int) -> _Picked:
-        places = self.argsort(descending=True, kind="stable")[..., :k]
-        return _Picked((as_tensor(np.take_along_axis(self.numpy(), places.numpy(), -1)), places))
+        return _Picked(part[..., :k] for part in self._sorted(descending=True))
 
     def eq(self, other: Any) -> Tensor:
         return as_tensor(self == other)
@@ -179,6 +189,8 @@ class Tensor(OnHost, _NumpyArray):
 
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(plain_index(index))
+        if isinstance(item, np.integer):
+            return _with_methods(item.dtype)(item)
         return as_tensor(item) if isinstance(item, np.floating) else item
 
     def __iter__(self) -> Iterator[Any]:
@@ -213,6 +225,22 @@ class Tensor(OnHost, _NumpyArray):
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Torch calls this when one of its functions, such as torch.where, meets one of our arrays."""
         return function(*_for_torch(args), **{key: _for_torch(value) for key, value in (kwargs or {}).items()})
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise lacking("a result's array", name)
+
+
+@cache
+def _with_methods(dtype: np.dtype[Any]) -> Any:
+    """A subclass of one of NumPy's integers that borrows from Tensor whatever it lacks."""
+    integer = dtype.type
+
+    def borrow(self: Any, name: str) -> Any:
+        return object.__getattribute__(self, name) if name.startswith("_") else getattr(as_tensor(integer(self)), name)
+
+    return type(integer.__name__, (integer,), {"__getattr__": borrow, "__repr__": lambda self: repr(integer(self))})
 
 
 class TensorOfScalars(Tensor):
