@@ -69,15 +69,16 @@ def open_model(library: str, models: Models, threads: int, folder: Path) -> Job:
     return lambda: len(import_module(library).YOLO(models.checkpoint("yolov8n")).names)
 
 
-def operator(name: str, library: str, models: Models, threads: int, folder: Path) -> Job:
+def operator(name: str, settings: dict[str, int], library: str, models: Models, threads: int, folder: Path) -> Job:
     rng = np.random.default_rng(0)
     arrays = [rng.normal(size=(1, 64, 80, 80)).astype(np.float32)]
     arrays += [rng.normal(size=(64, 64, 3, 3)).astype(np.float32)] if name == "conv2d" else []
-    if library != "npyolo":
+    if library == "npyolo":
+        vars(import_module("npyolo_kernels.operators"))["_threads"] = lambda: threads  # They have no such argument.
+    else:
         import_module("torch").set_num_threads(threads)
         arrays = [import_module("torch").from_numpy(array) for array in arrays]
     function = getattr(import_module("npyolo_kernels" if library == "npyolo" else "torch.nn.functional"), name)
-    settings = {"silu": {}, "softmax": {"dim": 1}, "conv2d": {"padding": 1}}[name]
     return lambda: function(*arrays, **settings).shape[1]
 
 
@@ -108,9 +109,10 @@ ROWS: dict[str, tuple[str, str, Callable[[str, Models, int, Path], Job]]] = {
     "png": ('`save("x.png")`', "Ultralytics", save_png),
     "xy": ("`masks.xy`", "Ultralytics", outlines),
     "open": ("Opening yolov8n.pt", "Ultralytics", open_model),
-    "silu": ("`silu` on 1×64×80×80", "torch", partial(operator, "silu")),
-    "softmax": ("`softmax` over its channels", "torch", partial(operator, "softmax")),
-    "conv2d": ("`conv2d` of it, 3×3 to 64 channels", "torch", partial(operator, "conv2d")),
+    "silu": ("`silu` on 1×64×80×80", "torch", partial(operator, "silu", {})),
+    "softmax": ("`softmax` over its channels", "torch", partial(operator, "softmax", {"dim": 1})),
+    "softmax-last": ("`softmax` over its last axis", "torch", partial(operator, "softmax", {"dim": -1})),
+    "conv2d": ("`conv2d` of it, 3×3 to 64 channels", "torch", partial(operator, "conv2d", {"padding": 1})),
     "crops-detect": ("64 crops at `imgsz=64`: detect", "Ultralytics", partial(crops, "yolov8n")),
     "crops-classify": ("64 crops at `imgsz=64`: classify", "Ultralytics", partial(crops, "yolov8n-cls")),
     "track-save": ("`track(save=True)` on people.mp4", "Ultralytics", track_and_save),

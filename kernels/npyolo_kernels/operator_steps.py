@@ -1,16 +1,23 @@
 """Each public operator as a few steps on a backend: load, compute, store. Arguments are already checked."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from npyolo_kernels import steps
+from npyolo_kernels import reference, steps
 from npyolo_kernels.activations import IDENTITY, Activation
+from npyolo_kernels.cpu.backend import CpuBackend
+from npyolo_kernels.cpu.calls import slot
+from npyolo_kernels.cpu.families import elementwise
+from npyolo_kernels.cpu.families.maps import map_of
+from npyolo_kernels.cpu.families.softmax import between
 from npyolo_kernels.steps import LINE, Backend, Filter, Floats, Pair, Planes, Step, View, round_up
 
 Array = NDArray[Any]
+Window = tuple[Pair, Pair, Pair]
 
 
 class _Maps:
@@ -41,10 +48,25 @@ def _filter(weight: Array, bias: Array) -> Filter:
     return Filter(weight.shape, lambda: (weight.astype(np.float32), bias.astype(np.float32)))
 
 
-def conv2d(
-    backend: Backend, x: Array, weight: Array, bias: Array, size: Pair, groups: int, window: tuple[Pair, Pair, Pair]
+def conv2d(backend: Backend, x: Array, weight: Array, bias: Array, size: Pair, groups: int, window: Window) -> Floats:
+    """`size` is the output's, and `window` is the stride, the padding and the dilation.
+
+    Of Winograd's schemes only F2 will do here: it rounds no more than a direct sum, and makes each output from that
+    output's own window alone. But it subtracts, which can turn an infinity into NaN. Such a picture is done again.
+    """
+    fits = (weight.shape[2:], *window) == ((3, 3), (1, 1), (1, 1), (1, 1)) and isinstance(backend, CpuBackend)
+    channels, pixels = (len(weight) // groups, weight.shape[1]), prod(size)
+    if not (fits and min(channels) >= 32 and pixels >= 400 and prod(channels) * pixels >= 4e6):  # Too small to pay.
+        return _convolve(backend, x, weight, bias, size, groups, window, "direct")
+    out = _convolve(backend, x, weight, bias, size, groups, window, "f2")
+    if (again := ~np.isfinite(out).all(axis=(1, 2, 3))).any():
+        out[again] = _convolve(backend, x[again], weight, bias, size, groups, window, "direct")
+    return out
+
+
+def _convolve(
+    backend: Backend, x: Array, weight: Array, bias: Array, size: Pair, groups: int, window: Window, algorithm: str
 ) -> Floats:
-    """`size` is the output's, and `window` is the stride, the padding and the dilation."""
     maps = _Maps(backend, x)
     src, dst = maps.src, maps.new(size, len(weight))
     if 1 < groups == src.channels == dst.channels:
@@ -52,7 +74,8 @@ def conv2d(
     c_in, c_out = src.channels // groups, dst.channels // groups
     filters = map(_filter, np.split(weight, groups), np.split(bias, groups))
     listed = [
-        steps.Convolve(src.part(i * c_in, c_in), dst.part(i * c_out, c_out), f, *window) for i, f in enumerate(filters)
+        steps.Convolve(src.part(i * c_in, c_in), dst.part(i * c_out, c_out), f, *window, algorithm=algorithm)
+        for i, f in enumerate(filters)
     ]
     return maps.result(listed, dst)
 
@@ -64,7 +87,12 @@ def max_pool2d(backend: Backend, x: Array, size: Pair, window: tuple[Pair, Pair,
 
 
 def activate(backend: Backend, x: Array, function: Activation) -> Floats:
-    """Any shape: the values are dealt into 16 channels."""
+    """Any shape. The CPU takes the values where they lie; a GPU has them dealt into 16 channels."""
+    if isinstance(backend, CpuBackend):
+        x, out = np.require(x, np.float32, ["C", "A", "E"]), np.empty(x.shape, np.float32)
+        if x.size:
+            backend.call(elementwise.over(x.size, function, backend.library.target), x.ravel(), out.ravel())
+        return out
     flat = np.zeros(round_up(x.size, 16), np.float32)
     flat[: x.size] = x.reshape(-1)
     maps = _Maps(backend, flat.reshape(1, 16, 1, len(flat) // 16))
@@ -72,7 +100,15 @@ def activate(backend: Backend, x: Array, function: Activation) -> Floats:
 
 
 def softmax(backend: Backend, x: Array, dim: int) -> Floats:
-    """The axis becomes a map's width, and all the others its channels."""
+    """The axis becomes a map's width. For the CPU, x is such a map as it lies; for a GPU, the rest are channels."""
+    if isinstance(backend, CpuBackend):
+        x, out = np.require(x, np.float32, ["C", "A", "E"]), np.empty(x.shape, np.float32)
+        view = View.dense(0, prod(x.shape[:dim]), x.shape[dim], prod(x.shape[dim:][1:]))
+        if view.channels == 1 and view.width > 4096:  # The kernel's lanes would want many such rows, and room for them.
+            return reference.softmax(x, dim)
+        given, wanted = (map_of(view)._replace(data=slot(number)) for number in range(2))
+        backend.call(between(given, wanted, backend.library.target), x, out)
+        return out
     last = np.moveaxis(x, dim, -1)
     maps = _Maps(backend, last.reshape(1, -1, 1, last.shape[-1]))
     dst = maps.new((1, maps.src.width), maps.src.channels)

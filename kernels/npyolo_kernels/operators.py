@@ -4,19 +4,26 @@ Maps are NCHW. "cpu" and "cuda" compute in float32; "numpy" is the plain referen
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from npyolo_kernels import operator_steps, reference
+from npyolo_kernels import devices, operator_steps, reference
 from npyolo_kernels.activations import Activation
-from npyolo_kernels.devices import backend_for
-from npyolo_kernels.steps import Pair, output_size
+from npyolo_kernels.steps import Backend, Pair, output_size
+from npyolo_kernels.system import default_threads
 
 Array = NDArray[Any]
 Sides = int | Sequence[int]  # One number for both axes, or (vertical, horizontal).
 PADDING_MODES: dict[str, Any] = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_threads = cache(default_threads)  # Reading the container's quota takes as long as a small operator.
+
+
+def backend_for(device: object) -> Backend | None:
+    """A new one for each call, so that no packed weights stay behind."""
+    return devices.backend_for(device, _threads())
 
 
 def autopad(k: Sides, p: Sides | None = None, d: Sides = 1) -> Sides:
@@ -39,7 +46,7 @@ def conv2d(
     *,
     device: object = "cpu",
 ) -> Array:
-    """torch's conv2d, with nn.Conv2d's `padding_mode`. Always direct, so a NaN reaches only its own windows."""
+    """torch's conv2d, with nn.Conv2d's `padding_mode`. A NaN reaches only its own windows."""
     x, w = _floats(input), _floats(weight)
     shapes = f"input {x.shape} and weight {w.shape}"
     if x.ndim != 4 or w.ndim != 4 or 0 in (*x.shape[1:], *w.shape):

@@ -139,3 +139,20 @@ def test_softmax_stays_accurate_on_a_long_axis(device):
 def test_autopad_keeps_the_size(k, d):
     weight = torch.zeros(1, 1, *np.broadcast_to(k, 2))
     assert F.conv2d(torch.zeros(1, 1, 9, 11), weight, padding=ours.autopad(k, d=d), dilation=d).shape[2:] == (9, 11)
+
+
+def test_a_large_3x3_convolution_keeps_each_odd_value_to_its_own_windows(device):
+    rng = np.random.default_rng(0)
+    x, weight = (rng.standard_normal(shape).astype(np.float32) for shape in ((3, 40, 51, 53), (41, 40, 3, 3)))
+    x[0, 3, 20, 21], x[1, 5, 7, 8], x[1, 0, 30, 31] = 1e25, np.inf, np.nan
+    got, expected = ours.conv2d(x, weight, padding=1, device=device), F.conv2d(double(x), double(weight), padding=1)
+    np.testing.assert_array_equal(got[2], ours.conv2d(x[2:], weight, padding=1, device=device)[0])
+    got[0, :, 19:22, 20:23] = expected[0, :, 19:22, 20:23] = 0
+    agree(lambda: got, lambda: expected, 2e-6)
+
+
+@pytest.mark.parametrize("shape, dim", [((3, 5000), 1), ((90, 701), 0), ((999, 83), -1), ((7, 33, 301), -2)])
+def test_softmax_and_silu_over_several_chunks(device, shape, dim):
+    x = np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+    agree(lambda: ours.softmax(x, dim, device=device), lambda: F.softmax(double(x), dim), 1e-6)
+    agree(lambda: ours.silu(x, device=device), lambda: F.silu(double(x)), 1e-6)

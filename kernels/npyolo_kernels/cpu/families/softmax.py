@@ -11,23 +11,56 @@ from npyolo_kernels.cpu.calls import Call, Pointer, Scratch
 from npyolo_kernels.cpu.families.activations import exp
 from npyolo_kernels.cpu.families.maps import Map, Tile, at, map_of
 from npyolo_kernels.cpu.lowering import Lowering
-from npyolo_kernels.cpu.target import Shape
-from npyolo_kernels.steps import pieces
+from npyolo_kernels.cpu.target import Shape, Target
+from npyolo_kernels.steps import pieces, round_up
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import full, load, masked_load, masked_store, store, where_less
+    from npyolo_kernels.cpu.dialect import (
+        full,
+        load,
+        masked_load,
+        masked_store,
+        prefetch,
+        spaced,
+        store,
+        transpose,
+        where_less,
+    )
+
+CHUNK = 16384  # About so many values make a chunk.
+TOGETHER = 4  # Vectors that are worked side by side, since each sum waits for its own last step.
+
+
+class Form(NamedTuple):
+    square: Shape
+    group: Shape
+
+    def __str__(self) -> str:
+        return str(self.square)
 
 
 class Softmax(NamedTuple):
     src: Map
     dst: Map
-    staged: Pointer  # One vector for each column of src.
+    turned: bool  # Whether the lanes take rows, because there is one channel and a row's values lie side by side.
+    vectors: int  # In all.
+    groups: int  # Of TOGETHER vectors, in a chunk.
+    staged: Pointer  # One group for each column of src.
+    totals: Pointer
 
 
 def lower(step: steps.Softmax, plan: Lowering) -> Call:
-    scratch, src, vector = Scratch(), step.src, plan.target.vector
-    row = Softmax(map_of(src), map_of(step.dst), scratch.take(src.width * vector.lanes))
-    return Call(softmax, vector, row, src.height * pieces(src.channels, vector.lanes), scratch.size)
+    return between(map_of(step.src), map_of(step.dst), plan.target)
+
+
+def between(src: Map, dst: Map, target: Target) -> Call:
+    """For maps that may also be the caller's arrays."""
+    scratch, lanes, turned = Scratch(), target.lanes, src.pixel == dst.pixel == 1
+    vectors = pieces(src.height, lanes) if turned else src.height * pieces(src.channels, lanes)
+    form = Form(target.shape(lanes, 1), target.shape(1, TOGETHER))
+    groups, staged = pieces(CHUNK, src.width * form.group.width), round_up(src.width, lanes) * form.group.width
+    row = Softmax(src, dst, turned, vectors, groups, scratch.take(staged), scratch.take(form.group.width))
+    return Call(softmax, form, row, pieces(vectors, groups * TOGETHER), scratch.size)
 
 
 def exponentials(row: Shape, values: Pointer, count: int) -> Tile:
@@ -48,13 +81,45 @@ def exponentials(row: Shape, values: Pointer, count: int) -> Tile:
     return total
 
 
-def softmax(vector: Shape, a: Softmax, chunk: int) -> None:
-    """Along the width, for one row and one vector of channels. A NaN or +inf makes all of its softmax NaN."""
-    y, v = divmod(chunk, pieces(a.src.channels, vector.lanes))
-    c, lanes = v * vector.lanes, vector.lanes
-    for x in range(a.src.width):
-        store(a.staged + x * lanes, 0, masked_load(vector, at(a.src, y, x) + c, a.src.channels - c))
-    total = exponentials(vector, a.staged, a.src.width)
-    for x in range(a.src.width):
-        out = at(a.dst, y, x) + c
-        masked_store(out, a.src.channels - c, load(vector, a.staged + x * lanes, 0) / total)
+def gather(square: Shape, a: Softmax, index: int, staged: Pointer) -> None:
+    """Stage one vector for each column: of channels, or else of rows, which are transposed."""
+    src, lanes, step = a.src, square.lanes, TOGETHER * square.lanes
+    if a.turned:
+        rows = spaced(square, at(src, index * lanes, 0), src.row, src.height - index * lanes)
+        for t in range(pieces(src.width, lanes)):
+            x = t * lanes
+            store(staged + x * step, step, transpose(masked_load(square, rows + x, src.width - x)))
+    else:
+        y, v = divmod(index, pieces(src.channels, lanes))
+        for x in range(src.width):
+            pixel = at(src, y, x) + v * lanes
+            prefetch(pixel + step)
+            store(staged + x * step, 0, masked_load(square.vector, pixel, src.channels - v * lanes))
+
+
+def scatter(square: Shape, a: Softmax, index: int, staged: Pointer, total: Tile) -> None:
+    """The way back, divided by the total."""
+    dst, lanes, step = a.dst, square.lanes, TOGETHER * square.lanes
+    if a.turned:
+        rows = spaced(square, at(dst, index * lanes, 0), dst.row, dst.height - index * lanes)
+        for t in range(pieces(dst.width, lanes)):
+            x = t * lanes
+            masked_store(rows + x, dst.width - x, transpose(load(square, staged + x * step, step) / total))
+    else:
+        y, v = divmod(index, pieces(dst.channels, lanes))
+        for x in range(dst.width):
+            pixel = at(dst, y, x) + v * lanes
+            prefetch(pixel + step)
+            masked_store(pixel, dst.channels - v * lanes, load(square.vector, staged + x * step, 0) / total)
+
+
+def softmax(form: Form, a: Softmax, chunk: int) -> None:
+    """Along the width. A NaN or +inf makes all of its softmax NaN. The last vector fills up the last group."""
+    lanes = form.square.lanes
+    for group in range(chunk * a.groups, min((chunk + 1) * a.groups, pieces(a.vectors, TOGETHER))):
+        first = group * TOGETHER
+        for i in range(TOGETHER):
+            gather(form.square, a, min(first + i, a.vectors - 1), a.staged + i * lanes)
+        store(a.totals, 0, exponentials(form.group, a.staged, a.src.width))
+        for i in range(min(TOGETHER, a.vectors - first)):
+            scatter(form.square, a, first + i, a.staged + i * lanes, load(form.square.vector, a.totals + i * lanes, 0))
