@@ -18,6 +18,15 @@ from npyolo_convert.limits import (
 )
 from npyolo_convert.tree import ModelError
 
+# For floats of each size, the largest as a signed integer, and the lowest as an unsigned one.
+_LARGEST = {
+    size: [
+        (bits, np.array(end, f"f{size}").view(bits)[()])
+        for bits, end in ((np.dtype(f"i{size}"), most), (np.dtype(f"u{size}"), -most))
+    ]
+    for size, most in ((2, np.finfo(np.float16).max), (4, np.finfo(np.float32).max), (8, np.finfo(np.float32).max))
+}
+
 
 class Budget:
     """Counts what one file asks for. A few bytes can refer to a large thing many times over."""
@@ -76,9 +85,7 @@ def checked_finite(array: NDArray[Any], where: str) -> NDArray[Any]:
     """Refuse NaN, infinity, and a float64 that would become infinite in float32."""
     if array.dtype.kind != "f" or not array.size:
         return array
-    # Magnitudes order like their bits, and NumPy compares integers far quicker than float16.
-    bits = np.dtype(f"u{array.itemsize}")
-    largest = np.array(np.finfo(np.float16 if array.itemsize == 2 else np.float32).max, array.dtype).view(bits)
-    if (array.view(bits) & bits.type(np.iinfo(bits).max >> 1)).max() > largest:
+    # Floats of one sign order like their bits, and NumPy compares integers far quicker than float16.
+    if any(np.maximum.reduce(array.view(bits), None) > most for bits, most in _LARGEST[array.itemsize]):
         raise ModelError(f"{where} holds non-finite weights (NaN or infinity): did its training diverge?")
     return array

@@ -37,18 +37,21 @@ class Tensors:
         self._archive, self._folder = archive, folder
         self._storages: dict[str, NDArray[np.uint8]] = {}
         order = f"{folder}byteorder"
-        self._order = ">" if order in archive.sizes and archive.read_index(order).tobytes() == b"big" else "<"
+        sign = ">" if order in archive.sizes and archive.read_index(order).tobytes() == b"big" else "<"
+        self._dtypes = {storage: np.dtype(sign + code) for storage, code in _DTYPES.items()}
 
     def array(self, tensor: object, where: str) -> NDArray[Any]:
         match tensor:
-            case Call("torch._utils._rebuild_parameter" | "torch._utils._rebuild_parameter_with_state", (data, *_)):
+            case Call(
+                path="torch._utils._rebuild_parameter" | "torch._utils._rebuild_parameter_with_state", args=(data, *_)
+            ):
                 tensor = data
         match tensor:
             case Call(
-                "torch._utils._rebuild_tensor_v2",
-                (Persistent(("storage", Global(storage), str(key), *_)), offset, shape, strides, *_),
+                path="torch._utils._rebuild_tensor_v2",
+                args=(Persistent(key=("storage", Global(path=storage), str(key), *_)), offset, shape, strides, *_),
             ) if storage in _DTYPES:
-                array = self._view(key, np.dtype(self._order + _DTYPES[storage]), offset, shape, strides, where)
+                array = self._view(key, self._dtypes[storage], offset, shape, strides, where)
                 if storage == _BFLOAT16:
                     array = (array.astype(np.uint32).ravel() << 16).view(np.float32).reshape(array.shape)
                 return checked_finite(array, where)
