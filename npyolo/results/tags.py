@@ -14,7 +14,7 @@ from npyolo.results.style import Colour
 Rectangle = tuple[int, int, int, int]  # left, top, right, bottom; the last two lie just outside
 
 _SMALLEST_TEXT = 9
-_ID_NAME_SCORE = re.compile(r"(#[0-9]+(?= )|)(.*?)((?<= )[0-9.]+|)", re.DOTALL)
+_ID_NAME_SCORE = re.compile(r"(#[0-9]+ |)(.*?)( [0-9.]+|)", re.DOTALL)
 
 
 class Tag:
