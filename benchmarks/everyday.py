@@ -1,9 +1,10 @@
 """The calls around `predict` that people make every day, against Ultralytics and torch."""
 
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from importlib import import_module
-from itertools import cycle
+from itertools import chain, cycle, islice, repeat
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -96,7 +97,13 @@ def crops(name: str, library: str, models: Models, threads: int, folder: Path) -
 def track_and_save(library: str, models: Models, threads: int, folder: Path) -> Job:
     model, clip = open_library(library, models.checkpoint("yolov8n"), threads), models.shared / "images" / "people.mp4"
     settings = {"tracker": "bytetrack.yaml", "device": "cpu", "verbose": False, "project": str(folder), "name": library}
-    return lambda: sum(1 for _ in model.track(str(clip), stream=True, save=True, exist_ok=True, **settings))
+    frames = chain([10], repeat(None))  # The first run only warms up.
+
+    def run() -> int:
+        with closing(model.track(str(clip), stream=True, save=True, exist_ok=True, **settings)) as results:
+            return sum(1 for _ in islice(results, next(frames)))
+
+    return run
 
 
 # A row's title, the peer, and what makes its job. A job returns a count, which must be the same for both.
