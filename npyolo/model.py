@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, overload
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from npyolo.engine.reference import Functions
 from npyolo.engine.runner import Runner
 from npyolo.graph.network import Task
 from npyolo.hub import find_model
+from npyolo.lacking import lacking
 from npyolo.media.folders import Runs
 from npyolo.media.sources import Frames, OnError
 from npyolo.net.build import build_network
@@ -24,7 +25,10 @@ from npyolo.net.callables import layer_callables
 from npyolo.net.config import from_yaml
 from npyolo.net.info import describe
 from npyolo.net.weights import load_weights
+from npyolo.predict.callbacks import Callbacks
+from npyolo.predict.embed import embeddings
 from npyolo.predict.forward import checked_input, trace
+from npyolo.predict.idioms import Device, PredictorView, check_task
 from npyolo.predict.job import Job
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import DECLARED, Options, is_argument
@@ -46,17 +50,11 @@ NOT_SETTINGS = ("name", "project", "data", "split")  # Arguments whose names peo
 LIKE_SETTINGS = {name.partition("_")[0] for name in DECLARED["track"]} | {"confidence", "multi", "args", "trackers"}
 
 
-class PredictorView(NamedTuple):
-    """What scripts look for in `model.predictor`. Nothing in it can be set."""
-
-    trackers: tuple[Any, ...]
-
-
 class YOLO:
     """A YOLO model, used as Ultralytics' is. Any number of threads may share one.
 
     model:   a .pt or .npz file, a bundle's folder, an official name such as "yolov8n.pt", or a YAML.
-    task:    only checked, because the network knows its own.
+    task:    has no effect, because the network knows its own.
     verbose: whether `predict` prints a line for each picture, unless a call says otherwise.
     device:  "cpu" (the kernels), "numpy" (the plain reference), "cuda" or "cuda:N".
     threads: how many the CPU kernels use; by default one for each core that the process may use.
@@ -64,7 +62,7 @@ class YOLO:
     ops:     with device="numpy", your own functions in place of the reference's, such as {"conv2d": mine}.
     """
 
-    device: str
+    device: Device
     threads: int | None
     ops: Functions | None
 
@@ -81,10 +79,10 @@ class YOLO:
     ) -> None:
         if not isinstance(model, str | os.PathLike):
             raise TypeError(f"YOLO() takes a model's path or name, not {type(model).__name__}")
-        vars(self).update(device=device_name(device), threads=threads, ops=ops)
+        vars(self).update(device=Device(device_name(device)), threads=threads, ops=ops)
         self.overrides: dict[str, Any] = {"verbose": verbose}  # Defaults for each call's arguments.
         self._said_float32 = False
-        self.runs, self.tracks = Runs(), TrackStore()
+        self.runs, self.tracks, self.callbacks = Runs(), TrackStore(), Callbacks()
         self.trained = Path(model).suffix.lower() not in (".yaml", ".yml")
         if not self.trained:
             self.path = Path(model)
@@ -95,8 +93,8 @@ class YOLO:
             self.path = find_model(model)
             self._adopt(load(self.path))
         self.weights_file: Path | None = self.path  # Where the weights are from. None for a state dict.
-        if task not in (None, self.task):
-            raise ValueError(f"{self.path} is a {self.task} model, so it cannot do task={task!r}")
+        check_task(task, self.task, self.path)
+        self.overrides["task"] = self.task
         self.runner_for(None)  # Refuse a bad setting now.
 
     def _adopt(self, checkpoint: Checkpoint) -> None:
@@ -141,7 +139,7 @@ class YOLO:
         The arguments are the fields of `npyolo.predict.options.Options`: conf, iou, imgsz, classes, save and more.
         """
         check_flag("stream", stream)
-        results = self.job("predict", source, arguments).results(stream)
+        results = self.callbacks.results(self, self.job("predict", source, arguments), stream)
         return results if stream else list(results)
 
     __call__ = predict
@@ -154,8 +152,24 @@ class YOLO:
         With several cameras, give each a name: `persist="door"`.
         """
         check_flag("stream", stream)
-        results = self.job("track", source, {"persist": persist, **arguments}).results(stream)
+        results = self.callbacks.results(self, self.job("track", source, {"persist": persist, **arguments}), stream)
         return results if stream else list(results)
+
+    def embed(self, source: Any = None, stream: bool = False, embed: Any = None, **arguments: Any) -> Any:
+        """A vector for each picture: the mean of each channel of the layers `embed`, or of the last before the head."""
+        check_flag("stream", stream)
+        vectors = embeddings(self.job("predict", source, arguments), embed)
+        return vectors if stream else list(vectors)
+
+    def add_callback(self, event: str, func: Callable[[Any], object]) -> None:
+        """Call `func(predictor)` at an event of `predict` and `track`, such as "on_predict_batch_end"."""
+        self.callbacks.add(event, func)
+
+    def clear_callback(self, event: str) -> None:
+        self.callbacks[event].clear()
+
+    def reset_callbacks(self) -> None:
+        self.callbacks = Callbacks()
 
     def job(self, command: str, source: Any, arguments: Mapping[str, Any], on_error: OnError | None = None) -> Job:
         """A call of `predict` or `track`, checked and ready to run."""
@@ -267,7 +281,7 @@ class YOLO:
         """Run on that device from now on."""
         name = device_name(device)
         self.runner_for(name)
-        vars(self)["device"] = name
+        vars(self)["device"] = Device(name)
         return self
 
     def __repr__(self) -> str:
@@ -296,7 +310,7 @@ class YOLO:
             vars(self)[name] = names
         elif type(self) is not YOLO or name in NOT_SETTINGS:
             super().__setattr__(name, value)
-        elif is_argument(name) and not hasattr(YOLO, name):
+        elif is_argument(name) and (name == "half" or not hasattr(YOLO, name)):
             Options.parse({}, "track", {name: value})
             self.overrides[name] = value
         elif name.partition("_")[0] in LIKE_SETTINGS and not callable(value):
@@ -310,14 +324,18 @@ class YOLO:
 
         def __getattr__(self, name):
             overrides = vars(self).get("overrides", {})
-            return overrides[name] if name in overrides else object.__getattribute__(self, name)
+            if name in overrides:
+                return overrides[name]
+            if hasattr(type(self), name):  # A property has failed, and its own error is the one to see.
+                return object.__getattribute__(self, name)
+            raise lacking("a model", name)
 
     # What scripts for Ultralytics also ask of a model.
 
     @property
     def predictor(self) -> PredictorView:
         """For `model.predictor.trackers[0].reset()`. Setting it to None resets all tracks."""
-        return PredictorView(self.tracks.every())
+        return PredictorView(self.tracks.every(), self.runs.latest)
 
     @predictor.setter
     def predictor(self, nothing: None) -> None:
@@ -344,6 +362,12 @@ class YOLO:
         return self
 
     def eval(self) -> Self:
+        return self
+
+    float = eval
+
+    def half(self) -> Self:
+        self.options({"half": True})  # It says that this has no effect.
         return self
 
     def cpu(self) -> Self:

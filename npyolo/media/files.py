@@ -10,6 +10,7 @@ from PIL import Image
 
 from npyolo.arrays import Array
 from npyolo.media.folders import free_name
+from npyolo.media.png_writer import encode_png
 from npyolo.text import numbered, printable
 from npyolo_convert.atomic import atomic_write
 
@@ -27,31 +28,33 @@ def photo_suffix(picture: Array) -> str:
     return ".jpg" if max(picture.shape) <= _JPEG_SIDE else ".png"
 
 
-def write_picture(image: Image.Image, path: Path) -> None:
+def write_picture(picture: Array, path: Path) -> None:
     """Write the whole file or none of it, in the format that its suffix names."""
-    _write(_encoded(image, path), path, replace=True)
+    _write(_encoded(picture, path), path, replace=True)
 
 
-def write_new_picture(image: Image.Image, wanted: Path) -> Path:
+def write_new_picture(picture: Array, wanted: Path) -> Path:
     """Write under a free name of `wanted`, wanted-2 and so on. Nothing is replaced, whoever else is writing."""
-    encoded = _encoded(image, wanted)
+    encoded = _encoded(picture, wanted)
     while True:
         with suppress(FileExistsError):
             _write(encoded, path := free_name(lambda n: wanted.with_stem(numbered(wanted.stem, n))), replace=False)
             return path
 
 
-def _encoded(image: Image.Image, path: Path) -> bytes:
+def _encoded(picture: Array, path: Path) -> bytes:
     suffix = path.suffix.lower()
+    if suffix == ".png":
+        return encode_png(picture)
     kind = "JPEG" if suffix == ".jpg" else Image.registered_extensions().get(suffix)  # The latter loads all plug-ins.
     if kind is None or (kind != "JPEG" and kind not in Image.SAVE):
         raise ValueError(f"cannot write a picture as {printable(path.name)}: end the name with .jpg or .png")
     encoded = io.BytesIO()  # Given a real file, Pillow overlooks a write that a full disk cuts short.
-    image.save(encoded, kind, **({"quality": 95} if kind == "JPEG" else {}))
-    path.parent.mkdir(parents=True, exist_ok=True)
+    to_pillow(picture).save(encoded, kind, **({"quality": 95} if kind == "JPEG" else {}))
     return encoded.getvalue()
 
 
 def _write(data: bytes, path: Path, replace: bool) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path, replace) as file:
         file.write(data)

@@ -22,6 +22,7 @@ class Runs:
 
     def __init__(self) -> None:
         self._runs: dict[tuple[int, str], Run] = {}  # By process and wanted folder.
+        self.latest: Path | None = None
 
     def join(self, wanted: Path, exist_ok: bool) -> Run:
         if exist_ok:

@@ -51,6 +51,7 @@ class Job:
         model.check_trained()
         self.runs, self.options, self.follower = runs, options, follower
         self.predictor = Predictor(model, options)
+        self.find = self.predictor.batch  # Callbacks put themselves around it.
         self.frames = Frames(
             source,
             channels=options.channels,
@@ -77,7 +78,7 @@ class Job:
             for batch in _batches(frames, self.options.batch):
                 if self.follower and not count:
                     self.follower.begin(is_video=batch[0].video is not None)
-                for result in self.predictor.batch(batch):
+                for result in self.find(batch):
                     count += 1
                     if self.follower:
                         result = self.follower(result)
@@ -124,7 +125,7 @@ class Job:
 
         def write(result: Results) -> None:
             output.prepare(result)
-            self.folder = output.folder
+            self.folder = self.runs.latest = output.folder
             sequence = self.follower.mot_file if self.follower else None
             if behind:
                 behind.put((result.snapshot(), sequence))

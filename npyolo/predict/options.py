@@ -20,6 +20,7 @@ from npyolo.checks import (
     check_count,
     one_of,
     option,
+    size,
     suggestion,
 )
 from npyolo.results.style import Style
@@ -31,14 +32,14 @@ ALL = "predict track val"
 UNSUPPORTED = {
     "augment": "npyolo has no test-time augmentation: for small objects, use tile= or a larger imgsz=",
     "visualize": "for feature maps, use model.trace(x) or `npyolo profile --html`",
-    "embed": "for a layer's features, use model.trace(model.preprocess(picture))",
+    "embed": "use model.embed(source, embed=[...])",
     "int8": "npyolo runs in float32 only: leave it out",
     "save_frames": "to keep each frame as a picture, call result.save(path) in a loop with stream=True",
     "save_json": "for JSON, use result.to_json() or --json",
     "save_mot": "it writes tracks: use track, not predict",
 }
 # Those that say how torch should run, or repeat what the call or the model already says. None changes a result.
-IGNORED = frozenset({"compile", "channels_last", "dnn", "workers", "amp", "seed", "data", "mode", "task"})
+IGNORED = frozenset({"compile", "channels_last", "dnn", "workers", "amp", "seed", "data", "mode", "task", "tracker"})
 # The names of Ultralytics 8.0, which many tutorials still use.
 RENAMED = {"line_thickness": "line_width", "boxes": "show_boxes"}
 NEGATED = {"hide_labels": "show_labels", "hide_conf": "show_conf", "end2end": "nms"}
@@ -117,6 +118,7 @@ class Options:
                 if key == "quantize" and value not in (16, 32):
                     raise ValueError(f"quantize={value!r} is not supported; {UNSUPPORTED['int8']}")
                 value = value == 16 if key == "quantize" else value
+                value = size(value) if name == "imgsz" and isinstance(value, str) else value
                 known[name].kind.check(key, value)
                 given[name] = not value if key in NEGATED else value
         if "save_dir" in given:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from npyolo.checks import StrPath
 from npyolo.media import window
 from npyolo.media.folders import Run, Runs
-from npyolo.media.pictures import from_pillow
 from npyolo.predict.options import Options
 from npyolo.results.mot import MotFile
 from npyolo.results.results import Results, stem_of
@@ -103,12 +102,12 @@ class Output:
             from npyolo.media.video.writer import VideoWriter
 
             self._writer = self._writer or VideoWriter(self.folder / f"{self.stem}.mp4", results.video)
-            self._writer.write(from_pillow(image), results.video)
+            self._writer.write(image, results.video)
         elif self._options.save and self.folder:
             write_picture(image, self.folder / (self.stem + photo_suffix(results.orig_img)))
         if self._options.show:
             # A photo waits for a key. An array does not: it may be one frame of the caller's own loop.
-            window.show(from_pillow(image), results.path, wait=results.video is None and os.path.isfile(results.path))
+            window.show(image, results.path, wait=results.video is None and os.path.isfile(results.path))
 
     def _continues_video(self, results: Results) -> bool:
         if results.video is None or self._last_frame is None:

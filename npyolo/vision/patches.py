@@ -1,11 +1,12 @@
 """Masks kept as the small rectangles that hold them, so that memory follows the objects and not the picture."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from npyolo.arrays import Array, Pair
-from npyolo.vision.contours import outline
+from npyolo.vision.contours import outlines
 from npyolo.vision.letterbox import Letterbox
 from npyolo_kernels.record import record
 
@@ -43,12 +44,13 @@ class Patches:
             mask[top : top + patch.shape[0], left : left + patch.shape[1]] = patch
         return masks
 
-    def polygon(self, index: int, picture: Pair) -> Array:
-        """A mask's outline (P, 2), in the pixels of a picture of the given shape."""
-        if not self.patches[index].any():
-            return np.zeros((0, 2), np.float32)
-        points = outline(self.patches[index]) + np.asarray(self.corners[index], np.float32)
-        return Letterbox.fit(picture, self.shape).to_picture(points)
+    def polygons(self, picture: Pair) -> list[Array]:
+        """Each mask's outline (P, 2), in the pixels of a picture of the given shape."""
+        rings = [ring + corner for ring, corner in zip(outlines(self.patches), self.corners, strict=True)]
+        if not any(map(len, rings)):
+            return [np.zeros((0, 2), np.float32) for _ in rings]
+        points = Letterbox.fit(picture, self.shape).to_picture(np.concatenate(rings, dtype=np.float32))
+        return [points[start:stop] for start, stop in pairwise(accumulate(map(len, rings), initial=0))]
 
     def coverage(self, index: int, picture: Pair) -> tuple[int, int, Array]:
         """A mask in a picture's pixels: a patch's left and top, and how far each pixel is inside, from 0 to 255."""

@@ -47,7 +47,6 @@ def test_export_writes_a_bundle_and_no_other_format(model, tmp_path, monkeypatch
 @pytest.mark.parametrize(
     "arguments, words",
     [
-        ({"task": "segment"}, "is a detect model"),
         ({"nc": 3}, "YAML"),
         ({"threads": 0}, "threads"),
         ({"device": "mps"}, "mps"),

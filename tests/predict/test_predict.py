@@ -79,7 +79,7 @@ def test_classes_by_index_or_name(model):
         ({"imgsz": 0}, ValueError, "imgsz"),
         ({"imgsz": MAX_IMGSZ + 1}, ValueError, str(MAX_IMGSZ)),
         ({"imgsz": (64, 64, 3)}, TypeError, "height, width"),
-        ({"imgsz": "big"}, TypeError, "imgsz"),
+        ({"imgsz": "big"}, ValueError, "a size such as"),
         ({"tile": 64, "overlap": 1}, ValueError, "overlap"),
         ({"augment": True}, ValueError, "tile="),
         ({"quantize": 8}, ValueError, "float32"),

@@ -32,7 +32,7 @@ class _SmallReads(io.BufferedReader):
 
 class Archive:
     def __init__(self, file: io.BufferedReader) -> None:
-        start = file.read(64)
+        self._file, start = file, file.read(64)
         try:
             self._zip = zipfile.ZipFile(file)
         except ModelError:
@@ -51,10 +51,12 @@ class Archive:
         """One member's bytes, after its checksum has been verified."""
         if name not in self.sizes:
             raise ModelError(f"it is damaged: the entry {name[:80]!r} is missing")
-        if self._zip.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        if (entry := self._zip.getinfo(name)).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ModelError("it is compressed by a method other than deflate")
         data = np.empty(self.sizes[name], np.uint8)
         try:
+            if entry.compress_type == zipfile.ZIP_STORED and self._read_stored(entry, data):
+                return data
             with self._zip.open(name) as member:
                 for start in range(0, data.size, _CHUNK):
                     chunk = data[start : start + _CHUNK]
@@ -62,6 +64,15 @@ class Archive:
         except _DAMAGE:
             raise ModelError(f"it is damaged: the entry {name[:80]!r} is cut short or fails its checksum") from None
         return data
+
+    def _read_stored(self, entry: zipfile.ZipInfo, data: NDArray[np.uint8]) -> bool:
+        """Whether the member could be read whole and sound. zipfile takes ten system calls and two copies for that."""
+        self._file.seek(
+            entry.header_offset + 26
+        )  # The lengths of the name and the extra field, which the bytes follow.
+        lengths = self._file.read(4)
+        self._file.seek(int.from_bytes(lengths[:2], "little") + int.from_bytes(lengths[2:], "little"), os.SEEK_CUR)
+        return self._file.readinto(data.data) == data.size and zlib.crc32(data.data) == getattr(entry, "CRC", None)
 
     def read_index(self, name: str) -> NDArray[np.uint8]:
         """A member that describes the network. Parsing takes many times its size, so it has a lower limit."""

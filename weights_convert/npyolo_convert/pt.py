@@ -60,9 +60,11 @@ class PtFile:
         self._budget.module(len(parents))
         module = Module(_kind(source))
         refuse_foreign_class(module.kind)
-        for key, value in self._entries(source.state):
-            if key.startswith("_"):
+        self._budget.settings(len(source.state))
+        for key, value in source.state.items():
+            if isinstance(key, str) and key.startswith("_"):  # Most of a module is torch's own bookkeeping.
                 continue
+            checked_name(key)
             if is_tensor(value):
                 module.arrays[key] = self._tensors.array(value, prefix + key)
             elif (setting := self._transforms(value) if key == "transforms" else self._plain(value)) is not _OPAQUE:
@@ -77,6 +79,8 @@ class PtFile:
         return module
 
     def _entries(self, source: object) -> list[tuple[str, Any]]:
+        if not source:
+            return []
         entries = [(checked_name(key), value) for key, value in _fields(source).items()]
         self._budget.settings(len(entries))
         return entries
@@ -84,11 +88,9 @@ class PtFile:
     def _plain(self, value: Any, depth: int = 0) -> Any:
         """A pickled value as a JSON value, or _OPAQUE. A dict loses only its opaque entries."""
         self._budget.setting(value, depth)
+        if value is None or type(value) in (bool, float, str) or (type(value) is int and value.bit_length() <= 64):
+            return value
         match value:
-            case None | bool() | float() | str():
-                return value
-            case int() if value.bit_length() <= 64:
-                return value
             case list() | tuple():
                 items = [self._plain(item, depth + 1) for item in value]
                 return _OPAQUE if any(item is _OPAQUE for item in items) else items

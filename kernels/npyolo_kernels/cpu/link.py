@@ -12,12 +12,14 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from npyolo_kernels import steps
+from npyolo_kernels.activations import IDENTITY
 from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.compiler import compile_module
 from npyolo_kernels.cpu.jit import machine_for
 from npyolo_kernels.cpu.library import Family, Library
 from npyolo_kernels.cpu.roofline import peak_flops
 from npyolo_kernels.cpu.target import Target, host_machine
+from npyolo_kernels.operator_steps import activate
 from npyolo_kernels.steps import Filter, Picture, Planes, View
 
 
@@ -39,6 +41,7 @@ def families(target: Target) -> list[Family | None]:
     filter = Filter((1, 1, 3, 3), lambda: (np.zeros((1, 1, 3, 3), np.float32), np.zeros(1, np.float32)))
     listed = [
         *(steps.Convolve(src, x, filter) for src in (x, picture, planes)),
+        steps.Convolve(x, x, filter, algorithm="f2"),
         steps.Convolve(x, x, filter, algorithm="f4", only=steps.Near(x)),
         *(steps.Depthwise(x, x, filter), steps.Pool(x, x, (1, 1)), steps.Attend(x, x, 1, 1, 1), steps.Mark(x, x, 0)),
         *(steps.Load(picture, x), steps.Load(planes, x), steps.Store(x, planes)),
@@ -47,6 +50,7 @@ def families(target: Target) -> list[Family | None]:
     backend.prepare(listed, 0)
     backend.resize(*np.zeros((2, 1, 1, 1), np.uint8))
     backend.suppress(np.zeros((0, 4), np.float32), np.zeros(0), 0, 0)
+    activate(backend, np.zeros(1, np.float32), IDENTITY)
     peak_flops(backend)
     return list(found)
 

@@ -99,9 +99,10 @@ def _exact(name: str, stride: int, bt: Dense, g: Dense, at: Dense, denominator: 
 
 
 # Points near 1 keep rounding small, and these are exact in binary, as are their products.
+F2 = _scheme("f2", 1, *toom_cook((0.0, 1.0, -1.0), 3))
 F4 = _scheme("f4", 1, *toom_cook((0.0, 0.625, -0.625, 1.5, -1.5), 3))
 F6 = _scheme("f6", 1, *toom_cook((0.0, 0.5, -0.5, 1.0, -1.0, 2.0, -2.0), 3))
 F4_STRIDE2 = _scheme("f4s2", 2, *strided((0.0, 1.0, -1.0, 0.5)))
 I4 = _exact("i4", 1, *toom_cook((0, 1, -1, 2, -2), 3), 24)
 I4_STRIDE2 = _exact("i4s2", 2, *strided((0, 1, -1, 2)), 6)
-SCHEMES = {scheme.name: scheme for scheme in (F4, F6, F4_STRIDE2, I4, I4_STRIDE2)}
+SCHEMES = {scheme.name: scheme for scheme in (F2, F4, F6, F4_STRIDE2, I4, I4_STRIDE2)}

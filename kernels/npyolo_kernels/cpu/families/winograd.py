@@ -103,7 +103,8 @@ def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering)
 
 
 def _kin(scheme: Scheme) -> list[Scheme]:
-    return [other for other in SCHEMES.values() if (other.multiple > 1) == (scheme.multiple > 1)]
+    """Those that are compiled together. No network uses F2, so no first prediction waits for it."""
+    return [s for s in SCHEMES.values() if (s.multiple > 1, s.side == 2) == (scheme.multiple > 1, scheme.side == 2)]
 
 
 def fastest(step: steps.Convolve, plan: Lowering) -> Scheme | None:
