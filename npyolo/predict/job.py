@@ -53,6 +53,7 @@ class Job:
         model.check_trained()
         self.runs, self.options, self.follower = runs, options, follower
         self.predictor = Predictor(model, options)
+        self.find = self.predictor.batch  # Callbacks put themselves around it.
         self.frames = Frames(
             source,
             channels=options.channels,
@@ -83,7 +84,7 @@ class Job:
                     if self.follower and frame.lane not in followers:
                         followers[frame.lane] = self.follower.beside(frame.lane)
                         followers[frame.lane].begin(is_video=frame.video is not None)
-                for frame, result in zip(batch, self.predictor.batch(batch), strict=True):
+                for frame, result in zip(batch, self.find(batch), strict=True):
                     count += 1
                     result.source = frame.source
                     for lane in followers.keys() & frame.ended_lanes:
@@ -140,7 +141,7 @@ class Job:
             if not (behind or options.show or self.frames.total == 1 or (stream and self.frames.total)):
                 behind = stack.enter_context(WriteBehind(lambda three: save(*three), DEPTH))
             output.prepare(result)
-            self.folder = output.folder
+            self.folder = self.runs.latest = output.folder
             if behind:
                 behind.put((result.snapshot(), frame, sequence))
             else:

@@ -20,6 +20,7 @@ from npyolo.checks import (
     check_count,
     one_of,
     option,
+    size,
     suggestion,
 )
 from npyolo.results.style import Style
@@ -31,13 +32,13 @@ ALL = "predict track val"
 UNSUPPORTED = {
     "augment": "npyolo has no test-time augmentation: for small objects, use tile= or a larger imgsz=",
     "visualize": "for feature maps, use model.trace(x) or `npyolo profile --html`",
-    "embed": "for a layer's features, use model.trace(model.preprocess(picture))",
+    "embed": "use model.embed(source, embed=[...])",
     "save_frames": "to keep each frame as a picture, call result.save(path) in a loop with stream=True",
     "save_json": "for JSON, use result.to_json() or --json",
     "save_mot": "it writes tracks: use track, not predict",
 }
 # Those that say how torch should run, or repeat what the call or the model already says. None changes a result.
-IGNORED = frozenset({"compile", "channels_last", "dnn", "workers", "amp", "seed", "data", "mode", "task"})
+IGNORED = frozenset({"compile", "channels_last", "dnn", "workers", "amp", "seed", "data", "mode", "task", "tracker"})
 IGNORED |= {"cache", "save", "show_labels", "show_conf"}  # In val.
 # The names of Ultralytics 8.0, which many tutorials still use.
 RENAMED = {"line_thickness": "line_width", "boxes": "show_boxes"}
@@ -121,6 +122,7 @@ class Options:
                     if value not in (8, 16, 32):
                         raise ValueError(f"quantize={value!r} is not supported; npyolo runs in 32 bits, or in 8")
                     given["int8"], value = value == 8, value == 16
+                value = size(value) if name == "imgsz" and isinstance(value, str) else value
                 known[name].kind.check(key, value)
                 given[name] = not value if key in NEGATED else value
         if "save_dir" in given:

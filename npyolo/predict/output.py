@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from npyolo.checks import StrPath
 from npyolo.media import window
 from npyolo.media.folders import Run, Runs
-from npyolo.media.pictures import from_pillow
 from npyolo.predict.options import Options
 from npyolo.results.mot import MotFile
 from npyolo.results.results import Results, stem_of
@@ -151,14 +150,14 @@ class Output:
             from npyolo.media.video.writer import VideoWriter
 
             lane.writer = lane.writer or VideoWriter(self.folder / f"{lane.stem}.mp4", results.video)
-            lane.writer.write(from_pillow(image), results.video)
+            lane.writer.write(image, results.video)
         elif self._options.save and self.folder:
             write_picture(image, self.folder / (lane.stem + photo_suffix(results.orig_img)))
         if self._options.show:
             # A photo waits for a key. An array does not: it may be one frame of the caller's own loop.
             self._shows_video = results.video is not None
             wait = not self._shows_video and not key and os.path.isfile(results.path)
-            window.show(from_pillow(image), results.path, wait, key)
+            window.show(image, results.path, wait, key)
 
     def _new_stem(self, wanted: str, results: Results, run: Run) -> str:
         while True:
