@@ -20,10 +20,8 @@ _INSTEAD = {
     },
     "a model": {
         "tune trainer reset_weights loss init_criterion zero_grad requires_grad_": _TRAIN,
-        "benchmark": "`npyolo profile MODEL` times each step",
-        "metrics": "keep what model.val() returns",
-        "save": "`npyolo convert MODEL` writes a model that loads sooner, and model.export(out) a bundle",
-        "calibrate": "do that in Ultralytics",
+        "benchmark": "`npyolo benchmark MODEL` times it, and `npyolo profile MODEL` each step",
+        "calibrate": "model.quantize(data=...) measures its ranges for int8",
         "ckpt cfg yaml yaml_file args": "model.checkpoint holds what was read, and model.overrides the defaults",
         "model_name pt_path": "use model.path",
         "nc": "use len(model.names)",

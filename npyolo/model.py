@@ -441,6 +441,7 @@ def compare(
     imgsz: int | tuple[int, int] | None = None,
     tolerance: float | None = None,
     rect: bool = True,
+    int8: bool = False,
 ) -> Report:
     """Compare a model, on its own device, with a reference that runs in float64.
 
@@ -448,8 +449,10 @@ def compare(
     against:   "torch" or "numpy"; or an .onnx file or a folder of .npy files from a port, which is then what is judged.
     tolerance: one limit on every relative error, in place of the defaults.
     rect:      False pads the picture to the whole of `imgsz`, as a port with a fixed input does.
+    int8:      quantise the model, and show each layer's noise against float32 and its share of clipped values.
     """
     from npyolo.parity.compare import compare
 
     model = model if isinstance(model, YOLO) else YOLO(model)
-    return compare(model.loaded(), picture, model.options({"imgsz": imgsz, "rect": rect}), against, tolerance)
+    options = model.options({"imgsz": imgsz, "rect": rect, "int8": int8})
+    return compare(model.loaded(int8=int8), model.network, picture, options, against, tolerance)

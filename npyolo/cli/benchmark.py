@@ -20,11 +20,9 @@ import numpy as np
 from npyolo.checks import check_count
 from npyolo.engine.agreement import disagreements
 from npyolo.engine.runner import Runner
-from npyolo.graph.levels import with_float_map
-from npyolo.graph.ops import Op
 from npyolo.media.sources import Frames
 from npyolo.model import YOLO
-from npyolo.net.quantized import rewired
+from npyolo.net.quantized import with_float_maps
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
 from npyolo.predict.predictor import Predictor
@@ -86,10 +84,7 @@ def _opened(path: Path | str, precision: str, threads: int) -> Loaded:
     model = YOLO(path, threads=threads)
     if not (model.is_int8 and precision == "float32"):
         return model.loaded()
-    new: dict[Op, Op] = {}
-    for op in (model.network.input, *model.network.ops):
-        new[op] = with_float_map(op, new)
-    network = rewired(model.network, new)
+    network = with_float_maps(model.network)
     return replace(model.loaded(), network=network, runner=Runner.on("cpu", network.layers[-1].outputs, threads))
 
 

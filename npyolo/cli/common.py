@@ -69,4 +69,4 @@ def _classes(word: str, names: dict[int, str]) -> list[str]:
 
 def open_model(args: argparse.Namespace) -> YOLO:
     model = YOLO(args.model, device=getattr(args, "device", None), threads=getattr(args, "threads", None))
-    return model.quantize() if getattr(args, "int8", False) else model
+    return model.quantize() if getattr(args, "int8", False) or getattr(args, "quantize", None) == 8 else model

@@ -7,7 +7,7 @@ from npyolo.parity.compare import compare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser, "device", "imgsz", "rect", "bits")
+    add_model_arguments(parser, "device", "imgsz", "rect", "bits", "int8")
     parser.add_argument("source", nargs="?", metavar="PICTURE", help="default: a seeded pattern, or a dump's input.npy")
     parser.add_argument(
         "--against", default="torch", help="torch (the default), numpy, an .onnx file, or a folder of .npy files"
@@ -17,7 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    model = open_model(args)
-    report = compare(model.loaded(), args.source, model.options(arguments(args, model)), args.against, args.tolerance)
+    model = open_model(argparse.Namespace(**vars(args) | {"int8": False}))
+    options = model.options(arguments(args, model))
+    report = compare(model.loaded(int8=options.int8), model.network, args.source, options, args.against, args.tolerance)
     print(report.to_json() if args.json else report)
     return 0 if report.passed else 1

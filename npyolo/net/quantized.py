@@ -11,6 +11,7 @@ import numpy as np
 
 from npyolo.arrays import Array, Pair
 from npyolo.graph import ops
+from npyolo.graph.levels import with_float_map
 from npyolo.graph.network import Head, Layer, Level, Network, Task
 from npyolo.graph.ops import Op, in_order
 from npyolo.graph.validate import problems, validate
@@ -177,3 +178,11 @@ def rewired(network: Network, new: Mapping[Op, Op]) -> Network:
     )
     one2one = network.one2one and head(network.one2one)
     return Network(new[network.input], layers, head(network.head), network.stride, one2one)
+
+
+def with_float_maps(network: Network) -> Network:
+    """The same rounded weights, as floats, and no map rounded."""
+    new: dict[Op, Op] = {}
+    for op in (network.input, *network.ops):
+        new[op] = with_float_map(op, new)
+    return rewired(network, new)

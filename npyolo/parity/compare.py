@@ -13,9 +13,10 @@ from npyolo.checks import StrPath
 from npyolo.engine.head import candidates
 from npyolo.engine.requests import for_head
 from npyolo.engine.runner import Runner
-from npyolo.graph.network import Layer
+from npyolo.graph.network import Layer, Network
 from npyolo.graph.ops import Op, in_order
 from npyolo.parity.dump import judge_dump
+from npyolo.parity.int8 import judge_int8
 from npyolo.parity.onnx import judge_onnx
 from npyolo.parity.references import NumpyReference, Outcome, Reference, input_for, outcome, run_ops
 from npyolo.parity.report import (
@@ -37,11 +38,15 @@ from npyolo.predict.options import Options
 SAMPLED_ANCHORS = 50  # How many anchors pass the threshold at which `predict`'s own plan is checked.
 
 
-def compare(model: Loaded, picture: Any, options: Options, against: StrPath, tolerance: float | None) -> Report:
-    """`npyolo.compare`."""
+def compare(
+    model: Loaded, original: Network, picture: Any, options: Options, against: StrPath, tolerance: float | None
+) -> Report:
+    """`npyolo.compare`. `original` is the network that the model was quantised from, or else its own."""
     if tolerance is not None and not 0 < tolerance < math.inf:
         raise ValueError(f"tolerance must be a positive number such as 1e-2, not {tolerance!r}")
     if Path(against).suffix.lower() == ".onnx" and not Path(against).is_dir():
+        if model.network.is_int8:
+            raise ValueError("an ONNX export is held to the float32 model: give that, and leave out --int8")
         return judge_onnx(model, Path(against), picture, options, tolerance)
     if against not in ("torch", "numpy") and not Path(against).is_dir():
         raise ValueError(
@@ -50,6 +55,8 @@ def compare(model: Loaded, picture: Any, options: Options, against: StrPath, tol
     if against not in ("torch", "numpy"):
         return judge_dump(model, Path(against), picture, options, tolerance)
     x = input_for(model, picture, options)
+    if model.network.is_int8:
+        return judge_int8(model, None if original.is_int8 else original, x, tolerance)
     reference = TorchReference.of(model) if against == "torch" else NumpyReference(model.network)
     return _Comparison(model, reference, x, tolerance).report()
 

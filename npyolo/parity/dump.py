@@ -63,6 +63,9 @@ def judge_dump(model: Loaded, folder: Path, picture: Any, options: Options, tole
     files = {
         path.name: path for path in sorted(folder.iterdir()) if path.suffix.lower() == ".npy" and path.name[0] != "."
     }
+    for file in list(files) if network.is_int8 else ():  # A port is judged by its values.
+        if file.removesuffix(".npy").endswith((".levels", ".step", ".zero", ".weight", ".scale")):
+            del files[file]
     if picture is None:
         x = _their_input(network, files.pop("input.npy", None), folder)
     else:
@@ -80,7 +83,7 @@ def judge_dump(model: Loaded, folder: Path, picture: Any, options: Options, tole
     names = {op: [name for name in found if file_of(name) in files] for op, found in _names(network, ops).items()}
     dumped = [op for op in ops if names[op]]
     wanted = [*dumped, *(norms[op] for op in dumped if op in norms)]
-    exact, rounded = (run_ops(Runner(), {network.input: x.astype(dtype)}, wanted) for dtype in PRECISIONS)
+    exact, rounded = (run_ops(Runner().bare(), {network.input: x.astype(dtype)}, wanted) for dtype in PRECISIONS)
 
     def judge(name: str, kind: str, readings: Mapping[str, tuple[Array, Array]]) -> Iterator[Check]:
         if path := files.pop(file_of(name), None):
@@ -199,7 +202,7 @@ def _judge(name: str, kind: str, array: Array, readings: Mapping[str, tuple[Arra
 
 
 def _judge_output(network: Network, x: Array, array: Array, tolerance: float | None) -> Iterator[Check]:
-    exact, rounded = (decoded(Runner(), network, x.astype(dtype))[0] for dtype in PRECISIONS)
+    exact, rounded = (decoded(Runner().bare(), network, x.astype(dtype))[0] for dtype in PRECISIONS)
     theirs = min(_layouts(array, exact.shape).values(), key=lambda a: relative_error(a, exact), default=None)
     if theirs is None:
         yield _judge("output", "decoded", array, {"": (exact, rounded)}, Scale.of("relative", tolerance))

@@ -89,6 +89,7 @@ class Check:
     note: str = ""
     snr: float | None = None  # The signal-to-noise ratio, in decibels.
     weights: Measure | None = None  # Of an int8 convolution: its filters, widened again.
+    clipped: float | None = None  # Of our own int8: the largest share of a map that did not fit its grid.
 
     @property
     def passed(self) -> bool:
@@ -193,6 +194,7 @@ class Report:
             "float64": [_cell(check.float64) for check in self.checks],
             "cosine": ["" if check.cosine is None else f"{check.cosine:.6f}" for check in self.checks],
             "SNR, dB": ["" if check.snr is None else f"{check.snr:.1f}" for check in self.checks],
+            "clipped": ["" if check.clipped is None else f"{check.clipped:.3%}" for check in self.checks],
             "": [check.note for check in self.checks],
         }
         shown = [[title, *cells] for title, cells in columns.items() if any(cells)]

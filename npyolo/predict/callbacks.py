@@ -80,7 +80,7 @@ class Callbacks(dict[str, list[Callable[[Prediction], object]]]):
             now.results = found = list(now.results)
             return found
 
-        job.find = find
+        job.find, job.batch = find, job.options.batch
         with closing(job.results(stream)) as results:
             tell(START)
             for first in results:  # The rest of its batch follows, once it has been tracked and written.

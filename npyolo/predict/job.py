@@ -21,6 +21,7 @@ from npyolo.results.results import Results
 from npyolo.text import printable
 
 DEPTH = 2  # Frames that wait on either side of the network.
+BATCH_BYTES = 48 << 20  # Of pictures that wait to run together.
 
 
 class Follower(Protocol):
@@ -70,6 +71,9 @@ class Job:
         self.reads_ahead = self.frames.total is None and not self.frames.is_lazy
         self.reads_ahead |= len(self.frames.files or ()) > 1
         self.folder: Path | None = None
+        # Frames that are at hand run together. A caller's iterator may wait for each result before it goes on.
+        is_fixed = "batch" in options.given or options.show or self.frames.is_lazy
+        self.batch = options.batch if is_fixed else self.predictor.best_batch
 
     def results(self, stream: bool = False) -> Generator[Results, None, None]:
         """Each frame's result. With `stream`, a listed picture's files are written by the time that it is given out."""
@@ -79,7 +83,7 @@ class Job:
             write = self._writer(stack, stream)
             frames = stack.enter_context(closing(self._read_ahead() if self.reads_ahead else self.frames))
             count = 0
-            for batch in _batches(frames, self.options.batch):
+            for batch in _batches(frames, self.batch, "batch" not in self.options.given):
                 for frame in batch:
                     if self.follower and frame.lane not in followers:
                         followers[frame.lane] = self.follower.beside(frame.lane)
@@ -155,13 +159,14 @@ def _end(followers: dict[int, Follower]) -> None:
         follower.end()
 
 
-def _batches(frames: Iterable[Frame], size: int) -> Iterator[list[Frame]]:
-    """Frames that were read before an error are not lost to it."""
+def _batches(frames: Iterable[Frame], size: int, is_elastic: bool) -> Iterator[list[Frame]]:
+    """Frames that were read before an error are not lost to it. An elastic batch ends at a live frame, or when full."""
     batch: list[Frame] = []
     try:
         for frame in frames:
             batch.append(frame)
-            if len(batch) == size:
+            is_urgent = (frame.video and frame.video.live) or len(batch) * frame.image.nbytes > BATCH_BYTES
+            if len(batch) == size or (is_elastic and is_urgent):
                 yield batch
                 batch = []
     except Exception:

@@ -21,6 +21,8 @@ from npyolo.vision.nms import Rule
 from npyolo_kernels import reference
 from npyolo_kernels.cpu.backend import CpuBackend
 
+SMALL_PIXELS = 1 << 18
+
 
 class Predictor:
     """One model with one call's options. It keeps nothing between frames."""
@@ -45,19 +47,32 @@ class Predictor:
         self.runner = model.runner
         tools = self.runner.backend if isinstance(self.runner.backend, CpuBackend) else reference
         self.resize, self.suppress = tools.resize, tools.suppress
+        # A picture for each thread, or so many small ones that they share each pass over the weights.
+        each = min(max(SMALL_PIXELS // (self.size[0] * self.size[1]), 1), 32)
+        self.best_batch = each * tools.threads if isinstance(tools, CpuBackend) else 1
 
     def __call__(self, frame: Frame) -> Results:
         options = self.options
         if options.tile is None:
-            return self._whole(frame)
+            return self._run([frame])[0]
         return predict_tiled(
-            self._whole, frame, options.tile, options.overlap, options.iou, options.max_det, options.agnostic_nms
+            self._together,
+            self.best_batch,
+            frame,
+            options.tile,
+            options.overlap,
+            options.iou,
+            options.max_det,
+            options.agnostic_nms,
         )
 
     def batch(self, frames: Sequence[Frame]) -> list[Results]:
         """Run together the frames whose inputs have one size. Each gets the result that it would get alone."""
         if len(frames) == 1 or self.options.tile is not None:
             return [self(frame) for frame in frames]
+        return self._together(frames)
+
+    def _together(self, frames: Sequence[Frame]) -> list[Results]:
         alike: dict[tuple[Pair, bool], list[int]] = {}
         for index, frame in enumerate(frames):
             alike.setdefault((self._letterbox(frame).canvas, self._is_ready(frame)), []).append(index)
@@ -82,9 +97,6 @@ class Predictor:
             return network_input(self._canvases(frames, [self._letterbox(frame) for frame in frames]))
         crops = [self.recipe.crop(self._picture(frame), self.size, self.resize) for frame in frames]
         return self.recipe.normalise(network_input(np.stack(crops)))
-
-    def _whole(self, frame: Frame) -> Results:
-        return self._run([frame])[0]
 
     def _run(self, frames: Sequence[Frame]) -> list[Results]:
         clock = [perf_counter()]

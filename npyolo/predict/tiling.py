@@ -1,6 +1,6 @@
 """Small objects in a large picture: run overlapping tiles and the whole, and merge what they find."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 from time import perf_counter
@@ -30,7 +30,8 @@ class _Found(NamedTuple):
 
 
 def predict_tiled(
-    predict: Callable[[Frame], Results],
+    predict: Callable[[Sequence[Frame]], list[Results]],
+    batch: int,
     frame: Frame,
     tile: int,
     overlap: float,
@@ -41,14 +42,16 @@ def predict_tiled(
     """What `predict` finds in the whole frame and in its tiles, merged. Masks come at the frame's size."""
     shape = frame.image.shape[:2]
     views = plan_views(shape, tile, overlap)
-    whole = predict(frame)
+    (whole,) = predict([frame])
     if len(views) == 1:
         return whole[:max_det]
     speed, found, waiting = dict(whole.speed), [_Found(0, whole)], len(whole)
     pool = max(POOL_PER_OBJECT * max_det, LEAST_POOL)
-    for view in range(1, len(views)):
-        left, top, right, bottom = views[view]
-        results = predict(replace(frame, image=frame.image[top:bottom, left:right], tensor=None))
+    tiles = [
+        replace(frame, image=frame.image[top:bottom, left:right], tensor=None) for left, top, right, bottom in views
+    ]
+    each = (results for start in range(1, len(tiles), batch) for results in predict(tiles[start : start + batch]))
+    for view, results in enumerate(each, 1):
         speed = {stage: (time or 0) + (results.speed[stage] or 0) for stage, time in speed.items()}
         if len(results):
             found.append(_Found(view, results))

@@ -10,8 +10,7 @@ import numpy as np
 from npyolo.arrays import Array
 from npyolo.engine.head import forward
 from npyolo.graph.ops import Op
-from npyolo.measure.val.dataset import _pictures_under as pictures_under
-from npyolo.measure.val.dataset import open_dataset
+from npyolo.measure.val.dataset import open_dataset, pictures_under
 from npyolo.media.sources import Frames
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options

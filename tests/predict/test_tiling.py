@@ -56,7 +56,7 @@ def slanted(x, y):
 
 
 def tiled(frame, predict, overlap=0.2, max_det=300, agnostic=False):
-    return predict_tiled(predict, frame, TILE, overlap, 0.7, max_det, agnostic)
+    return predict_tiled(lambda frames: list(map(predict, frames)), 3, frame, TILE, overlap, 0.7, max_det, agnostic)
 
 
 def corners(results):

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npyolo import YOLO, ModelError
+from npyolo import YOLO, ModelError, compare
 from npyolo.cli import main
 from npyolo.demo import MODEL, make_scene
 from npyolo.engine.agreement import disagreements
@@ -214,3 +214,17 @@ def test_maps_too_faint_for_bytes_stay_float32():
     fast = model.load(state_dict(model.checkpoint.network)).quantize()
     grids = {op.name: bool(op.grid) for op in fast.network.ops}
     assert grids["model.0.act"] and not grids["model.1.act"] and grids["model.2.cv1.act"]
+
+
+def test_compare_shows_noise_and_clipping_and_names_a_wrong_kernel(exact, fast, monkeypatch):
+    report = compare(exact, PICTURES[0], int8=True)
+    assert report.passed and "SNR, dB" in str(report) and "clipped" in str(report)
+    x = exact.preprocess(PICTURES[0])
+    ours, theirs = fast.trace(x)[4], exact.trace(x)[4]
+    assert report.checks[4].snr == pytest.approx(
+        10 * np.log10((theirs**2).sum() / ((ours - theirs) ** 2).sum()), abs=0.1
+    )
+    assert compare(fast, PICTURES[0]).checks[4].snr > report.checks[4].snr - 1
+    assert "run it again" in str(compare(exact, 3 * x, int8=True))
+    monkeypatch.setattr("npyolo_kernels.cpu.families.scaling.ROUNDER", 1.5 * 2**23 + 2)
+    assert compare(exact.quantize(), PICTURES[0]).first_wrong_op == "model.0.act"

@@ -81,7 +81,7 @@ def class_folders(root: Path) -> dict[str, list[Path]]:
     """A classifier's pictures by class name."""
     if not _has_class_pictures(root):
         raise FileNotFoundError(f"no pictures in {root / '<class>'}")
-    return {folder.name: sorted(_pictures_under(folder), key=str) for folder in _subfolders(root)}
+    return {folder.name: sorted(pictures_under(folder), key=str) for folder in _subfolders(root)}
 
 
 def _subfolders(root: Path) -> list[Path]:
@@ -116,7 +116,7 @@ def _entries(file: Path) -> dict[str, Any]:
 def _pictures_at(place: Path, home: Path) -> Iterator[Path]:
     """The pictures under a folder, or those that a text file lists. `home` is the data.yaml's folder."""
     if place.is_dir():
-        yield from _pictures_under(place)
+        yield from pictures_under(place)
         return
     if place.suffix.lower() != ".txt":
         raise ValueError(f"{place} is neither a folder nor a .txt list of pictures")
@@ -124,7 +124,7 @@ def _pictures_at(place: Path, home: Path) -> Iterator[Path]:
         yield listed_picture(line, place, [place.parent, home])
 
 
-def _pictures_under(folder: Path) -> Iterator[Path]:
+def pictures_under(folder: Path) -> Iterator[Path]:
     visited = set()
     for parent, folders, files in os.walk(folder, onerror=_raise, followlinks=True):
         visited.add(os.path.realpath(parent))  # A link may lead in a circle.
