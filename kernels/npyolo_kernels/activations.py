@@ -1,5 +1,6 @@
 """The activations that a network may have been trained with: one table, for the readers and for every device."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,15 +15,33 @@ class Kind(NamedTuple):
     default: float = 0.0  # and its default.
 
 
+def _leaky(x: Any, slope: float) -> Any:
+    return np.where(x > 0, x, x * slope)
+
+
+def _gelu(x: Any, _: float) -> Any:
+    """NumPy has no error function, so Python's takes one value at a time."""
+    tails = np.fromiter(map(math.erfc, (x / -math.sqrt(2)).flat), x.dtype, x.size)
+    return x * (tails.reshape(x.shape) / 2)
+
+
 KINDS = {
     "identity": Kind("Identity", lambda x, _: x.copy()),
     "silu": Kind("SiLU", lambda x, _: x / (1 + np.exp(-x))),
-    "sigmoid": Kind("Sigmoid", lambda x, _: 1 / (1 + np.exp(-x))),
+    "leaky_relu": Kind("LeakyReLU", _leaky, "negative_slope", 0.01),
+    "prelu": Kind("PReLU", _leaky, "weight", 0.25),
+    # Those that clamp
     "relu": Kind("ReLU", lambda x, _: np.maximum(x, 0)),
-    "leaky_relu": Kind("LeakyReLU", lambda x, slope: np.where(x > 0, x, x * slope), "negative_slope", 0.01),
+    "relu6": Kind("ReLU6", lambda x, _: np.clip(x, 0, 6)),
+    "hardsigmoid": Kind("Hardsigmoid", lambda x, _: np.clip(x + 3, 0, 6) / 6),
     "hardswish": Kind("Hardswish", lambda x, _: x * np.clip(x + 3, 0, 6) / 6),
+    # The others that take an exponential
+    "sigmoid": Kind("Sigmoid", lambda x, _: 1 / (1 + np.exp(-x))),
+    "mish": Kind("Mish", lambda x, _: x * np.tanh(np.log1p(np.exp(x)))),
+    "gelu": Kind("GELU", _gelu),
+    "elu": Kind("ELU", lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)), "alpha", 1.0),
 }
-code = list(KINDS).index  # The number by which kernels know a kind.
+code = list(KINDS).index  # The number by which kernels know a kind. They rely on the order of the groups.
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npyolo_kernels.activations import code
-from npyolo_kernels.cuda.primitives import ONE, ZERO, Float, exp, i32, inlined
+from npyolo_kernels.cuda.primitives import ONE, ZERO, Float, erfc, exp, i32, inlined
 
 
 class Map(NamedTuple):
@@ -40,8 +40,10 @@ class Activation(NamedTuple):
     slope: float
 
 
-IDENTITY, SILU, SIGMOID, RELU, HARDSWISH = map(code, ("identity", "silu", "sigmoid", "relu", "hardswish"))
-THREE, SIX = np.float32(3), np.float32(6)
+IDENTITY, SILU, RELU, RELU6, HARDSWISH, SIGMOID, MISH, GELU = map(
+    code, ("identity", "silu", "relu", "relu6", "hardswish", "sigmoid", "mish", "gelu")
+)
+HALF, THREE, SIX, ROOT_HALF = map(np.float32, (0.5, 3, 6, 0.5**0.5))
 
 
 @inlined
@@ -57,11 +59,18 @@ def inside(of: Map, y: int, x: int) -> bool:
 @inlined
 def activate(activation: Activation, x: Float) -> Float:
     """All threads take the same branch, so choosing at run time costs little. A NaN stays one."""
-    y = x
-    if activation.kind == SILU or activation.kind == SIGMOID:
-        y = (x if activation.kind == SILU else ONE) / (ONE + exp(-x))
-    elif activation.kind == HARDSWISH:
-        y = x * min(max(x + THREE, ZERO), SIX) / SIX
-    elif activation.kind != IDENTITY and x < ZERO:
-        y = ZERO if activation.kind == RELU else x * activation.slope
+    kind, y = activation.kind, x
+    if kind == SILU or SIGMOID <= kind <= MISH:
+        odds = exp(-x)
+        if kind == MISH:
+            odds = ZERO if odds == ZERO else odds / (ONE + HALF / odds)
+        y = (ONE if kind == SIGMOID else x) / (ONE + odds)
+    elif kind == GELU:
+        y = x * (HALF * erfc(-x * ROOT_HALF))
+    elif RELU6 < kind <= HARDSWISH:
+        y = (x if kind == HARDSWISH or x != x else ONE) * min(max(x + THREE, ZERO), SIX) / SIX
+    elif RELU <= kind <= RELU6:
+        y = ZERO if x < ZERO else SIX if kind == RELU6 and x > SIX else x
+    elif kind != IDENTITY and x < ZERO:
+        y = activation.slope * (x if kind < RELU else exp(x) - ONE)
     return y

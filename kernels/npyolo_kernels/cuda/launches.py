@@ -35,6 +35,10 @@ def _aligned(where: View | Planes | Picture) -> bool:
     )
 
 
+def _stretched(of: Map) -> Map:
+    return of._replace(row=of.row * (of.height > 1), pixel=of.pixel * (of.width > 1), plane=int(of.channels > 1))
+
+
 def _activation(activation: activations.Activation) -> Activation:
     return Activation(activations.code(activation.kind), float(activation.slope))
 
@@ -78,6 +82,14 @@ class Batch:
                 yield self.spread(layers.pool, values, arena, src, dst, _window(step.size, step))
             case steps.Mean():
                 yield self.spread(layers.mean, values, arena, src, dst)
+            case steps.Multiply():
+                yield self.spread(
+                    layers.multiply, values, arena, _stretched(src), dst, _stretched(self._map(step.factor))
+                )
+            case steps.Largest():
+                yield self.spread(layers.largest_channel, values, arena, src, dst)
+            case steps.Shuffle():
+                yield self.spread(layers.shuffle, values, arena, src, dst, step.groups)
             case steps.Softmax():
                 yield self.spread(layers.softmax, dst.height * dst.channels, arena, src, dst)
             case steps.Mark():

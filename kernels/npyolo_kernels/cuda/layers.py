@@ -131,6 +131,34 @@ def mean(arena: Pointer, src: Map, dst: Map) -> None:
     arena[place(dst, n, 0, 0, c)] = total / np.float32(i32(src.height * src.width))
 
 
+def multiply(arena: Pointer, src: Map, dst: Map, factor: Map) -> None:
+    """dst = src * factor. A map repeats along an axis whose stride is 0."""
+    n, y, x, c = my_value(dst)
+    if y < dst.height:
+        arena[place(dst, n, y, x, c)] = arena[place(src, n, y, x, c)] * arena[place(factor, n, y, x, c)]
+
+
+def largest_channel(arena: Pointer, src: Map, dst: Map) -> None:
+    """dst = the largest of src's channels. A NaN among them gives NaN."""
+    n, y, x, _ = my_value(dst)
+    if y >= dst.height:
+        return
+    top = LOWEST
+    for c in range(src.channels):
+        value = arena[place(src, n, y, x, c)]
+        if (value > top) | (value != value):
+            top = value
+    arena[place(dst, n, y, x, 0)] = top
+
+
+def shuffle(arena: Pointer, src: Map, dst: Map, groups: int) -> None:
+    """Channel i * groups + j of dst = channel i of src's j-th group."""
+    n, y, x, c = my_value(dst)
+    if y < dst.height:
+        i, j = divide(c, groups)
+        arena[place(dst, n, y, x, c)] = arena[place(src, n, y, x, j * divide(dst.channels, groups)[0] + i)]
+
+
 def softmax(arena: Pointer, src: Map, dst: Map) -> None:
     """dst = the softmax of src along its width, with a thread for each row and channel."""
     y, c = divide(my_index(), dst.channels)

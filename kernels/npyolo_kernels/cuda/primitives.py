@@ -4,6 +4,7 @@ Numba widens all integer arithmetic to 64 bits, which a GPU does in two to four 
 wrap an index in `i32`, and the compiler then narrows the whole expression.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -32,6 +33,9 @@ if SIMULATED:
         with np.errstate(over="ignore"):
             return np.exp(x)
 
+    def erfc(x: Float) -> Float:
+        return np.float32(math.erfc(x))
+
     def fma(a: Float, b: Float, c: Float) -> Float:
         return a * b + c
 
@@ -50,7 +54,7 @@ else:
     from numba.cuda import libdevice, types
     from numba.cuda.extending import intrinsic
 
-    i32, exp, fma = types.int32, libdevice.expf, libdevice.fmaf
+    i32, exp, erfc, fma = types.int32, libdevice.expf, libdevice.erfcf, libdevice.fmaf
     inlined = cuda.jit(device=True, inline="always")  # Any other way of calling asks for a GPU at compile time.
     _QUAD, _VECTOR = types.UniTuple(types.float32, 4), ir.VectorType(ir.FloatType(), 4)
 

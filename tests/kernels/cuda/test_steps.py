@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npyolo_kernels import steps
-from npyolo_kernels.activations import Activation
+from npyolo_kernels.activations import KINDS, Activation
 from npyolo_kernels.steps import Planes, View
 from tests.kernels.cuda.cases import CASES, check, convolution, framed, outcome, random_inputs
 from tests.kernels.cuda.needs import SIMULATED, need_backend
@@ -29,7 +29,7 @@ def test_step_does_what_it_means(backend, name):
     check(backend, listed, floats, random_inputs(floats))
 
 
-@pytest.mark.parametrize("name", ["conv fused", "pool", "silu", "relu", "hardswish", "softmax", "mark"])
+@pytest.mark.parametrize("name", ["conv fused", "pool", "largest", "softmax", "mark", *KINDS])
 def test_nan_reaches_what_reads_it_and_huge_values_do_no_harm(backend, name):
     listed, floats = framed(CASES[name])
     inputs = random_inputs(floats, batch=1)

@@ -1,5 +1,6 @@
 """The exponential, and the activations."""
 
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import activations
@@ -8,9 +9,10 @@ from npyolo_kernels.cpu.families.maps import Tile
 if TYPE_CHECKING:
     from npyolo_kernels.cpu.dialect import absolute, as_exponent, fma, where_less
 
-SILU, SIGMOID, RELU, LEAKY_RELU, HARDSWISH = map(
-    activations.code, ("silu", "sigmoid", "relu", "leaky_relu", "hardswish")
+IDENTITY, SILU, RELU, HARDSWISH, SIGMOID, MISH, GELU, ELU = map(
+    activations.code, ("identity", "silu", "relu", "hardswish", "sigmoid", "mish", "gelu", "elu")
 )
+RAMPS = {"relu": (1, 0, math.inf), "relu6": (1, 0, 6), "hardsigmoid": (1 / 6, 0.5, 1), "hardswish": (1 / 6, 0.5, 1)}
 LOG2_E = 1.4426950408889634
 ROUND = 1.5 * 2**23 + 127  # Adding this leaves no bits for a fraction, and a float's biased exponent in the low ones.
 
@@ -18,10 +20,12 @@ ROUND = 1.5 * 2**23 + 127  # Adding this leaves no bits for a fraction, and a fl
 class Activation(NamedTuple):
     kind: int
     slope: float
+    shift: float  # A ramp is slope * x + shift,
+    top: float  # held between 0 and this.
 
 
 def activation_of(function: activations.Activation) -> Activation:
-    return Activation(activations.code(function.kind), float(function.slope))
+    return Activation(activations.code(function.kind), *map(float, RAMPS.get(function.kind, (function.slope, 0, 0))))
 
 
 def clamp(x: Tile, low: float, high: float) -> Tile:
@@ -49,24 +53,40 @@ def exp(x: Tile) -> Tile:
     return whole * rest
 
 
-def over_one_plus_exp(numerator: Tile, x: Tile) -> Tile:
-    """numerator / (1 + e ** -x)"""
-    whole, rest = exp_factors(x, -1.0)
-    return numerator / fma(whole, rest, 1.0)
-
-
 def activate(x: Tile, function: Activation) -> Tile:
-    if function.kind == SILU:
-        return over_one_plus_exp(x, x)
-    if function.kind == SIGMOID:
-        return over_one_plus_exp(1.0, x)
-    if function.kind == RELU:
-        return where_less(x, 0.0, 0.0, x)
-    if function.kind == LEAKY_RELU:
+    """Every tile of every convolution gets its own copy of this, so what is here costs compile time."""
+    kind = function.kind
+    if kind == SILU:
+        whole, rest = exp_factors(x, -1.0)
+        return x / fma(whole, rest, 1.0)
+    if kind == IDENTITY:
+        return x
+    if kind < RELU:
         return where_less(x, 0.0, x * function.slope, x)
-    if function.kind == HARDSWISH:
-        return x * clamp(x + 3.0, 0.0, 6.0) / 6.0
-    return x
+    if kind < SIGMOID:
+        ramp = clamp(fma(x, function.slope, function.shift), 0.0, function.top)
+        return x * ramp if kind == HARDSWISH else ramp
+    return smooth(x, function)
+
+
+def smooth(x: Tile, function: Activation) -> Tile:
+    """All but ELU are 1 or x, over 1 + the odds against x. GELU's log odds are fitted, to an error of 7e-8."""
+    kind, logit = function.kind, x
+    if kind == GELU:
+        s = x * x
+        p = fma(fma(fma(s, 3.6111353e-09, -2.6688891e-07), s, 7.9381622e-06), s, -1.1047994e-04)
+        logit = x * fma(fma(fma(p, s, -6.6261134e-05), s, 0.072668569), s, 1.5957684)
+    whole, rest = exp_factors(logit, -1.0)
+    odds = whole * rest
+    if kind == ELU:
+        return where_less(x, 0.0, function.slope / odds - function.slope, x)
+    if kind == MISH:
+        odds = odds / (1.0 + 0.5 / odds)
+    share = 1.0 / (1.0 + odds)
+    return share if kind == SIGMOID else x * share
+
+
+smooth.by_vector = True  # type: ignore[attr-defined]  # A loop over the tile, so that it is translated only once.
 
 
 def activate_coarsely(x: Tile, function: Activation) -> Tile:

@@ -1,4 +1,4 @@
-"""Max-pooling and the mean over a map."""
+"""Max-pooling, the mean over a map, and the maximum over its channels."""
 
 import math
 from typing import TYPE_CHECKING, NamedTuple
@@ -80,3 +80,30 @@ def mean(vector: Shape, a: Mean, chunk: int) -> None:
             row += masked_load(vector, at(src, y, x) + c, src.channels - c)
         total += row
     masked_store(a.dst.data + c, src.channels - c, total / (src.height * src.width))
+
+
+class Largest(NamedTuple):
+    src: Map
+    dst: Map
+    staged: Pointer  # One vector.
+
+
+def lower_largest(step: steps.Largest, plan: Lowering) -> Call:
+    scratch = Scratch()
+    row = Largest(map_of(step.src), map_of(step.dst), scratch.take(plan.target.lanes))
+    return Call(largest, plan.target.vector, row, step.dst.height, scratch.size)
+
+
+def largest(vector: Shape, a: Largest, y: int) -> None:
+    """Row y: a pixel's whole vectors first, then their lanes and the channels that are left over."""
+    whole, rest = divmod(a.src.channels, vector.lanes)
+    for x in range(a.src.width):
+        pixel, best = at(a.src, y, x), full(vector, -math.inf)
+        for v in range(whole):
+            best = maximum(best, load(vector, pixel + v * vector.lanes, 0))
+        store(a.staged, 0, best)
+        for lane in range(vector.lanes):
+            best = maximum(best, a.staged[lane])
+        for c in range(rest):
+            best = maximum(best, pixel[whole * vector.lanes + c])
+        masked_store(at(a.dst, y, x), 1, best)
