@@ -6,15 +6,18 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_convert.budget import Budget
 from npyolo_convert.foreign import not_an_archive
-from npyolo_convert.limits import MAX_INDEX, MIB
+from npyolo_convert.limits import MAX_INDEX, MAX_UNPACKED, MIB
 from npyolo_convert.tree import ModelError
 
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]  # A model's path, or its contents.
+IN_MEMORY = "<memory>"  # What stands for the name of a model that has none.
 _CHUNK = 1 << 18
 
 # All that zipfile raises on damaged bytes. It seeks wherever the file says, hence OSError.
@@ -43,7 +46,7 @@ class Archive:
         if not any(entry.CRC for entry in self._zip.infolist()):  # Torch can be told to compute no checksums.
             for entry in self._zip.infolist():
                 del entry.CRC  # zipfile then checks none.
-        self.budget = Budget(os.fstat(file.fileno()).st_size)
+        self.budget = Budget(file.seek(0, os.SEEK_END))
         if (unpacked := sum(self.sizes.values())) > self.budget.max_bytes:
             raise ModelError(f"it would unpack to {unpacked // MIB:,} MiB, past the limit for a file of its size")
 
@@ -70,13 +73,36 @@ class Archive:
         return self.read(name)
 
 
+def contents(source: Any) -> bytes:
+    """All of a binary file object, from its start; or the bytes themselves. The file is left open."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if not hasattr(source, "read"):
+        raise TypeError(f"a model is a path or name, bytes or a binary file, not {type(source).__name__}")
+    if isinstance(source, io.TextIOBase):
+        raise TypeError('the model\'s file is open as text: open it with mode "rb"')
+    if hasattr(source, "seekable") and source.seekable():
+        source.seek(0)
+    whole = io.BytesIO()
+    while chunk := source.read(_CHUNK):
+        if whole.tell() + len(chunk) > MAX_UNPACKED:
+            raise ModelError(f"cannot load {IN_MEMORY}: it is larger than {MAX_UNPACKED // MIB:,} MiB")
+        whole.write(chunk)
+    return whole.getvalue()
+
+
+def name_of(source: Source) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else IN_MEMORY
+
+
 @contextmanager
-def open_archive(path: str | os.PathLike[str]) -> Iterator[Archive]:
+def open_archive(source: Source) -> Iterator[Archive]:
     """Any ModelError that is raised inside the block gains the file's name, and is kept as the cause."""
+    name, data = name_of(source), None if isinstance(source, str | os.PathLike) else contents(source)
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
+        if data is None and os.path.exists(name) and not os.path.isfile(name):
             raise ModelError("it is a folder, a device or a pipe, not a file")
-        with _SmallReads(io.FileIO(os.fspath(path))) as file:
+        with _SmallReads(io.FileIO(name) if data is None else io.BytesIO(data)) as file:
             yield Archive(file)
     except ModelError as error:
-        raise ModelError(f"cannot load {os.fspath(path)}: {error}") from error
+        raise ModelError(f"cannot load {name}: {error}") from error

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from npyolo_convert import npz
-from npyolo_convert.archive import Archive, open_archive
+from npyolo_convert.archive import Archive, Source, open_archive
 from npyolo_convert.atomic import atomic_write
 from npyolo_convert.tree import Checkpoint, ModelError, Module
 
@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 _NOT_STATE = ("stride", "anchors", "strides", "class_weights")
 
 
-def load(path: str | os.PathLike[str]) -> Checkpoint:
-    """Read an Ultralytics checkpoint or a converted model. Nothing in the file is run."""
+def load(path: Source) -> Checkpoint:
+    """Read a checkpoint or a converted model, from a path, bytes or a file object. Nothing in it is run."""
     with open_archive(path) as archive:
         return npz.read(archive) if npz.MANIFEST in archive.sizes else _pt_file(archive).checkpoint()
 
 
-def load_state_dict(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
+def load_state_dict(path: Source) -> dict[str, NDArray[Any]]:
     """Parameters and buffers under torch's names, from a checkpoint, a converted model or a bare state dict."""
     with open_archive(path) as archive:
         if npz.MANIFEST in archive.sizes:

@@ -5,7 +5,9 @@ from collections.abc import Collection
 
 from npyolo_convert.tree import ModelError
 
-WHAT_WE_RUN = "npyolo runs Ultralytics YOLOv8, YOLOv5u, YOLO11 and YOLO26 checkpoints (.pt) and its own .npz"
+WHAT_WE_RUN = (
+    "npyolo runs Ultralytics YOLOv8, v3u, v5u, v6, v9, v10, 11, 12 and 26 checkpoints (.pt) and its own .npz"
+)
 
 _FIRST_BYTES = {
     rb"\Z": "it is empty",
@@ -26,7 +28,9 @@ _CLASSES = {
     "RTDETR": "an RT-DETR model",
     "World": "a YOLO-World model",
     "YOLOE": "a YOLOE model",
-    "models.yolo.": "a model of the older, anchor-based YOLOv5 project, or of a fork of it such as YOLOv7",
+    "Depth(Model)?$": "a depth model",
+    "SemanticSegment": "a semantic segmentation model",
+    r"models\.yolo\.": "a model of the older, anchor-based YOLOv5 project, or of a fork of it such as YOLOv7",
 }
 
 
@@ -54,6 +58,6 @@ def refuse_foreign_archive(members: Collection[str]) -> None:
 
 
 def refuse_foreign_class(kind: str) -> None:
-    for prefix, what in _CLASSES.items():
-        if kind.startswith(prefix):
+    for pattern, what in _CLASSES.items():
+        if re.match(pattern, kind):
             raise ModelError(f"it is {what} ({kind}); {WHAT_WE_RUN}")
