@@ -1,4 +1,7 @@
-"""Arrays and torch tensors as pictures: contiguous (height, width, 3) uint8 in BGR order."""
+"""Arrays and torch tensors as pictures: contiguous (height, width, 3) uint8 in BGR order.
+
+A model of 2, 4 or more channels takes (height, width, that many bands) instead, in the order in which they come.
+"""
 
 from typing import Any
 
@@ -7,13 +10,25 @@ import numpy as np
 from npyolo.arrays import Array, as_array
 
 MAX_PIXELS = 1 << 28  # 268 megapixels, or 805 MB
+MAX_VALUES = 4 * MAX_PIXELS  # In all bands together.
+ORDINARY = (1, 3)  # A model of so many channels takes any grey or colour picture.
 
 
-def check_size(height: int, width: int) -> None:
+def check_size(height: int, width: int, bands: int = 1) -> None:
     if height * width == 0:
         raise ValueError(f"the picture is empty ({width}x{height}): check the crop or the capture that made it")
     if height * width > MAX_PIXELS:
         raise ValueError(f"the picture has {width}x{height} pixels, and the limit is {MAX_PIXELS:,}: scale it down")
+    if height * width * bands > MAX_VALUES:
+        raise ValueError(f"the picture has {bands} bands of {width}x{height}, and the limit is {MAX_VALUES:,} values")
+
+
+def check_bands(found: int, bands: int) -> None:
+    if found != bands:
+        raise ValueError(
+            f"the model takes {bands} channels, and the picture has {found}: give it an array (H, W, {bands}), "
+            f"or a TIFF of {bands} bands or pages"
+        )
 
 
 def check_channels(channels: str) -> None:
@@ -21,11 +36,16 @@ def check_channels(channels: str) -> None:
         raise ValueError(f'channels must be "bgr" or "rgb", not {channels!r}')
 
 
-def from_array(array: Array, channels: str = "bgr", bits: int | None = None) -> Array:
+def from_array(array: Array, channels: str = "bgr", bits: int | None = None, bands: int = 3) -> Array:
     """The picture in a grey or colour array, with or without alpha. One that needs no change is not copied."""
     array = np.asarray(array)
-    _check_shape(array.shape)
-    array = _to_bytes(np.atleast_3d(array), bits)
+    _check_shape(array.shape, bands)
+    array = np.atleast_3d(array)
+    if bands not in ORDINARY:
+        check_bands(array.shape[2], bands)
+        array = array[..., [2, 1, 0, *range(3, bands)]] if channels == "rgb" and bands > 3 else array
+        return np.ascontiguousarray(_to_bytes(array, bits))
+    array = _to_bytes(array[..., :-1] if array.shape[2] in (2, 4) else array, bits)
     if array.shape[2] == 3 and array.strides[1:] == (3, 1) and channels == "bgr":
         return np.ascontiguousarray(array)
     planes = (0, 0, 0) if array.shape[2] < 3 else (0, 1, 2) if channels == "bgr" else (2, 1, 0)
@@ -35,17 +55,23 @@ def from_array(array: Array, channels: str = "bgr", bits: int | None = None) -> 
     return picture
 
 
-def _check_shape(shape: tuple[int, ...]) -> None:
+def visible(picture: Array) -> Array:
+    """What is shown of a picture of any bands: the first three as BGR, or the first of two as grey."""
+    return from_array(picture[..., :3] if picture.ndim == 3 else picture)
+
+
+def _check_shape(shape: tuple[int, ...], bands: int) -> None:
+    most = max(bands, 4)
     if 0 in shape:
         raise ValueError(f"the array is empty (shape {shape}): check the crop or the capture that made it")
-    if len(shape) == 3 and shape[0] <= 4 < shape[2]:
+    if len(shape) == 3 and shape[0] <= most < shape[2]:
         raise ValueError(
             f"a picture of shape {shape} has its channels first: transpose it by (1, 2, 0), or a batch by (0, 2, 3, 1)"
         )
-    if len(shape) not in (2, 3) or (len(shape) == 3 and shape[2] > 4):
+    if len(shape) not in (2, 3) or (len(shape) == 3 and shape[2] > 4 and bands in ORDINARY):
         hint = ": for the contents of a picture file, pass array.tobytes()" if len(shape) == 1 else ""
-        raise ValueError(f"a picture has the shape (height, width) or (height, width, 1 to 4), not {shape}{hint}")
-    check_size(*shape[:2])
+        raise ValueError(f"a picture has the shape (height, width) or (height, width, 1 to {most}), not {shape}{hint}")
+    check_size(*shape)
 
 
 def _to_bytes(array: Array, bits: int | None) -> Array:
@@ -69,7 +95,7 @@ def _to_bytes(array: Array, bits: int | None) -> Array:
 
 def _used_bits(array: Array, bits: int | None) -> int:
     """Cameras put 10 or 12 bits into 16. Nothing tells such a picture from a very dark one, so we do not guess."""
-    top = int(array[..., : 3 if array.shape[2] > 2 else 1].max())
+    top = int(array.max())
     if bits is None and 0 < top < 1 << 12:
         likely = next(bits for bits in (8, 10, 12) if top < 1 << bits)
         raise ValueError(
@@ -81,11 +107,14 @@ def _used_bits(array: Array, bits: int | None) -> int:
     return bits or 16
 
 
-def from_tensor(tensor: Any) -> Array:
+def from_tensor(tensor: Any, bands: int = 3) -> Array:
     """A torch tensor of RGB pictures in 0..1 as a float32 array (N, channels, height, width)."""
     shape = tuple(tensor.shape)
-    if len(shape) not in (3, 4) or shape[-3] not in (1, 3) or 0 in shape:
-        raise ValueError(f"a tensor must have the shape (N, 3, height, width), not {shape}: see tensor.permute")
+    allowed = ORDINARY if bands in ORDINARY else (bands,)
+    if len(shape) not in (3, 4) or shape[-3] not in allowed or 0 in shape:
+        raise ValueError(
+            f"a tensor must have the shape (N, {allowed[-1]}, height, width), not {shape}: see tensor.permute"
+        )
     check_size(*shape[-2:])
     batch: Array = as_array(tensor).astype(np.float32, copy=False).reshape(-1, *shape[-3:])
     low, high = batch.min(), batch.max()
@@ -98,4 +127,5 @@ def from_tensor(tensor: Any) -> Array:
 
 def tensor_picture(planes: Array) -> Array:
     """One picture of `from_tensor`, rounded to bytes."""
-    return from_array(np.rint(planes.clip(0, 1) * 255).astype(np.uint8).transpose(1, 2, 0), "rgb")
+    values = np.rint(planes.clip(0, 1) * 255).astype(np.uint8).transpose(1, 2, 0)
+    return from_array(values, "rgb" if len(planes) == 3 else "bgr", bands=len(planes))

@@ -10,6 +10,21 @@ from npyolo.arrays import Array
 BITS_PER_SAMPLE, MAX_SAMPLE_VALUE, PLANES = 258, 281, 284  # TIFF's tags.
 
 
+def declared_bits(tags: Any) -> int | None:
+    """How many bits a TIFF says that it uses, if that is fewer than the 16 that hold them."""
+    if 8 < (stored := max(tags.get(BITS_PER_SAMPLE, (1,)))) < 16:
+        return int(stored)
+    largest = max(tags.get(MAX_SAMPLE_VALUE, (0,)))
+    return int(largest).bit_length() if largest & (largest + 1) == 0 and 0 < largest < 65535 else None
+
+
+def narrowed(values: Array) -> Array:
+    """Wide or signed integers as uint8 if they all fit, or else as uint16."""
+    if values.min() < 0 or values.max() > 65535:
+        raise ValueError("the picture holds values outside 0..65535: scale it to 8 or 16 bits")
+    return values.astype(np.uint16 if values.max() > 255 else np.uint8)
+
+
 class Depth:
     """What the header of a Pillow image says. Pillow keeps only the high bytes of a colour picture."""
 
@@ -20,10 +35,7 @@ class Depth:
         self._is_exact = False  # Whether the values surely lie as `declared` says.
         self._tiles: list[tuple[Any, ...]] = [tuple(tile) for tile in getattr(image, "tile", None) or ()]
         tags = getattr(image, "tag_v2", {})
-        if 12 in tags.get(BITS_PER_SAMPLE, ()):
-            self.declared, self._is_exact = 12, True
-        elif (largest := max(tags.get(MAX_SAMPLE_VALUE, (0,)))) & (largest + 1) == 0 and 0 < largest < 65535:
-            self.declared = largest.bit_length()
+        self.declared, self._is_exact = declared_bits(tags) or self.declared, 12 in tags.get(BITS_PER_SAMPLE, ())
         if self._tiles and image.format in ("PPM", "JPEG2000"):
             self._see_scaled_format(image)
         self.is_deep |= ";16" in self._raw_mode() and image.format != "BMP"

@@ -15,10 +15,10 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from npyolo.arrays import Array, Pair
-from npyolo.media.arrays import check_channels, check_size, from_array
-from npyolo.media.depth import Depth
+from npyolo.media import tiff
+from npyolo.media.arrays import ORDINARY, check_bands, check_channels, check_size, from_array
+from npyolo.media.depth import Depth, narrowed
 from npyolo.media.png import without_metadata
-from npyolo.media.tiff import open_tiff
 from npyolo.text import printable
 
 if TYPE_CHECKING:
@@ -58,25 +58,26 @@ _TURNS = {
 }
 
 
-def read_picture(source: Any, channels: str = "bgr", grey: bool = False, bits: int | None = None) -> Array:
+def read_picture(source: Any, channels: str = "bgr", bands: int = 3, bits: int | None = None) -> Array:
     """The upright (height, width, 3) uint8 BGR picture in a path, bytes, a file object, a Pillow image or an array.
 
     `channels` is the order of an array. The other kinds know their own.
-    `grey` is for a one-channel model: a JPEG file then gives the grey that it stores, as it did in training.
+    `bands` is how many channels the model takes. For 1, a JPEG file gives the grey that it stores, as it did in
+    training. For 2, 4 or more, the picture must have that many, and keeps them.
     `bits` is how many bits a 16-bit picture uses, if it does not say so itself.
     """
     check_channels(channels)
     if isinstance(source, np.ndarray):
-        return from_array(source, channels, bits)
+        return from_array(source, channels, bits, bands)
     if isinstance(source, str | os.PathLike):
         with open(source, "rb") as file:
-            return decode(file, os.fspath(source), grey, bits)
+            return decode(file, os.fspath(source), bands, bits)
     if isinstance(source, bytes | bytearray | memoryview):
-        return decode(io.BytesIO(source), "the bytes", grey, bits)
+        return decode(io.BytesIO(source), "the bytes", bands, bits)
     if isinstance(source, getattr(sys.modules.get("PIL.Image"), "Image", ())):
-        return _from_users_image(source, bits)
+        return _from_users_image(source, bands, bits)
     if hasattr(source, "read"):
-        return decode(source, str(getattr(source, "name", "the file")), grey, bits)
+        return decode(source, str(getattr(source, "name", "the file")), bands, bits)
     if source is None:
         raise TypeError("the picture is None, as cv2.imread or a camera gives when it fails: check the path or camera")
     raise TypeError(
@@ -84,16 +85,18 @@ def read_picture(source: Any, channels: str = "bgr", grey: bool = False, bits: i
     )
 
 
-def _from_users_image(image: Any, bits: int | None) -> Array:
+def _from_users_image(image: Any, bands: int, bits: int | None) -> Array:
     name, is_unread = str(getattr(image, "filename", "") or "the Pillow image"), bool(getattr(image, "tile", None))
     if is_unread and image.fp and image.format in ("TIFF", "PNG", "PPM", "JPEG2000") and image.tell() == 0:
-        return decode(image.fp, name, bits=bits)  # Left to itself, Pillow loses low bytes, and scrambles some TIFFs.
+        return decode(image.fp, name, bands, bits)  # Left to itself, Pillow loses low bytes, and scrambles some TIFFs.
     with _naming_damage(name):
         if is_unread and image.fp is None:
             raise ValueError("it was closed before it was read: use it inside its `with` block, or pass its path")
         check_size(image.height, image.width)
         depth = Depth(image)
-        return _from_deep_grey(_loaded(image), depth, bits) if image.mode[0] in "IF" else from_pillow(_loaded(image))
+        if image.mode[0] in "IF" and bands in ORDINARY:
+            return _from_deep_grey(_loaded(image), depth, bits)
+        return from_pillow(_loaded(image), bands=bands)
 
 
 def picture_format(head: bytes) -> str | None:
@@ -109,33 +112,37 @@ def is_still_picture(path: str) -> bool:
     return False
 
 
-def decode(file: IO[bytes], name: str, grey: bool = False, bits: int | None = None) -> Array:
+def decode(file: IO[bytes], name: str, bands: int = 3, bits: int | None = None) -> Array:
     """The picture in a binary file, from its start. `name` is for the error message."""
     if isinstance(file, io.TextIOBase):
         raise TypeError(f'{printable(name)} is open as text: open it with mode "rb"')
     with _naming_damage(name):
         file = file if hasattr(file, "seekable") and file.seekable() else read_stream(file)
         image = _open(file)
-        if grey:
+        if image is None or (image.format == "TIFF" and bands not in ORDINARY):
+            return tiff.read_bands(file, bands, bits, _loaded)
+        if bands == 1:
             image.draft("L", None)
         depth = Depth(image)
-        if image.mode[0] in "IF":
+        if image.mode[0] in "IF" and bands in ORDINARY:
             return _from_deep_grey(_loaded(image), depth, bits)
-        picture = from_pillow(_loaded(image))
+        picture = from_pillow(_loaded(image), bands=bands)
         if not depth.is_deep or bits == 16 or (bits is None and depth.declared is None and picture.max() >= 16):
             return picture
         if not depth.has_low_bytes:
             raise ValueError("it does not use all of its 16 bits, which in this layout needs bits=16: save it as a PNG")
         depth.keep_low_bytes(twin := _open(file))
-        values = picture.astype(np.uint16) << 8 | from_pillow(_loaded(twin))
-        return from_array(values, "bgr", depth.bits(values, bits))
+        values = picture.astype(np.uint16) << 8 | from_pillow(_loaded(twin), bands=bands)
+        return from_array(values, "bgr", depth.bits(values, bits), bands)
 
 
 def picture_size(path: str | os.PathLike[str]) -> Pair:
     """The (height, width) of `read_picture(path)`, from the header. A PNG is decoded: its EXIF may come last."""
     with open(path, "rb") as file, _naming_damage(os.fspath(path)):
         image = _open(file)
-        width, height = _stored_size(image)
+        if image is None or image.format == "TIFF":
+            return next(tiff.pages(file)).size
+        width, height = image.size
         return (width, height) if _orientation(image) >= 5 else (height, width)
 
 
@@ -158,13 +165,15 @@ def read_stream(stream: IO[bytes] | io.RawIOBase) -> io.BytesIO:
 
 
 def _open(file: IO[bytes]) -> Any:
-    """A Pillow image whose header is read and whose size is within the limit."""
+    """A Pillow image whose header is read and whose size is within the limit; None for a TIFF that it cannot read."""
     file.seek(0)
     head = file.read(HEAD_BYTES)
     file.seek(0)
     kind = picture_format(head)
     if kind is None:
         raise ValueError("it is not a picture in a format that npyolo knows" if head else "it is empty")
+    if kind == "Tiff":
+        return tiff.open_page(file, next(tiff.pages(file)))
     try:
         plug_in = import_module("pillow_heif" if kind == "Heif" else f"PIL.{kind}ImagePlugin")
     except ImportError as error:
@@ -173,24 +182,10 @@ def _open(file: IO[bytes]) -> Any:
     if kind == "Png":
         file, significant_bits = without_metadata(file)
         file.seek(0)
-    image = open_tiff(file) if kind == "Tiff" else getattr(plug_in, f"{kind}ImageFile")(file)
+    image = getattr(plug_in, f"{kind}ImageFile")(file)
     image.info["significant_bits"] = significant_bits
     check_size(image.height, image.width)
-    if kind == "Tiff":  # This plug-in warns of a large picture when it allocates the pixels itself.
-        from PIL import Image
-
-        image.im = Image.new(image.mode, _stored_size(image), None).im
     return image
-
-
-def _stored_size(image: Any) -> Pair:
-    """The width and height before any turn. Of a TIFF, some versions of Pillow tell those after it."""
-    from PIL.ExifTags import Base
-
-    width, height = image.size
-    if image.format == "TIFF":
-        width, height = image.tag_v2[Base.ImageWidth], image.tag_v2[Base.ImageLength]
-    return width, height
 
 
 def _loaded(image: Any) -> Any:
@@ -236,25 +231,29 @@ def _load_whole(image: Any) -> Any:
     return image
 
 
-def from_pillow(image: Image, orientation: int | None = None) -> Array:
+def from_pillow(image: Image, orientation: int | None = None, bands: int = 3) -> Array:
     """A loaded image as an upright BGR array. It goes strip by strip, so that no whole copy lies between the two."""
     from PIL.Image import Transpose
 
+    mode, order = ("RGB", "BGR") if bands in ORDINARY else ("RGBA", "BGRA") if bands == 4 else ("LA", "LA")
+    if bands not in ORDINARY:
+        has_alpha = image.mode in ("RGBA", "LA")
+        check_bands(len(image.mode) if has_alpha else min(len(image.getbands()), 3), bands)
     orientation = orientation or _turn_left_to_do(image)
     sideways = orientation >= 5
     height, width = image.size if sideways else image.size[::-1]
-    picture = np.empty((height, width, 3), np.uint8)
+    picture = np.empty((height, width, len(mode)), np.uint8)
     rows = max(_STRIP_PIXELS // width, 1)
     for top in range(0, height, rows):
         bottom = min(top + rows, height)
         start, stop = (height - bottom, height - top) if orientation in (3, 4, 7, 8) else (top, bottom)
         strip = image.crop((start, 0, stop, width) if sideways else (0, start, width, stop))
-        if strip.mode != "RGB":
+        if strip.mode != mode:
             strip.info.pop("transparency", None)
-            strip = strip.convert("RGB")
+            strip = strip.convert(mode)
         if orientation in _TURNS:
             strip = strip.transpose(Transpose[_TURNS[orientation]])
-        picture[top:bottom] = np.frombuffer(strip.tobytes("raw", "BGR"), np.uint8).reshape(-1, width, 3)
+        picture[top:bottom] = np.frombuffer(strip.tobytes("raw", order), np.uint8).reshape(-1, width, len(mode))
     return picture
 
 
@@ -284,9 +283,7 @@ def _from_deep_grey(image: Image, depth: Depth, bits: int | None) -> Array:
 
     values = np.asarray(image)
     if image.mode == "I":  # 32-bit integers: Pillow holds some 16-bit files so, and 8-bit images on request.
-        if values.min() < 0 or values.max() > 65535:
-            raise ValueError("the picture holds values outside 0..65535: scale it to 8 or 16 bits")
-        values = values.astype(np.uint16 if image.format in ("PNG", "PPM") or values.max() > 255 else np.uint8)
+        values = narrowed(values).astype(np.uint16) if image.format in ("PNG", "PPM") else narrowed(values)
     grey = from_array(values, bits=depth.bits(values, bits) if values.dtype.kind == "u" else None)[..., 0]
     if image.mode.startswith("I;16") and getattr(image, "tag_v2", {}).get(Base.PhotometricInterpretation) == 0:
         grey = ~grey  # A TIFF whose white is zero. Pillow turns only those of 8 bits.
