@@ -76,8 +76,10 @@ class TorchHead:
             case ops.BatchNorm():
                 arrays = [self._tensor(array) for array in (op.mean, op.var, op.weight, op.bias)]
                 return lambda x: functional.batch_norm(x, *arrays, eps=op.eps)
-            case ops.Activate() if op.function.kind == "leaky_relu":
+            case ops.Activate() if op.function.kind in ("leaky_relu", "prelu"):
                 return partial(functional.leaky_relu, negative_slope=op.function.slope)
+            case ops.Activate() if op.function.kind == "elu":
+                return partial(functional.elu, alpha=op.function.slope)
             case ops.Activate():
                 return getattr(functional, op.function.kind)
             case ops.MaxPool():
@@ -96,7 +98,7 @@ class TorchHead:
 
 
 def _attention(op: ops.Attention, x: Tensor) -> Tensor:
-    heads = x.flatten(2).unflatten(1, (op.heads, -1))
-    queries, keys, values = heads.split([op.key_dim, op.key_dim, op.channels // op.heads], 2)
-    weights = (queries.transpose(2, 3) @ keys * op.scale).softmax(3)
-    return (values @ weights.transpose(2, 3)).reshape(len(x), op.channels, *x.shape[2:])
+    heads = x.flatten(2).unflatten(2, (op.areas, -1)).unflatten(1, (op.heads, -1)).transpose(2, 3)
+    queries, keys, values = heads.split([op.key_dim, op.key_dim, op.channels // op.heads], 3)
+    weights = (queries.mT @ keys * op.scale).softmax(4)
+    return (values @ weights.mT).transpose(2, 3).reshape(len(x), op.channels, *x.shape[2:])

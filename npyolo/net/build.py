@@ -7,7 +7,7 @@ from typing import Any
 from npyolo.graph.network import Layer, Network
 from npyolo.graph.ops import Input, Op
 from npyolo.graph.validate import validate
-from npyolo.net.blocks import BLOCKS, concat
+from npyolo.net.blocks import BLOCKS
 from npyolo.net.builder import GraphBuilder
 from npyolo.net.heads import HEADS, ONE2ONE, Heads
 from npyolo.net.scope import Scope, kind_of
@@ -15,21 +15,18 @@ from npyolo_convert import limits
 from npyolo_convert.foreign import WHAT_WE_RUN
 from npyolo_convert.tree import ModelError, Module
 
-# Relatives that the readers open but that we do not run, by a block that gives them away.
-OTHER_FAMILIES = {"RepNCSPELAN4": "YOLOv9", "v10Detect": "YOLOv10", "A2C2f": "YOLO12"}
-
 
 def build_network(root: Module) -> Network:
     """Record every layer in turn. Anything damaged, unknown or too large is a ModelError that names the layer."""
     *body, last = _layer_scopes(root)
     g = GraphBuilder(BLOCKS)
-    picture = Input("input", (), _input_channels(body[0]))
+    picture = Input("input", (), _input_channels(root, body))
     maps: dict[int, Op] = {-1: picture}
     layers = []
     for index, w in enumerate(body):
         sources = layer_sources(w, index)
         inputs = tuple(maps[source] for source in sources)
-        maps[index] = record_layer(g, w, inputs)
+        maps[index] = g.run(w, inputs)
         layers.append(Layer(index, w.module, sources, inputs, (maps[index],)))
 
     sources = layer_sources(last, len(body))
@@ -39,14 +36,6 @@ def build_network(root: Module) -> Network:
     layers.append(Layer(len(body), last.module, sources, inputs, tuple(outputs)))
 
     return validate(Network(picture, tuple(layers), next(iter(heads.values())), 0, heads.get(ONE2ONE)))
-
-
-def record_layer(g: GraphBuilder, w: Scope, inputs: Sequence[Op]) -> Op:
-    if w.module.kind == "Concat":
-        return g.call(concat, w, inputs)
-    if len(inputs) > 1 and w.module.kind in BLOCKS:
-        raise w.error(f"it takes one input, not {len(inputs)}")
-    return g.run(w, inputs[0])
 
 
 def record_head(g: GraphBuilder, w: Scope, inputs: Sequence[Op]) -> Heads:
@@ -64,26 +53,31 @@ def _layer_scopes(root: Module) -> list[Scope]:
             f"this {kind_of(root)} has {len(layers):,} layers, not 2 to {limits.MAX_LAYERS:,}; {WHAT_WE_RUN}"
         )
     scopes = [Scope(module, f"model.{index}") for index, module in enumerate(layers.values())]
-    for w in reversed(scopes):
-        if w.module.kind in OTHER_FAMILIES:
-            raise w.error(f"this is a {OTHER_FAMILIES[w.module.kind]} model; {WHAT_WE_RUN}")
     if "." in root.kind:
         raise ModelError(f"the network's class {kind_of(root)} is not one of Ultralytics'; {WHAT_WE_RUN}")
     return scopes
 
 
-def _input_channels(first: Scope) -> int:
-    """The first convolution knows how many channels a picture has."""
-    w = first
-    for _ in range(limits.MAX_DEPTH):
-        if w.module.kind not in BLOCKS:
-            raise w.error(f"this block is not supported here; {WHAT_WE_RUN}")
-        if w.module.kind == "Conv2d":
-            return int(w.array("weight", None, None, None, None).shape[1]) * w.count("groups")
-        if not w.module.children:
-            break
-        w = w[next(iter(w.module.children))]
-    raise first.error("the first layer must start with a convolution")
+def _input_channels(root: Module, body: Sequence[Scope]) -> int:
+    """The first convolution knows how many channels a picture has, unless a block first folds 2x2 pixels into one."""
+    stated = root.attrs.get("yaml")
+    stated = stated.get("channels", stated.get("ch", 3)) if isinstance(stated, dict) else 3
+    for layer in body:
+        if w := _first_convolution(layer):
+            channels = int(w.array("weight", None, None, None, None).shape[1]) * w.count("groups")
+            may_fold = body[0].module.kind != "Conv" and channels % 4 == 0
+            return channels // 4 if may_fold and (layer.module.kind == "Focus" or channels // 4 == stated) else channels
+    raise body[0].error("a network must start with a convolution")
+
+
+def _first_convolution(w: Scope) -> Scope | None:
+    stack = [w]
+    for _ in range(limits.MAX_DEPTH**2):
+        if not stack or stack[-1].module.kind == "Conv2d":
+            return stack[-1] if stack else None
+        w = stack.pop()
+        stack += [w[name] for name in reversed(w.module.children)]
+    return None
 
 
 def layer_sources(w: Scope, index: int) -> tuple[int, ...]:

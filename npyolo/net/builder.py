@@ -1,17 +1,24 @@
 """Records the ops of blocks as they are called, and gives each op its name."""
 
+import reprlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any, TypeVar
 
-from npyolo.arrays import Array
-from npyolo.graph.ops import Add, Concat, Op, Slice
+import numpy as np
+
+from npyolo.arrays import Array, Pair
+from npyolo.graph import ops
+from npyolo.graph.ops import Add, Concat, Op, Slice, map_sizes
 from npyolo.graph.validate import problems
 from npyolo.net.scope import Scope
-from npyolo_convert.foreign import WHAT_WE_RUN
-from npyolo_convert.limits import MAX_DEPTH, MAX_OPS, MAX_PARAMETERS
+from npyolo_convert import ModelError
+from npyolo_convert.limits import MAX_DEPTH, MAX_OPS, MAX_PARAMETERS, PROBE
+from npyolo_kernels.activations import KINDS, Activation
 
-Recorder = Callable[["GraphBuilder", Scope, Op], Op]
+Recorder = Callable[["GraphBuilder", Scope, Any], Op]  # It gets a map, or the list of them if it takes several.
+ANYWHERE = "*."  # Before a class's name, it stands for whichever module defines the class.
 X = TypeVar("X")
 Y = TypeVar("Y")
 
@@ -25,12 +32,34 @@ class GraphBuilder:
         self._names: Counter[str] = Counter()
         self._modules = 0
         self._parameters = 0
+        self._sizes: dict[Op, Pair] = {}
+        self.splits: dict[Op, list[int]] = {}  # For a map that torch hands on in pieces, the channels of each.
 
-    def run(self, w: Scope, x: Op) -> Op:
+    def run(self, w: Scope, x: Op | Sequence[Op]) -> Op:
         """Pass x through the module w, whichever kind it is."""
-        if w.module.kind not in self._recorders:
-            raise w.error(f"this block is not supported here; {WHAT_WE_RUN}")
-        return self.call(self._recorders[w.module.kind], w, x)
+        kind, xs = w.module.kind, [x] if isinstance(x, Op) else list(x)
+        recorder = self._recorders.get(kind) or self._recorders.get(ANYWHERE + kind.rpartition(".")[2])
+        if recorder is None:
+            raise self.unknown(w)
+        several = getattr(recorder, "several", False)
+        if len(xs) != 1 and not several:
+            raise w.error(f"it takes one input, not {len(xs)}")
+        y = self.call(recorder, w, xs if several else xs[0])
+        if not isinstance(y, Op):
+            raise w.error(f"its function must return a map, not {reprlib.repr(y)}")
+        return y
+
+    def unknown(self, w: Scope) -> ModelError:
+        """The error for a module that no function describes."""
+        kind, name = w.module.kind, w.module.kind.rpartition(".")[2]
+        if not (parts := w.parts()):
+            known = ", ".join(kind.module for kind in KINDS.values())
+            parts = f"no parts. The activations that npyolo runs are {known}"
+        return w.error(
+            f"this block is not supported. It has {parts}. Describe it in a few lines with "
+            f"@block({kind if name in self._recorders else name!r}), and pass that file as --blocks FILE or to "
+            "npyolo.net.load_blocks: see docs/blocks.md"
+        )
 
     def call(self, recorder: Callable[["GraphBuilder", Scope, X], Y], w: Scope, x: X) -> Y:
         """Record the module w with a given function, which must use all of its parts."""
@@ -48,10 +77,18 @@ class GraphBuilder:
         op = kind(self.name(suffix), tuple(inputs), channels, *settings)
         for problem in problems(op):
             raise self._open[-1].error(problem)
+        self._sizes |= {x: (PROBE, PROBE) for x in inputs if isinstance(x, ops.Input)}
         return op
 
-    def add(self, a: Op, b: Op) -> Op:
-        return self.op(Add, (a, b), a.channels, suffix=".add")
+    def size(self, x: Op) -> Pair:
+        """The height and width of a map, for a picture of PROBE pixels a side."""
+        try:
+            self._sizes |= map_sizes([x], self._sizes if x.inputs else {x: (PROBE, PROBE)})
+        except ValueError as error:
+            raise self._open[-1].error(str(error)) from None
+        return self._sizes[x]
+
+    # Channels
 
     def concat(self, parts: Sequence[Op], suffix: str = ".cat") -> Op:
         self.spend(modules=len(parts))
@@ -61,10 +98,95 @@ class GraphBuilder:
         return self.op(Slice, [x], stop - start, start, suffix=suffix)
 
     def halves(self, x: Op) -> list[Op]:
-        half, odd = divmod(x.channels, 2)
-        if odd:
-            raise self._open[-1].error(f"it cannot split {x.channels} channels in half")
+        """As torch's chunk: of an odd count, the first half gets one more."""
+        half = (x.channels + 1) // 2
         return [self.slice(x, 0, half, ".first"), self.slice(x, half, x.channels, ".second")]
+
+    def shuffle(self, x: Op, groups: int) -> Op:
+        """Deal the channels out: the first of each group, then the second of each, and so on."""
+        return self.op(ops.Shuffle, [x], x.channels, groups, suffix=".shuffle")
+
+    # Arithmetic
+
+    def add(self, *terms: Op) -> Op:
+        return reduce(lambda a, b: self.op(Add, (a, b), a.channels, suffix=".add"), terms)
+
+    def multiply(self, a: Op, b: Op) -> Op:
+        """A factor of one pixel or of one channel stretches to fit the other."""
+        return self.op(ops.Multiply, (a, b), max(a.channels, b.channels), suffix=".mul")
+
+    def scale(self, x: Op, factor: Any) -> Op:
+        """x times a number, or times one for each channel."""
+        if np.size(factor) not in (1, x.channels):
+            raise self._open[-1].error(f"it has {np.size(factor)} factors for {x.channels} channels")
+        return self._filter(x, np.reshape(factor, (-1, 1, 1)), ".scale")
+
+    def weighted_sum(self, xs: Sequence[Op], factors: Any) -> Op:
+        if len(xs) != len(factors):
+            raise self._open[-1].error(f"it has {len(factors)} weights for {len(xs)} maps")
+        return self.add(*map(self.scale, xs, factors))
+
+    def activate(self, x: Op, kind: str, slope: float | None = None, suffix: str = ".act") -> Op:
+        if kind not in KINDS:
+            raise self._open[-1].error(f"the activation must be one of {', '.join(KINDS)}, not {kind!r}")
+        function = Activation(kind, KINDS[kind].default if slope is None else float(slope))
+        return self.op(ops.Activate, [x], x.channels, function, suffix=suffix)
+
+    def mean(self, x: Op, over: str) -> Op:
+        """Over the "pixels", which leaves one pixel, or over the "channels", which leaves one channel."""
+        if self._is_over_pixels(over):
+            return self.op(ops.AvgPool, [x], x.channels, suffix=".mean")
+        return self.op(ops.Conv, [x], 1, np.full((1, x.channels, 1, 1), 1 / x.channels), suffix=".mean")
+
+    def maximum(self, x: Op, over: str) -> Op:
+        """As `mean`."""
+        if self._is_over_pixels(over):
+            return self.op(ops.PixelMax, [x], x.channels, suffix=".max")
+        return self.op(ops.ChannelMax, [x], 1, suffix=".max")
+
+    def _is_over_pixels(self, over: str) -> bool:
+        if over not in ("pixels", "channels"):
+            raise self._open[-1].error(f'over must be "pixels" or "channels", not {over!r}')
+        return over == "pixels"
+
+    # Pixels. Most of these are depthwise convolutions with fixed weights, and so need no kernel of their own.
+
+    def max_pool(self, x: Op, size: int | Pair, stride: int | Pair, padding: int | Pair = 0) -> Op:
+        return self.op(ops.MaxPool, [x], x.channels, *map(_pair, (size, stride, padding)), suffix=".max_pool")
+
+    def avg_pool(self, x: Op, size: int | Pair, stride: int | Pair, padding: int | Pair = 0) -> Op:
+        """The padding's zeros count, as they do by default in torch."""
+        window = np.ones(_pair(size))
+        return self._filter(x, window / window.size, ".avg_pool", _pair(stride), _pair(padding))
+
+    def pad(self, x: Op, left: int, right: int, top: int, bottom: int) -> Op:
+        """Zeros around the map. A convolution pads both sides alike, and a wider window uses up what is too much."""
+        if min(left, right, top, bottom) < 0:
+            raise self._open[-1].error("its padding cannot be negative")
+        padding = max(top, bottom), max(left, right)
+        window = np.zeros((abs(top - bottom) + 1, abs(left - right) + 1))
+        window[padding[0] - top, padding[1] - left] = 1
+        return self._filter(x, window, ".pad", padding=padding)
+
+    def space_to_depth(self, x: Op, size: int = 2) -> Op:
+        """Each square of pixels becomes one, column by column, as in Focus and SPD-Conv."""
+        windows = (window.T for window in np.eye(size * size).reshape(-1, size, size))
+        return self.concat([self._filter(x, window, ".phase", (size, size)) for window in windows])
+
+    def enlarge(self, x: Op, like: Op) -> Op:
+        """Repeat x's pixels until it is the size of `like`."""
+        small, large = self.size(x), self.size(like)
+        factor = large[0] // small[0]
+        if (small[0] * factor, small[1] * factor) != large:
+            raise self._open[-1].error(f"a map of {small} cannot be enlarged to {large} by a whole factor")
+        return x if factor == 1 else self.op(ops.Upsample, [x], x.channels, factor, suffix=".enlarge")
+
+    def _filter(self, x: Op, window: Array, suffix: str, stride: Pair = (1, 1), padding: Pair = (0, 0)) -> Op:
+        weight = np.broadcast_to(window.astype(np.float64), (x.channels, *window.shape[-2:]))[:, None]
+        self.spend(weight)
+        return self.op(ops.Conv, [x], x.channels, weight, None, stride, padding, (1, 1), x.channels, suffix=suffix)
+
+    # Bookkeeping
 
     def name(self, suffix: str = "") -> str:
         """A new op's name: the current module's path. If that repeats, as SPPF's pool does, _2, _3 follow it."""
@@ -81,3 +203,7 @@ class GraphBuilder:
             raise self._open[-1].error(f"the network passes the limit of {MAX_OPS:,} modules and ops")
         if self._parameters > MAX_PARAMETERS:
             raise self._open[-1].error(f"the network passes the limit of {MAX_PARAMETERS:,} parameters")
+
+
+def _pair(size: int | Pair) -> Pair:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])

@@ -18,7 +18,7 @@ from npyolo.graph.ops import Input, Op
 from npyolo.net import head_makers, makers, weights
 from npyolo.net.arguments import checked, make
 from npyolo.net.blocks import BLOCKS
-from npyolo.net.build import record_head, record_layer
+from npyolo.net.build import record_head
 from npyolo.net.builder import GraphBuilder
 from npyolo.net.heads import HEADS, ORDINARY
 from npyolo.net.scope import Scope
@@ -190,7 +190,7 @@ class DFL(LikeTorch):
 def _subgraph(module: Module, channels: Sequence[int], device: object) -> Subgraph:
     g, w = GraphBuilder(BLOCKS), Scope(module, module.kind)
     inputs = tuple(Input(f"input{index}", (), int(count)) for index, count in enumerate(channels))
-    output = record_head(g, w, inputs)[ORDINARY] if module.kind in HEADS else record_layer(g, w, inputs)
+    output = record_head(g, w, inputs)[ORDINARY] if module.kind in HEADS else g.run(w, inputs)
     return Subgraph(module, inputs, output, Runner.on(device, output.maps if isinstance(output, Head) else [output]))
 
 

@@ -12,7 +12,7 @@ from npyolo.graph.ops import Input, Op, map_sizes
 from npyolo.net import head_makers, makers
 from npyolo.net.arguments import checked, make
 from npyolo.net.blocks import BLOCKS
-from npyolo.net.build import build_network, layer_sources, record_layer
+from npyolo.net.build import build_network, layer_sources
 from npyolo.net.builder import GraphBuilder
 from npyolo.net.config_file import read_config
 from npyolo.net.scope import Scope
@@ -103,7 +103,7 @@ class _Assembly:
         act = makers.activation(self.config.get("activation", True))
         for _, module in walk(root):
             if module.kind == "SiLU":
-                module.kind, module.attrs = act.kind, act.attrs
+                module.kind, module.attrs, module.arrays = act.kind, act.attrs, dict(act.arrays)
             if module.kind == "BatchNorm2d" and self.layers[-1].kind != "Classify":
                 module.attrs["eps"] = 1e-3
         return root
@@ -126,7 +126,7 @@ class _Assembly:
         module.attrs |= place
         self.layers.append(module)
         if not last:
-            self.maps[index] = record_layer(self.g, Scope(module, f"model.{index}"), inputs)
+            self.maps[index] = self.g.run(Scope(module, f"model.{index}"), inputs)
             self.sizes |= map_sizes([self.maps[index]], {op: self.sizes[op] for op in inputs})
 
     def _resolved(self, arg: Any, kind: str) -> Any:

@@ -14,8 +14,8 @@ from npyolo.net.builder import GraphBuilder
 from npyolo.net.scope import Scope
 from npyolo_convert.limits import MAX_BINS, MAX_CHANNELS, PROBE
 
-# A head's sets of branches, by the prefix of their names. YOLO26 has a second set, trained to give each
-# object one box. A fused file keeps only one of the two.
+# A head's sets of branches, by the prefix of their names. YOLOv10 and YOLO26 have a second set, trained
+# to give each object one box. A fused file keeps only one of the two.
 Heads = dict[str, Head]
 ORDINARY, ONE2ONE = "", "one2one_"
 
@@ -28,8 +28,11 @@ def detect(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
     strides = _strides(w, len(xs))
     w.expect("xyxy", False)
     _check_dfl(w["dfl"], reg_max)
+    prefixes = [prefix for prefix in (ORDINARY, ONE2ONE) if f"{prefix}cv2" in w] or [ORDINARY]
+    if len(prefixes) == 2 and all(unit.module.kind == "Identity" for unit in (*w["cv2"], *w["cv3"])):
+        prefixes.remove(ORDINARY)  # As Ultralytics 8.3 fused YOLOv10.
     heads = {}
-    for prefix in [prefix for prefix in (ORDINARY, ONE2ONE) if f"{prefix}cv2" in w] or [ORDINARY]:
+    for prefix in prefixes:
         boxes = branch(g, w[f"{prefix}cv2"], xs, 4 * reg_max)
         classes = branch(g, w[f"{prefix}cv3"], xs, nc)
         heads[prefix] = Head("detect", nc, tuple(map(Level, strides, boxes, classes)), reg_max)
@@ -95,6 +98,7 @@ def classify(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
 
 HEADS: dict[str, Callable[[GraphBuilder, Scope, Sequence[Op]], Heads]] = {
     "Detect": detect,
+    "v10Detect": detect,
     "Segment": segment,
     "Segment26": segment,
     "Pose": pose,

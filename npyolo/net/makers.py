@@ -52,7 +52,9 @@ def activation(act: object) -> Module:
     if not found or found[1] not in kinds:
         raise ValueError(f"the activation must be one of {', '.join(f'nn.{name}()' for name in kinds)}")
     kind = kinds[found[1]]
-    return Module(found[1], {kind.setting: float(found[2] or kind.default)} if kind.setting else {})
+    if kind.module == "PReLU":  # It learns its slope, and its argument says how many it has.
+        return Module(kind.module, arrays={"weight": blank(int(found[2] or 1), value=kind.default)})
+    return Module(kind.module, {kind.setting: float(found[2] or kind.default)} if kind.setting else {})
 
 
 def max_pool(k: Size, s: Size | None = None, p: Size = 0) -> Module:

@@ -1,9 +1,10 @@
-"""torch's own modules, the leaves of the tree. Each becomes at most one op, once its settings are checked."""
+"""torch's own modules, the leaves of the tree. Nearly each becomes one op, once its settings are checked."""
 
-from npyolo.graph.ops import Activate, AvgPool, BatchNorm, Conv, ConvTranspose, MaxPool, Op, Upsample
+from npyolo.graph.ops import AvgPool, BatchNorm, Conv, ConvTranspose, MaxPool, Op, PixelMax, Upsample
 from npyolo.net.builder import GraphBuilder, Recorder
 from npyolo.net.scope import Scope
-from npyolo_kernels.activations import KINDS, Activation
+from npyolo_convert.limits import MAX_WINDOW
+from npyolo_kernels.activations import KINDS
 
 
 def conv2d(g: GraphBuilder, w: Scope, x: Op) -> Op:
@@ -33,11 +34,15 @@ def conv_transpose2d(g: GraphBuilder, w: Scope, x: Op) -> Op:
 
 def linear(g: GraphBuilder, w: Scope, x: Op) -> Op:
     """On a map of one pixel, a fully connected layer is a 1x1 convolution."""
-    if not isinstance(x, AvgPool):
-        raise w.error("npyolo runs a Linear layer only on a classifier's pooled features")
-    weight = w.array("weight", None, x.channels)
+    weight = w.array("weight", None, pooled(g, w, x).channels)
     g.spend(weight)
     return g.op(Conv, [x], len(weight), weight[:, :, None, None], w.optional_array("bias", len(weight)))
+
+
+def pooled(g: GraphBuilder, w: Scope, x: Op) -> Op:
+    if g.size(x) != (1, 1):
+        raise w.error("npyolo runs it only on pooled features, which have one pixel")
+    return x
 
 
 def batch_norm(g: GraphBuilder, w: Scope, x: Op) -> Op:
@@ -55,8 +60,27 @@ def max_pool(g: GraphBuilder, w: Scope, x: Op) -> Op:
 
 
 def avg_pool(g: GraphBuilder, w: Scope, x: Op) -> Op:
+    w.expect("ceil_mode", False)
+    w.expect("divisor_override", None)
+    if any(padding := w.pair("padding", least=0)):
+        w.expect("count_include_pad", True)
+    return g.avg_pool(x, w.pair("kernel_size"), w.pair("stride"), padding)
+
+
+def global_pool(g: GraphBuilder, w: Scope, x: Op) -> Op:
     w.expect("output_size", 1, [1, 1])
-    return g.op(AvgPool, [x], x.channels)
+    w.expect("return_indices", False)
+    return g.op(AvgPool if w.module.kind == "AdaptiveAvgPool2d" else PixelMax, [x], x.channels)
+
+
+def zero_pad(g: GraphBuilder, w: Scope, x: Op) -> Op:
+    if len(sides := w.counts("padding", 0, MAX_WINDOW)) != 4:
+        raise w.error(f"its padding has {len(sides)} sides, not 4")
+    return g.pad(x, *sides)
+
+
+def channel_shuffle(g: GraphBuilder, w: Scope, x: Op) -> Op:
+    return g.shuffle(x, w.count("groups"))
 
 
 def upsample(g: GraphBuilder, w: Scope, x: Op) -> Op:
@@ -70,7 +94,20 @@ def upsample(g: GraphBuilder, w: Scope, x: Op) -> Op:
 
 def activation(name: str) -> Recorder:
     setting = KINDS[name].setting
-    return lambda g, w, x: g.op(Activate, [x], x.channels, Activation(name, w.number(setting) if setting else 0))
+
+    def record(g: GraphBuilder, w: Scope, x: Op) -> Op:
+        w.expect("approximate", "none")  # GELU's
+        return g.activate(x, name, w.number(setting) if setting else 0, suffix="")
+
+    return record
+
+
+def prelu(g: GraphBuilder, w: Scope, x: Op) -> Op:
+    """With a slope for each channel, it is a blend of x and its ReLU."""
+    slopes = w.values("weight")
+    if len(slopes) == 1:
+        return g.activate(x, "prelu", slopes[0], suffix="")
+    return g.weighted_sum([x, g.activate(x, "relu")], [slopes, 1 - slopes])
 
 
 def identity(g: GraphBuilder, w: Scope, x: Op) -> Op:
@@ -90,10 +127,17 @@ PRIMITIVES: dict[str, Recorder] = {
     "BatchNorm2d": batch_norm,
     "SyncBatchNorm": batch_norm,
     "MaxPool2d": max_pool,
-    "AdaptiveAvgPool2d": avg_pool,
+    "AvgPool2d": avg_pool,
+    "AdaptiveAvgPool2d": global_pool,
+    "AdaptiveMaxPool2d": global_pool,
+    "ZeroPad2d": zero_pad,
+    "ChannelShuffle": channel_shuffle,
+    "Flatten": pooled,
     "Upsample": upsample,
     **{kind.module: activation(name) for name, kind in KINDS.items()},
+    "PReLU": prelu,
     "Identity": identity,
     "Dropout": identity,
+    "Dropout2d": identity,
     "Sequential": sequential,
 }

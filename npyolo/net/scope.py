@@ -14,6 +14,7 @@ from npyolo_convert.limits import MAX_CHANNELS, MAX_WINDOW
 from npyolo_convert.tree import ModelError, Module
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+SHOWN_PARTS = 12
 COUNTERS = ("num_batches_tracked", "total_ops", "total_params")  # Left by training and by profilers.
 
 
@@ -52,6 +53,13 @@ class Scope:
         kind = kind_of(self.module)
         return f"layer {self.path.removeprefix('model.')} ({kind})" if self.path.startswith("model.") else kind
 
+    def parts(self) -> str:
+        """Its children and arrays, for an error. It is empty if there are none."""
+        parts = [f"{name} ({kind_of(child)})" for name, child in self.module.children.items()]
+        parts += [f"{name} {list(array.shape)}" for name, array in self.module.arrays.items() if name not in COUNTERS]
+        more = f" and {len(parts) - SHOWN_PARTS} more" if len(parts) > SHOWN_PARTS else ""
+        return f"the parts {', '.join(parts[:SHOWN_PARTS])}{more}" if parts else ""
+
     def skip(self, *names: str) -> None:
         """Declare parts that do not affect inference."""
         self._read.update(names)
@@ -60,7 +68,10 @@ class Scope:
         """Refuse a block that someone has extended: to leave their part out would give wrong results."""
         for name in (*self.module.children, *self.module.arrays):
             if name not in self._read:
-                raise self.error(f"it has a part {reprlib.repr(name)} that the standard block lacks")
+                raise self.error(
+                    f"it has a part {reprlib.repr(name)} that the standard block lacks, or that its @block leaves "
+                    "unused: see docs/blocks.md"
+                )
 
     def expect(self, name: str, *allowed: object) -> None:
         """Refuse a setting that we do not implement. A missing one has the first allowed value."""
@@ -92,6 +103,17 @@ class Scope:
         if len(both) != 2 or not all(_is_whole(each, least, most) for each in both):
             raise self._bad(name, f"one or two whole numbers from {least} to {most}")
         return int(both[0]), int(both[1])
+
+    def counts(self, name: str, least: int = 1, most: int = MAX_CHANNELS) -> list[int]:
+        values = self.module.attrs.get(name)
+        if not isinstance(values, list) or not all(_is_whole(each, least, most) for each in values):
+            raise self._bad(name, f"a list of whole numbers from {least} to {most}")
+        return [int(each) for each in values]
+
+    def values(self, name: str) -> Array:
+        """An array of any shape, flat and in float64, for a block to compute with."""
+        rank = np.ndim(self.module.arrays.get(name, 0))
+        return self.array(name, *[None] * rank).astype(np.float64).ravel()
 
     def array(self, name: str, *shape: int | None) -> Array:
         """A float array of this shape, as stored; None stands for any length. The readers refuse NaN and infinity."""

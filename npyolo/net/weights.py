@@ -16,6 +16,7 @@ from npyolo.net.heads import HEADS, TRAINING_ONLY
 from npyolo.net.makers import blank
 from npyolo.net.scope import COUNTERS, kind_of
 from npyolo_convert import Checkpoint, ModelError, Module, load, load_state_dict
+from npyolo_convert.archive import name_of
 from npyolo_kernels.activations import KINDS
 
 ACTIVATIONS = {kind.module for kind in KINDS.values()}
@@ -48,7 +49,7 @@ def initialise(root: Module, seed: int) -> None:
                 module.arrays[name] = random.random(array.shape, np.float32) * (2 * bound) - bound
 
 
-def load_weights(checkpoint: Checkpoint, given: str | os.PathLike[str] | Mapping[str, Any]) -> Checkpoint:
+def load_weights(checkpoint: Checkpoint, given: str | os.PathLike[str] | bytes | Mapping[str, Any]) -> Checkpoint:
     """A copy of the checkpoint with the weights of a state dict or a file, and any class names and size in that."""
     source = None
     if isinstance(given, Mapping):
@@ -56,7 +57,7 @@ def load_weights(checkpoint: Checkpoint, given: str | os.PathLike[str] | Mapping
     else:
         with suppress(ModelError):  # A bare state dict. If the file is damaged instead, the next line says so.
             source = load(given)
-        name, state = os.fspath(given), load_state_dict(given) if source is None else state_dict(source.network)
+        name, state = name_of(given), load_state_dict(given) if source is None else state_dict(source.network)
     # Ultralytics' YOLO object and torch's data parallel wrapper each put a prefix of their own before the keys.
     state = {re.sub(r"^(model\.|module\.)+", "model.", key): array for key, array in state.items()}
     try:
@@ -131,7 +132,7 @@ def _check_same_functions(ours: Module, theirs: Module) -> None:
         other = found.get(prefix, module)
         if module.kind in ACTIVATIONS and other.kind != module.kind:
             raise ModelError(f"{prefix[:-1]} is {kind_of(other)} in the file, but {module.kind} here")
-        for name in ("add", "negative_slope", "eps"):
+        for name in ("add", "negative_slope", "alpha", "eps"):
             if name in module.attrs and other.attrs.get(name, False) != module.attrs[name]:
                 raise ModelError(f"{prefix}{name} is {module.attrs[name]} here, but not in the file")
 

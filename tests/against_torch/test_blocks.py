@@ -1,5 +1,7 @@
 """Single blocks against Ultralytics' own, with the same weights."""
 
+import io
+
 import numpy as np
 import pytest
 import torch
@@ -10,12 +12,14 @@ from ultralytics.nn.modules.conv import autopad
 from ultralytics.utils import tal
 
 from npyolo import net
+from npyolo.engine.requests import for_maps
 from npyolo.engine.runner import Runner
 from npyolo.graph.ops import Input
 from npyolo.net.blocks import BLOCKS
 from npyolo.net.builder import GraphBuilder
 from npyolo.net.scope import Scope
-from npyolo_convert import load
+from npyolo_convert import ModelError, load
+from npyolo_kernels.activations import KINDS
 
 TOLERANCES = {"numpy": 1e-10, "cpu": 2e-5}
 
@@ -31,6 +35,23 @@ RECORDED = [
     ("C3k2", (12, 256, 1, True, 0.5, True)),
     ("C2PSA", (12, 12, 2)),
     ("SPPF", (12, 12, 3, 2, True)),
+    ("C3x", (12, 14, 2)),
+    ("C2fPSA", (12, 12)),
+    ("Conv2", (12, 9, 3, 2, None, 3, 2)),
+    ("RepConv", (12, 10, 3, 2)),
+    ("RepConv", (12, 12, 3, 1, 1, 3, 1, True, True)),
+    ("RepNCSPELAN4", (12, 10, 14, 10, 2)),
+    ("ELAN1", (12, 10, 14, 5)),
+    ("SPPELAN", (12, 10, 7)),
+    ("AConv", (12, 7)),
+    ("ADown", (12, 14)),
+    ("SCDown", (12, 16, 3, 2)),
+    ("C2fCIB", (12, 14, 2, True, True)),
+    ("PSA", (12, 12)),
+    ("A2C2f", (12, 64, 1, True, 9)),
+    ("A2C2f", (12, 12, 1, True, 3, True, 1.2, 8 / 3)),
+    ("CBAM", (12,)),
+    ("Conv", (12, 7, 1, 1, None, 1, 1, torch.nn.PReLU(7))),
 ]
 
 # These are also constructed by us, from the same arguments.
@@ -39,6 +60,7 @@ CALLABLE = [
     ("Conv", (12, 9, (3, 5), (2, 1), None, 3, 2, False)),
     ("Conv", (12, 5, 6, 2, 2, 1, 1, torch.nn.LeakyReLU(0.2, inplace=True))),
     ("Conv", (12, 5, 1, 1, 2, 1, 1, torch.nn.Hardswish())),
+    *(("Conv", (12, 7, 3, 1, None, 1, 1, act)) for act in (torch.nn.PReLU(), torch.nn.ELU(0.7), torch.nn.Mish())),
     ("Bottleneck", (12, 12)),
     ("Bottleneck", (12, 10, True, 2, ((1, 3), (3, 1)), 0.4)),
     ("C2f", (12, 10)),
@@ -53,11 +75,23 @@ CALLABLE = [
 def seeded(name, *args, **kwargs):
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
-        block = getattr(modules, name)(*args, **kwargs)
+        block = (getattr(modules, name, None) or getattr(modules.block, name))(*args, **kwargs)
         for key, tensor in block.state_dict().items():
             if "bn." in key and tensor.is_floating_point():
                 tensor.uniform_(0.5, 1.5) if key.endswith(("weight", "var")) else tensor.normal_(0, 0.3)
+            elif key.endswith(("gamma", "act.weight")):
+                tensor.normal_()
     return block.eval().double().requires_grad_(False)
+
+
+def recorded(theirs):
+    """The input and output ops of a torch module of 12 channels, read as it would be in a checkpoint."""
+    holder = torch.nn.ModuleDict({"model": torch.nn.Sequential(theirs)})
+    holder.names = {0: "thing"}
+    torch.save({"model": holder}, file := io.BytesIO())
+    module = load(file).network.children["model"].children["0"]
+    source = Input("input", (), 12)
+    return source, GraphBuilder(BLOCKS).run(Scope(module, module.kind), source)
 
 
 def noise(*shape):
@@ -71,15 +105,76 @@ def assert_close(ours, theirs, device):
 
 @pytest.mark.parametrize("device", TOLERANCES)
 @pytest.mark.parametrize(("name", "args"), RECORDED)
-def test_a_recorded_block_matches_torch(tmp_path, name, args, device):
+def test_a_recorded_block_matches_torch(name, args, device):
     theirs, x = seeded(name, *args), noise(2, 12, 9, 11)
-    holder = torch.nn.ModuleDict({"model": torch.nn.Sequential(theirs)})
-    holder.names = {0: "thing"}
-    torch.save({"model": holder}, tmp_path / "block.pt")
-    module = load(tmp_path / "block.pt").network.children["model"].children["0"]
-    source = Input("input", (), 12)
-    output = GraphBuilder(BLOCKS).run(Scope(module, name), source)
+    source, output = recorded(theirs)
     assert_close(Runner.on(device, [output]).run({source: x}, [output])[0], theirs(torch.from_numpy(x)), device)
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("RepConv", (12, 12, 3, 1, 1, 1, 1, True, True)),
+        ("RepConv", (12, 8, 3, 2)),
+        ("RepVGGDW", (12,)),
+        ("Conv2", (12, 8)),
+    ],
+)
+def test_branches_run_as_one_convolution_whether_fused_or_not(name, args):
+    theirs, x = seeded(name, *args), noise(1, 12, 9, 11)
+    expected = theirs(torch.from_numpy(x))
+    for _ in ("as trained", "fused"):
+        source, output = recorded(theirs)
+        runner = Runner.on("cpu", [output])
+        assert_close(runner.run({source: x}, [output])[0], expected, "cpu")
+        _load, _convolution, _store = runner.prepare(for_maps, ((source, (9, 11)),), (output,)).plan.steps
+        theirs.fuse() if name == "RepVGGDW" else theirs.fuse_convs()
+
+
+@pytest.mark.parametrize("device", TOLERANCES)
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        *(getattr(torch.nn, kind.module)() for kind in KINDS.values()),
+        *(torch.nn.ZeroPad2d(sides) for sides in ((0, 1, 0, 1), (3, 1, 0, 2), 2)),
+        *(torch.nn.AvgPool2d(3, 2, 1), torch.nn.AvgPool2d((2, 3)), torch.nn.AdaptiveMaxPool2d(1)),
+        torch.nn.ChannelShuffle(3),
+    ],
+    ids=str,
+)
+def test_torchs_own_modules_match(theirs, device):
+    x = noise(2, 12, 9, 11) * 4
+    source, output = recorded(theirs.double().requires_grad_(False))
+    assert_close(Runner.on(device, [output]).run({source: x}, [output])[0], theirs(torch.from_numpy(x)), device)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_the_kernels_activations_are_right_at_every_magnitude(name):
+    """Each value is held to its own size, or to 1: a large neighbour must not excuse it."""
+    sizes = np.concatenate([np.linspace(0, 12, 1160), np.geomspace(1e-20, 1e37, 40)])
+    x = np.float32([sizes, -sizes]).reshape(1, 12, 10, 20)
+    theirs = getattr(torch.nn, KINDS[name].module)().double().requires_grad_(False)
+    source, output = recorded(theirs)
+    ours = Runner.on("cpu", [output]).run({source: x}, [output])[0]
+    np.testing.assert_allclose(ours, theirs(torch.from_numpy(x).double()), rtol=4e-7, atol=2e-7)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "cause"),
+    [
+        (torch.nn.GELU("tanh"), "approximate"),
+        (torch.nn.AvgPool2d(3, 1, 1, count_include_pad=False), "count_include_pad"),
+        (torch.nn.AvgPool2d(2, ceil_mode=True), "ceil_mode"),
+        (torch.nn.ZeroPad2d(-1), "padding"),
+        (torch.nn.PReLU(5), "5 factors for 12 channels"),
+        (torch.nn.ChannelShuffle(5), "groups"),
+        (torch.nn.Linear(12, 3), "pooled"),
+    ],
+    ids=str,
+)
+def test_what_would_differ_from_torch_is_refused(theirs, cause):
+    with pytest.raises(ModelError, match=cause):
+        recorded(theirs)
 
 
 @pytest.mark.parametrize("device", TOLERANCES)

@@ -114,11 +114,13 @@ def test_a_bad_array_names_its_layer(root, path, name, value, cause):
 @pytest.mark.parametrize(
     ("path", "kind", "cause"),
     [
-        ("model.0", "Focus", "layer 0 (Focus): this block is not supported"),
+        ("model.0", "HGStem", "layer 0 (HGStem): this block is not supported. It has the parts conv (Conv2d), bn ("),
+        ("model.0", "my.Stem", "@block('Stem'), and pass that file as --blocks FILE"),
+        ("model.0", "my.Conv", "@block('my.Conv')"),
         ("model.2", "my.C2f", "layer 2 (my.C2f): this block is not supported"),
         ("model.2", "\x1b[2J", "layer 2 (\\x1b[2J)"),
-        ("model.2.cv1.act", "Mish", "layer 2 (C2f), model.2.cv1.act (Mish)"),
-        ("model.8", "v10Detect", "this is a YOLOv10 model; npyolo runs"),
+        ("model.2.cv1.act", "Softsign", "layer 2 (C2f), model.2.cv1.act (Softsign)"),
+        ("model.2.cv1.act", "Softsign", "ReLU6, Hardsigmoid, Hardswish, Sigmoid, Mish, GELU, ELU"),
         ("model.8", "C2f", "the last layer must be"),
     ],
 )

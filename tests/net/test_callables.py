@@ -77,7 +77,7 @@ def test_a_state_dict_is_a_copy_both_ways():
         (lambda: Conv(3, 8, 5, p=0)(noise(1, 3, 2, 2)), "smaller than its window"),
         (lambda: Conv(3, 0), "c2 must be"),
         (lambda: Conv(3, 8, g=2), "2 groups"),
-        (lambda: Conv(3, 8, act="Mish"), "activation must be"),
+        (lambda: Conv(3, 8, act="Softsign"), "activation must be"),
         (lambda: Conv(3, 8, device="mps"), "mps"),
         (lambda: C2f(20000, 20000), "parameters"),
         (lambda: Conv(3, 8).load_state_dict(Conv(4, 8).state_dict()), r"conv.weight has the shape \(8, 4, 1, 1\)"),
