@@ -247,6 +247,32 @@ class Copy(Step):
 
 
 @record
+class Multiply(Step):
+    """dst = src * factor. Either may have a single row or column, and factor a single channel, which then repeats."""
+
+    src: View
+    dst: View
+    factor: View
+
+
+@record
+class Largest(Step):
+    """The one-channel map dst = the largest of src's channels. A NaN among them gives NaN."""
+
+    src: View
+    dst: View
+
+
+@record
+class Shuffle(Step):
+    """Channel i * groups + j of dst = channel i of src's j-th group."""
+
+    src: View
+    dst: View
+    groups: int
+
+
+@record
 class Softmax(Step):
     """dst = the softmax of src along its width, for each row and channel."""
 

@@ -5,28 +5,14 @@ from functools import cache
 import numpy as np
 
 from npyolo.arrays import Array
+from npyolo.graph.folding import Folded, scale_and_shift
 from npyolo.graph.ops import BatchNorm, Conv, ConvTranspose
 from npyolo_kernels.steps import Filter, Floats
 
 
 def fold(conv: Conv, norm: BatchNorm | None) -> tuple[Array, Floats]:
     """The weight and bias of one convolution that equals `conv` followed by `norm`."""
-    weight = _weight(conv)
-    bias = np.zeros(conv.channels, np.float32) if conv.bias is None else conv.bias.astype(np.float32)
-    if norm is None:
-        return weight, bias
-    gain, shift = _scale_and_shift(norm)
-    weight *= gain[:, None, None, None]
-    return weight, bias * gain + shift
-
-
-def _weight(op: Conv | ConvTranspose) -> Array:
-    return op.weight.astype(np.float32) if op.scale is None else op.weight
-
-
-def _scale_and_shift(norm: BatchNorm) -> tuple[Floats, Floats]:
-    gain = norm.weight.astype(np.float64) / np.sqrt(norm.var.astype(np.float64) + norm.eps)
-    return gain.astype(np.float32), (norm.bias - gain * norm.mean).astype(np.float32)
+    return Folded(conv, ((conv, (norm,) if norm else ()),)).weights()
 
 
 class Filters:
@@ -36,9 +22,8 @@ class Filters:
         self._of_ops: dict[tuple[object, ...], Filter] = {}  # By name, as each plan has its own copy of an op.
         self.stacked, self.outputs, self.inputs = cache(_stacked), cache(_outputs), cache(_inputs)
 
-    def folded(self, conv: Conv, norm: BatchNorm | None) -> Filter:
-        made = Filter(conv.weight.shape, lambda: fold(conv, norm), conv.scale)
-        return self._of_ops.setdefault((conv.name, norm and norm.name), made)
+    def folded(self, whole: Folded) -> Filter:
+        return self._of_ops.setdefault(whole.names, Filter(whole.conv.weight.shape, whole.weights, whole.conv.scale))
 
     def scaling(self, norm: BatchNorm) -> Filter:
         return self._of_ops.setdefault((norm.name,), _scaling(norm))
@@ -51,7 +36,7 @@ def _scaling(norm: BatchNorm) -> Filter:
     """A BatchNorm with no convolution to fold into, as a 1x1 depthwise filter."""
 
     def load() -> tuple[Floats, Floats]:
-        gain, shift = _scale_and_shift(norm)
+        gain, shift = scale_and_shift(norm)
         return gain.reshape(-1, 1, 1, 1), shift
 
     return Filter((norm.channels, 1, 1, 1), load)
@@ -62,7 +47,8 @@ def _tap(op: ConvTranspose, y: int, x: int) -> Filter:
 
     def load() -> tuple[Floats, Floats]:
         bias = np.zeros(op.channels) if op.bias is None else op.bias
-        return _weight(op)[:, :, y, x].T[:, :, None, None], bias.astype(np.float32)
+        weight = op.weight[:, :, y, x].T[:, :, None, None]
+        return weight.astype(np.float32) if op.scale is None else weight, bias.astype(np.float32)
 
     return Filter((op.channels, op.weight.shape[0], 1, 1), load, op.scale)
 

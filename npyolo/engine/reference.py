@@ -137,10 +137,16 @@ class Interpreter:
             case graph.Upsample():
                 return f["upsample_nearest"](x, (x.shape[2] * op.factor, x.shape[3] * op.factor))
             case graph.Attention():
-                return f["attention"](x, op.heads, op.key_dim, op.scale)
-            case graph.Add():
+                areas = np.split(x.reshape(*x.shape[:2], 1, -1), op.areas, axis=3) if op.areas > 1 else [x]
+                mixed = [f["attention"](area, op.heads, op.key_dim, op.scale) for area in areas]
+                return np.concatenate(mixed, axis=3).reshape(len(x), -1, *x.shape[2:])
+            case graph.PixelMax() | graph.ChannelMax():
+                return np.asarray(x.max(axis=(2, 3) if isinstance(op, graph.PixelMax) else 1, keepdims=True))
+            case graph.Shuffle():
+                return x.reshape(len(x), op.groups, -1, *x.shape[2:]).swapaxes(1, 2).reshape(x.shape)
+            case graph.Add() | graph.Multiply():
                 with np.errstate(all="ignore"):
-                    return np.asarray(x + inputs[1])
+                    return np.asarray(x + inputs[1] if isinstance(op, graph.Add) else x * inputs[1])
             case graph.Slice():
                 return x[:, op.start : op.start + op.channels]
             case graph.Concat():

@@ -140,6 +140,19 @@ class AvgPool(Op):
 
 
 @record
+class PixelMax(Op):
+    """The largest value of each whole channel: a 1x1 map."""
+
+    def size_from(self, sizes: list[Pair]) -> Pair:
+        return 1, 1
+
+
+@record
+class ChannelMax(Op):
+    """The largest of each pixel's channels: a map of one channel."""
+
+
+@record
 class Upsample(Selection):
     """Each pixel repeated `factor` times down and across."""
 
@@ -153,19 +166,47 @@ class Upsample(Selection):
 class Attention(Op):
     """Self-attention over all pixels. For each head in turn, the input holds `key_dim` channels of
     queries, as many of keys, and `channels / heads` of values; the output is v softmax(scale q'k)'.
+
+    The pixels, row by row, are cut into `areas` equal runs, and each attends only to itself.
     """
 
     heads: int
     key_dim: int
     scale: float
+    areas: int = 1
+
+    def size_from(self, sizes: list[Pair]) -> Pair:
+        height, width = sizes[0]
+        if height * width % self.areas:
+            raise ValueError(
+                f"{self.name} cannot cut a {height}x{width} map into {self.areas} areas: the input's sides must be "
+                "multiples of the largest stride"
+            )
+        return height, width
 
     def flops(self, size: Pair) -> int:
-        return 2 * (size[0] * size[1]) ** 2 * (self.heads * self.key_dim + self.channels)
+        return 2 * (size[0] * size[1]) ** 2 // self.areas * (self.heads * self.key_dim + self.channels)
 
 
 @record
 class Add(Op):
     """The sum of two maps of one shape."""
+
+
+@record
+class Multiply(Op):
+    """The product of two maps. One that has a single row, column or channel stretches to fit, as in NumPy."""
+
+    def size_from(self, sizes: list[Pair]) -> Pair:
+        height, width = map(max, *sizes)
+        return super().size_from([(height if h == 1 else h, width if w == 1 else w) for h, w in sizes])
+
+
+@record
+class Shuffle(Op):
+    """torch's channel_shuffle: channel i of group j becomes channel i * groups + j."""
+
+    groups: int
 
 
 @record

@@ -31,7 +31,11 @@ def validate(network: Network) -> Network:
     _check_strides(layers[-1], heads, sizes, probe)
     if network.head.task == "classify":
         return replace(network, stride=1)
-    stride = limits.PROBE // min(min(size) for size in sizes.values())
+    pooled: set[Op] = set()  # A gate's maps have one size whatever the picture's is.
+    for op in sizes:
+        if isinstance(op, ops.AvgPool | ops.PixelMax) or (op.inputs and pooled.issuperset(op.inputs)):
+            pooled.add(op)
+    stride = limits.PROBE // min(min(size) for op, size in sizes.items() if op not in pooled)
     small = stride, 3 * stride
     _check_strides(layers[-1], heads, _follow_sizes(picture, layers, small), small)
     return replace(network, stride=stride)
@@ -41,7 +45,9 @@ def problems(op: Op) -> Iterator[str]:
     """What is wrong with one op, given that its inputs are sound. Only the first is sure to make sense."""
     if not 1 <= op.channels <= limits.MAX_CHANNELS:
         yield f"it makes {op.channels:,} channels, and the limit is {limits.MAX_CHANNELS:,}"
-    if not op.inputs or (len(op.inputs) != 1 + isinstance(op, ops.Add) and not isinstance(op, ops.Concat)):
+    if not op.inputs or (
+        len(op.inputs) != 1 + isinstance(op, ops.Add | ops.Multiply) and not isinstance(op, ops.Concat)
+    ):
         yield f"it cannot take {len(op.inputs)} maps"
     gets = op.inputs[0].channels
     match op:
@@ -59,6 +65,13 @@ def problems(op: Op) -> Iterator[str]:
                 or gets != op.channels + 2 * op.heads * op.key_dim
             ):
                 yield f"{op.heads} heads with keys of {op.key_dim} channels do not fit the {gets} channels of qkv"
+            if not 1 <= op.areas <= limits.MAX_WINDOW:
+                yield f"it has {op.areas} areas, and the limit is {limits.MAX_WINDOW}"
+        case ops.Multiply() if sorted(source.channels for source in op.inputs) == [1, op.channels]:
+            pass
+        case ops.ChannelMax():
+            if op.channels != 1:
+                yield f"it makes one channel, not {op.channels}"
         case ops.Slice():
             if not 0 <= op.start <= gets - op.channels:
                 yield f"it takes channels {op.start} to {op.start + op.channels} of {gets}"
@@ -75,6 +88,8 @@ def problems(op: Op) -> Iterator[str]:
             yield from _window_problems((*op.size, *op.stride), op.padding)
             if 2 * op.padding[0] > op.size[0] or 2 * op.padding[1] > op.size[1]:
                 yield f"its padding {op.padding} is more than half of its window {op.size}"
+        case ops.Shuffle() if op.groups < 1 or op.channels % op.groups:
+            yield f"its {op.groups} groups do not divide its {op.channels} channels"
         case ops.Upsample():
             yield from _window_problems([op.factor])
         case ops.Activate() if op.function.kind not in KINDS:
@@ -169,7 +184,7 @@ def _check_cost(own: Mapping[Layer, list[Op]], sizes: Mapping[Op, Pair]) -> None
     work = total = 0
     for layer, op in ((layer, op) for layer, found in own.items() for op in found):
         pixels = sizes[op][0] * sizes[op][1]
-        values = pixels * max(op.channels, pixels if isinstance(op, ops.Attention) else 0)
+        values = pixels * max(op.channels, pixels // op.areas if isinstance(op, ops.Attention) else 0)
         total += values
         work += values * op.size[0] * op.size[1] if isinstance(op, ops.MaxPool) else op.flops(sizes[op])
         if values > limits.MAX_MAP_VALUES or total > limits.MAX_TOTAL_VALUES or work > limits.MAX_FLOPS:

@@ -123,12 +123,12 @@ def test_a_recorded_block_matches_torch(name, args, device):
 def test_branches_run_as_one_convolution_whether_fused_or_not(name, args):
     theirs, x = seeded(name, *args), noise(1, 12, 9, 11)
     expected = theirs(torch.from_numpy(x))
-    for _ in ("as trained", "fused"):
-        source, output = recorded(theirs)
+    trained = recorded(theirs)
+    theirs.fuse() if name == "RepVGGDW" else theirs.fuse_convs()
+    for source, output in (trained, recorded(theirs)):
         runner = Runner.on("cpu", [output])
         assert_close(runner.run({source: x}, [output])[0], expected, "cpu")
         _load, _convolution, _store = runner.prepare(for_maps, ((source, (9, 11)),), (output,)).plan.steps
-        theirs.fuse() if name == "RepVGGDW" else theirs.fuse_convs()
 
 
 @pytest.mark.parametrize("device", TOLERANCES)

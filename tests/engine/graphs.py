@@ -17,6 +17,7 @@ class RandomGraph:
         self.sizes = {self.input: self.size}
         makers = [self.conv] * 5 + [self.norm, self.activate, self.activate, self.add, self.split, self.concat]
         makers += [self.upsample, self.conv_transpose, self.pool, self.attention, self.neck, self.twins, self.shrink]
+        makers += [self.branches, self.gate, self.shuffle]
         for _ in range(self.rng.integers(1, 25)):
             self.choice(*makers)(self.pick())
 
@@ -80,6 +81,24 @@ class RandomGraph:
     def twins(self, x):
         return self.op(ops.Concat, [self.conv(x, 7, 3), self.conv(x, 16, 3)], 23)
 
+    def branches(self, x):
+        """What `foldings` looks for, and terms that it must leave alone."""
+        terms = [self.norm(self.conv(x, x.channels, self.choice(1, 3, 5))), self.conv(x, x.channels, self.choice(1, 3))]
+        terms += [self.choice(self.norm(x), x, self.conv(self.conv(x, 5, 1), x.channels, 1))]
+        total, *rest = (terms[index] for index in self.rng.permutation(3))
+        for term in rest:
+            total = self.op(ops.Add, [total, term], x.channels)
+        return self.norm(total)
+
+    def gate(self, x):
+        kind = self.choice(ops.AvgPool, ops.PixelMax, ops.ChannelMax)
+        summary = self.op(kind, [x], 1 if kind is ops.ChannelMax else x.channels)
+        gate = self.op(ops.Activate, [summary], summary.channels, Activation("sigmoid"))
+        return self.op(ops.Multiply, [x, gate][:: self.choice(1, -1)], x.channels)
+
+    def shuffle(self, x):
+        return self.op(ops.Shuffle, [x], x.channels, int(np.gcd(x.channels, 12)))
+
     def conv_transpose(self, x):
         if max(self.sizes[x]) <= 40:
             self.op(ops.ConvTranspose, [x], 5, self.normal(x.channels, 5, 2, 2), self.normal(5))
@@ -91,7 +110,9 @@ class RandomGraph:
         if np.prod(self.sizes[x]) <= 1000:
             heads, key_dim, value_dim = self.choice(1, 2), self.choice(3, 8), self.choice(4, 17)
             qkv = self.conv(x, heads * (2 * key_dim + value_dim), 1)
-            self.op(ops.Attention, [qkv], heads * value_dim, heads, key_dim, 0.05)
+            self.op(
+                ops.Attention, [qkv], heads * value_dim, heads, key_dim, 0.05, int(np.gcd(np.prod(self.sizes[x]), 4))
+            )
 
     def branch(self, x, out):
         for _ in range(self.choice(0, 1, 2, 2)):

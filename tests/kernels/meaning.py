@@ -57,6 +57,12 @@ def result(step, read, items):
             x = x.mean((0, 1), keepdims=True)
         case steps.Copy():
             x = nearest(x, dst)
+        case steps.Multiply():
+            x = x * read(step.factor)
+        case steps.Largest():
+            x = x.max(2, keepdims=True)
+        case steps.Shuffle():
+            x = x[..., np.arange(dst.channels).reshape(step.groups, -1).T.ravel()]
         case steps.Softmax():
             x = reference.softmax(x, 1)
         case steps.Attend():

@@ -114,6 +114,34 @@ def test_mean(target, seed):
 
 
 @given(seeds)
+def test_a_product_stretches_either_factor(target, seed):
+    case = Case(seed)
+    shape = *case.pair(1, 9), case.channels()
+    src, factor = ([side if case.number(0, 1) else 1 for side in shape] for _ in range(2))
+    step = steps.Multiply(case.source(*src[:2], shape[2]), case.view(*shape), case.source(*factor))
+    check(target, step, case.arena(), tolerance=0)
+
+
+@given(seeds)
+def test_the_largest_channel_may_be_negative_or_nan(target, seed):
+    case = Case(seed)
+    size, c = case.pair(1, 9), case.channels()
+    step = steps.Largest(case.source(*size, c), case.view(*size, 1))
+    arena = case.arena()
+    window(step.src, arena, ())[...] -= 5
+    window(step.src, arena, ())[0, 0, case.number(0, c - 1)] = np.nan
+    check(target, step, arena, tolerance=0)
+
+
+@given(seeds)
+def test_shuffle(target, seed):
+    case = Case(seed)
+    groups = case.number(1, 5)
+    shape = *case.pair(1, 9), groups * case.number(1, 20)
+    check(target, steps.Shuffle(case.source(*shape), case.view(*shape), groups), case.arena(), tolerance=0)
+
+
+@given(seeds)
 def test_softmax(target, seed):
     case = Case(seed)
     shape = case.number(1, 3), case.channels(), case.channels()

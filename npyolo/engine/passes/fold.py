@@ -1,24 +1,22 @@
-"""BatchNorm is a scale and a shift, so it folds into the weights of the convolution before it."""
-
-from typing import Any
+"""BatchNorm folds into the weights of the convolution before it, and RepConv's branches into one another."""
 
 from npyolo.engine.passes.graph import Convolution, Graph
-from npyolo.graph.ops import BatchNorm, Conv, Op
+from npyolo.graph.folding import foldings
+from npyolo.graph.ops import BatchNorm, Op
 
 
 def fold(graph: Graph) -> Graph:
-    def rule(op: Op, new: Any) -> Any:
-        if isinstance(op, Conv):
-            geometry = op.stride, op.padding, op.dilation, op.groups, op.name in graph.late
-            return Convolution(
-                op.name, new.inputs, op.channels, graph.filters.folded(op, None), *geometry, grid=op.grid
-            )
-        if not isinstance(op, BatchNorm):
-            return new
-        if isinstance(conv := op.inputs[0], Conv) and graph.can_vanish(conv) and conv.scale is None:
-            return new.inputs[0].but(filter=graph.filters.folded(conv, op), grid=op.grid)
-        return Convolution(
-            op.name, new.inputs, op.channels, graph.filters.scaling(op), groups=op.channels, grid=op.grid
-        )
+    found = foldings(graph.ops, graph.can_vanish)
+    rewritten: dict[Op, Op] = {}
+
+    def rule(op: Op, new: Op) -> Op:
+        if whole := found.get(op):
+            conv, filter = whole.conv, graph.filters.folded(whole)
+            geometry = conv.stride, conv.padding, conv.dilation, conv.groups, conv.name in graph.late
+            new = Convolution(conv.name, (rewritten[conv.inputs[0]],), op.channels, filter, *geometry, grid=op.grid)
+        elif isinstance(op, BatchNorm):
+            filter = graph.filters.scaling(op)
+            new = Convolution(op.name, new.inputs, op.channels, filter, groups=op.channels, grid=op.grid)
+        return rewritten.setdefault(op, new)
 
     return graph.rewrite(rule)

@@ -101,10 +101,26 @@ def _steps(op: Op, layout: Layout, filters: Filters) -> Iterator[Step]:
         case ops.AvgPool():
             yield steps.Mean(src, dst)
         case ops.Attention():
-            yield steps.Attend(src, dst, op.heads, op.key_dim, op.scale)
+            for area in range(op.areas):
+                yield steps.Attend(_run(src, area, op.areas), _run(dst, area, op.areas), op.heads, op.key_dim, op.scale)
+        case ops.PixelMax():
+            yield steps.Pool(src, dst, (src.height, src.width))
+        case ops.ChannelMax():
+            yield steps.Largest(src, dst)
+        case ops.Multiply():
+            wide, factor = sorted((src, others[0]), key=lambda view: -view.channels)
+            yield steps.Multiply(wide, dst, factor)
+        case ops.Shuffle():
+            yield steps.Shuffle(src, dst, op.groups)
         case Marks():
             yield steps.Mark(src, dst, op.slot)
         case Output():
             yield steps.Store(src, op.dst, op.activation, op.bins, Near(others[0]) if others else None)
         case _:
             raise TypeError(f"no step computes {op!r}")
+
+
+def _run(view: View, number: int, count: int) -> View:
+    """One of `count` equal runs of the pixels. In the arena, a map's rows follow one another without a gap."""
+    pixels = view.height * view.width // count
+    return view if count == 1 else replace(view, offset=view.at(0, number * pixels), height=1, width=pixels)
