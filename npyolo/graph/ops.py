@@ -178,10 +178,7 @@ class Attention(Op):
     def size_from(self, sizes: list[Pair]) -> Pair:
         height, width = sizes[0]
         if height * width % self.areas:
-            raise ValueError(
-                f"{self.name} cannot cut a {height}x{width} map into {self.areas} areas: the input's sides must be "
-                "multiples of the largest stride"
-            )
+            raise ValueError(f"{self.name} cannot cut a {height}x{width} map into {self.areas} areas: change the size")
         return height, width
 
     def flops(self, size: Pair) -> int:

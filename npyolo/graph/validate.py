@@ -1,5 +1,6 @@
 """Every check that protects the kernels, which check nothing. A graph passes here whichever front end made it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -36,7 +37,7 @@ def validate(network: Network) -> Network:
         if isinstance(op, ops.AvgPool | ops.PixelMax) or (op.inputs and pooled.issuperset(op.inputs)):
             pooled.add(op)
     stride = limits.PROBE // min(min(size) for op, size in sizes.items() if op not in pooled)
-    small = stride, 3 * stride
+    small = stride * math.lcm(*(op.areas for op in sizes if isinstance(op, ops.Attention))), 3 * stride
     _check_strides(layers[-1], heads, _follow_sizes(picture, layers, small), small)
     return replace(network, stride=stride)
 

@@ -21,6 +21,7 @@ from npyolo import YOLO, ModelError, compare
 from npyolo.media.pictures import read_picture
 from npyolo.net import load_blocks, own
 from npyolo.net.blocks import BLOCKS
+from npyolo_kernels.steps import Copy
 from tests.against_torch.seeded import imitate_training, seeded_checkpoint, seeded_model
 
 THIN = {"width_multiple": 0.125}
@@ -100,6 +101,26 @@ def test_a_family_matches_layer_by_layer_and_in_its_detections(tmp_path, config)
     report = compare(path, picture())
     assert report.passed, report
     assert_same_detections(path, picture(), **{"nms": False} if "v10" in config else {})
+    if config in ("yolo12n", "yolov9t", "yolov10n"):
+        model, copies = YOLO(path), ["model.10.cat"] * ("v10" in config)  # PSA's first half
+        plan = model.runner.prepare_head(model.network.input, model.network.head, (64, 64), sparse=False).plan
+        assert [step.name for step in plan.steps if isinstance(step, Copy) or ".conv2." in step.name] == copies
+
+
+def test_int8_folds_the_branches_and_runs_the_new_ops(tmp_path):
+    theirs = seeded_model(written(tmp_path, SMALL.replace("Conv, [16, 1]", "RepNCSPELAN4, [16, 16, 8]", 1)))
+    theirs.model[5] = nn.Sequential(modules.CBAM(16), modules.block.ABlock(16, 1, area=4), nn.ChannelShuffle(2))
+    theirs.model[5].i, theirs.model[5].f = 5, -1
+    imitate_training(theirs, 3)
+    exact = YOLO(assert_same_output(theirs, tmp_path), device="numpy")
+    exact.quantize().save(tmp_path / "int8.npz")
+    fast, x = YOLO(tmp_path / "int8.npz", device="numpy"), exact.preprocess(picture(), imgsz=64)
+    branches = [op for op in fast.network.ops if re.search(r"\.conv[12]\.", op.name)]
+    for op, block in zip(branches, [m for m in theirs.modules() if isinstance(m, modules.RepConv)], strict=True):
+        exact_weight = block.get_equivalent_kernel_bias()[0].detach().numpy() * op.inputs[0].grid.step[:, None, None]
+        assert op.weight.dtype == np.int8 and np.abs(op.weight - exact_weight / op.scale[:, None, None, None]).max() < 1
+    ours, expected = (model.forward(x, raw=True)[0][0, 64].ravel() for model in (fast, exact))
+    assert np.corrcoef(ours, expected)[0, 1] > 0.95
 
 
 def test_yolov10_as_ultralytics_8_3_fused_it_needs_no_nms(tmp_path):

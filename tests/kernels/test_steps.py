@@ -89,6 +89,18 @@ def test_depthwise(target, seed):
 
 
 @given(seeds)
+def test_depthwise_with_a_wide_window(target, seed):
+    case = Case(seed)
+    out, kernel, padding, c = case.pair(5, 25), case.pair(5, 8), case.pair(0, 4), case.number(1, 40)
+    size = (side + k - 1 - 2 * p for side, k, p in zip(out, kernel, padding, strict=True))
+    src, dst, weights = case.source(*size, c), case.view(*out, c), case.filter(c, 1, *kernel)
+    step = steps.Depthwise(
+        src, dst, weights, padding=padding, activation=case.activation(), residual=case.maybe(*out, c)
+    )
+    check(target, step, case.arena())
+
+
+@given(seeds)
 def test_max_pool_pads_with_minus_infinity_and_keeps_nan(target, seed):
     case = Case(seed)
     (size, kernel, geometry, out), c = case.window(), case.channels()

@@ -22,6 +22,7 @@ from npyolo_kernels.cpu.families import (
     softmax,
     stem,
     transpose,
+    wide,
     winograd,
 )
 from npyolo_kernels.cpu.library import Library, load_library
@@ -33,7 +34,7 @@ from npyolo_kernels.cpu.target import Target
 from npyolo_kernels.system import SETUP
 
 LOWER: dict[type, Callable[[Any, Lowering], Call]] = {
-    steps.Depthwise: depthwise.lower,
+    steps.Depthwise: lambda step, plan: (wide if wide.suits(step) else depthwise).lower(step, plan),
     steps.Pool: pool.lower,
     steps.Mean: pool.lower_mean,
     steps.Copy: copy.lower,

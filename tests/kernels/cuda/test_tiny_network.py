@@ -5,7 +5,11 @@ import pytest
 
 import npyolo_kernels
 from npyolo import YOLO
-from npyolo_convert import save
+from npyolo.engine.runner import Runner
+from npyolo.graph.ops import Attention, Input
+from npyolo.net.builder import GraphBuilder
+from npyolo.net.scope import Scope
+from npyolo_convert import Module, save
 from tests.kernels.cuda.needs import need_backend
 
 pytestmark = pytest.mark.gpu
@@ -52,6 +56,19 @@ def test_predict_finds_what_the_reference_finds_in_a_batch(models):
     assert sum(map(len, expected))
     for a, b in zip(ours, expected, strict=True):
         np.testing.assert_allclose(a.boxes.data, b.boxes.data, rtol=1e-4, atol=1e-6)
+
+
+def test_gates_and_area_attention_are_the_references():
+    need_backend()
+    x, source = np.random.default_rng(0).normal(size=(1, 6, 2, 4)).astype(np.float32), Input("x", (), 6)
+
+    def own(g, w, x):
+        gated = g.multiply(g.multiply(g.maximum(x, "pixels"), g.shuffle(x, 2)), g.maximum(x, "channels"))
+        return g.pad(g.op(Attention, [gated], 2, 1, 2, 0.1, 2), 0, 1, 1, 0)
+
+    output = GraphBuilder({"Own": own}).run(Scope(Module("Own"), "Own"), source)
+    ours, expected = (Runner.on(device, [output]).run({source: x}, [output])[0] for device in ("cuda", "numpy"))
+    np.testing.assert_allclose(ours, expected, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize(
