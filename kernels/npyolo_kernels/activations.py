@@ -51,3 +51,17 @@ class Activation:
 
 
 IDENTITY = Activation()
+RAMPS = {"relu": (1, 0, math.inf), "relu6": (1, 0, 6), "hardsigmoid": (1 / 6, 0.5, 1), "hardswish": (1 / 6, 0.5, 1)}
+
+
+class Coded(NamedTuple):
+    """An activation as kernels get it."""
+
+    kind: int
+    slope: float
+    shift: float  # Those that clamp take a ramp, slope * x + shift,
+    top: float  # and hold it between 0 and this.
+
+
+def coded(function: Activation) -> Coded:
+    return Coded(code(function.kind), *map(float, RAMPS.get(function.kind, (function.slope, 0, 0))))

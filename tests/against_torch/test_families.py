@@ -24,14 +24,22 @@ from npyolo.net.blocks import BLOCKS
 from npyolo_kernels.steps import Copy
 from tests.against_torch.seeded import imitate_training, seeded_checkpoint, seeded_model
 
-THIN = {"width_multiple": 0.125}
+
+def shallow(name):
+    """YOLOv9's repeats are an argument, which no scale changes."""
+    config = tasks.yaml_model_load(name)
+    for _, _, kind, arguments in config["backbone"] + config["head"]:
+        arguments[3:] = [1] if kind == "RepNCSPELAN4" else arguments[3:]
+    return config
+
+
 FAMILIES = {
-    "yolo12n": {},
+    "yolo12n": {"scales": {"n": [0.25, 0.25, 256]}},
     "yolo12l-obb": {"scales": {"l": [0.25, 0.25, 256]}},
-    "yolov9t": {},
+    "yolov9t": shallow("yolov9t.yaml"),
     "yolov10n": {"width": 0.125},
     "yolov10x": {"scales": {"x": [0.33, 0.11, 512]}},
-    "yolov3-tiny": THIN,
+    "yolov3-tiny": {"width_multiple": 0.125},
     "yolov6n": {"scales": {"n": [0.1, 0.11, 1024]}},
 }
 # YOLOv9e's second backbone, in small.

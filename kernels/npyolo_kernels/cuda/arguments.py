@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npyolo_kernels.activations import code
-from npyolo_kernels.cuda.primitives import ONE, ZERO, Float, erfc, exp, i32, inlined
+from npyolo_kernels.activations import Coded, code
+from npyolo_kernels.cuda.primitives import ONE, ZERO, Float, erfc, exp, fma, i32, inlined, pick
 
 
 class Map(NamedTuple):
@@ -35,15 +35,11 @@ class Window(NamedTuple):
     dilation_x: int
 
 
-class Activation(NamedTuple):
-    kind: int
-    slope: float
-
-
-IDENTITY, SILU, RELU, RELU6, HARDSWISH, SIGMOID, MISH, GELU = map(
-    code, ("identity", "silu", "relu", "relu6", "hardswish", "sigmoid", "mish", "gelu")
+Activation = Coded
+IDENTITY, SILU, RELU, HARDSWISH, SIGMOID, MISH, ELU = map(
+    code, ("identity", "silu", "relu", "hardswish", "sigmoid", "mish", "elu")
 )
-HALF, THREE, SIX, ROOT_HALF = map(np.float32, (0.5, 3, 6, 0.5**0.5))
+HALF, ROOT_HALF, TINY = map(np.float32, (0.5, 0.5**0.5, 1e-30))
 
 
 @inlined
@@ -58,19 +54,21 @@ def inside(of: Map, y: int, x: int) -> bool:
 
 @inlined
 def activate(activation: Activation, x: Float) -> Float:
-    """All threads take the same branch, so choosing at run time costs little. A NaN stays one."""
+    """All threads take the same branch, so choosing at run time costs little. A NaN stays one.
+
+    It has few branches, because each is compiled again for every use.
+    """
     kind, y = activation.kind, x
-    if kind == SILU or SIGMOID <= kind <= MISH:
+    if (kind == SILU) | (kind == SIGMOID) | (kind == MISH):
         odds = exp(-x)
         if kind == MISH:
-            odds = ZERO if odds == ZERO else odds / (ONE + HALF / odds)
-        y = (ONE if kind == SIGMOID else x) / (ONE + odds)
-    elif kind == GELU:
-        y = x * (HALF * erfc(-x * ROOT_HALF))
-    elif RELU6 < kind <= HARDSWISH:
-        y = (x if kind == HARDSWISH or x != x else ONE) * min(max(x + THREE, ZERO), SIX) / SIX
-    elif RELU <= kind <= RELU6:
-        y = ZERO if x < ZERO else SIX if kind == RELU6 and x > SIX else x
-    elif kind != IDENTITY and x < ZERO:
-        y = activation.slope * (x if kind < RELU else exp(x) - ONE)
+            odds = odds / (ONE + HALF / (odds + TINY))
+        y = pick(kind == SIGMOID, ONE, x) / (ONE + odds)
+    elif kind > MISH:
+        y = pick(x < ZERO, activation.slope * (exp(x) - ONE), x)
+        y = pick(kind == ELU, y, x * (HALF * erfc(-x * ROOT_HALF)))
+    elif kind != IDENTITY:
+        ramp = fma(x, activation.slope, activation.shift)
+        held = pick(ramp < ZERO, ZERO, pick(ramp > activation.top, activation.top, ramp))
+        y = pick(kind < RELU, pick(x < ZERO, ramp, x), held * pick(kind == HARDSWISH, x, ONE))
     return y

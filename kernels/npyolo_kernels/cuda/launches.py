@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from npyolo_kernels import activations, steps
+from npyolo_kernels import steps
+from npyolo_kernels.activations import coded
 from npyolo_kernels.cuda import attend, convolve, layers
-from npyolo_kernels.cuda.arguments import NO_MAP, Activation, Map, Window
+from npyolo_kernels.cuda.arguments import NO_MAP, Map, Window
 from npyolo_kernels.cuda.device import Launch, Memory
 from npyolo_kernels.steps import Filter, Floats, Pair, Picture, Planes, Step, View, round_up
 
@@ -39,10 +40,6 @@ def _stretched(of: Map) -> Map:
     return of._replace(row=of.row * (of.height > 1), pixel=of.pixel * (of.width > 1), plane=int(of.channels > 1))
 
 
-def _activation(activation: activations.Activation) -> Activation:
-    return Activation(activations.code(activation.kind), float(activation.slope))
-
-
 def _window(size: Pair, step: steps.Convolve | steps.Depthwise | steps.Pool) -> Window:
     return Window(*size, *step.stride, *step.padding, *step.dilation)
 
@@ -70,13 +67,13 @@ class Batch:
                 yield self._load(step.src, dst)
             case steps.Store():
                 array = self.slots[step.dst.slot]
-                yield self.spread(layers.store, values, arena, array, src, dst, _activation(step.activation), step.bins)
+                yield self.spread(layers.store, values, arena, array, src, dst, coded(step.activation), step.bins)
             case steps.Copy():
                 yield self.spread(
-                    layers.copy, values, arena, src, dst, self._map(step.residual), _activation(step.activation)
+                    layers.copy, values, arena, src, dst, self._map(step.residual), coded(step.activation)
                 )
             case steps.Depthwise():
-                rest = self._map(step.residual), _window(step.filter.shape[2:], step), _activation(step.activation)
+                rest = self._map(step.residual), _window(step.filter.shape[2:], step), coded(step.activation)
                 yield self.spread(layers.depthwise, values, arena, self.weights[step.filter], src, dst, *rest)
             case steps.Pool():
                 yield self.spread(layers.pool, values, arena, src, dst, _window(step.size, step))
@@ -129,6 +126,6 @@ class Batch:
         product = convolve.product_of(step.filter.shape, self.pictures * dst.height * dst.width, aligned)
         tile = convolve.choose_tile(product, dst.channels, self.processors)
         maps = src, dst, self._map(step.addend), self._map(step.residual)
-        rest = _window(step.filter.shape[2:], step), _activation(step.activation), product
+        rest = _window(step.filter.shape[2:], step), coded(step.activation), product
         grid, block = (*tile.grid(product.pixels, dst.channels), 1), (tile.threads, tile.groups, 1)
         yield Launch(convolve.convolve_with(tile), grid, block, (self.arena, self.weights[step.filter], *maps, *rest))

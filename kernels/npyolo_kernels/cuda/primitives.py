@@ -36,6 +36,9 @@ if SIMULATED:
     def erfc(x: Float) -> Float:
         return np.float32(math.erfc(x))
 
+    def pick(condition: bool, yes: Float, no: Float) -> Float:
+        return yes if condition else no
+
     def fma(a: Float, b: Float, c: Float) -> Float:
         return a * b + c
 
@@ -92,7 +95,11 @@ else:
 
         return types.int32(counter), emit
 
-    load4, store4, count_up = map(intrinsic, (_load4, _store4, _count_up))
+    def _pick(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
+        """One of two floats, without a branch."""
+        return types.float32(types.boolean, types.float32, types.float32), lambda c, builder, s, a: builder.select(*a)
+
+    load4, store4, count_up, pick = map(intrinsic, (_load4, _store4, _count_up, _pick))
 
 
 @inlined

@@ -1,7 +1,6 @@
 """The exponential, and the activations."""
 
-import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from npyolo_kernels import activations
 from npyolo_kernels.cpu.families.maps import Tile
@@ -12,20 +11,10 @@ if TYPE_CHECKING:
 IDENTITY, SILU, RELU, HARDSWISH, SIGMOID, MISH, GELU, ELU = map(
     activations.code, ("identity", "silu", "relu", "hardswish", "sigmoid", "mish", "gelu", "elu")
 )
-RAMPS = {"relu": (1, 0, math.inf), "relu6": (1, 0, 6), "hardsigmoid": (1 / 6, 0.5, 1), "hardswish": (1 / 6, 0.5, 1)}
 LOG2_E = 1.4426950408889634
 ROUND = 1.5 * 2**23 + 127  # Adding this leaves no bits for a fraction, and a float's biased exponent in the low ones.
-
-
-class Activation(NamedTuple):
-    kind: int
-    slope: float
-    shift: float  # A ramp is slope * x + shift,
-    top: float  # held between 0 and this.
-
-
-def activation_of(function: activations.Activation) -> Activation:
-    return Activation(activations.code(function.kind), *map(float, RAMPS.get(function.kind, (function.slope, 0, 0))))
+Activation = activations.Coded
+activation_of = activations.coded
 
 
 def clamp(x: Tile, low: float, high: float) -> Tile:
