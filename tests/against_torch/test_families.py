@@ -30,7 +30,7 @@ def shallow(name):
     config = tasks.yaml_model_load(name)
     for _, _, kind, arguments in config["backbone"] + config["head"]:
         arguments[3:] = [1] if kind == "RepNCSPELAN4" else arguments[3:]
-    return config
+    return {key: config[key] for key in ("backbone", "head")}
 
 
 FAMILIES = {
