@@ -22,11 +22,13 @@ COMMANDS = {
     "track": "follow objects through a video",
     "val": "measure accuracy on a labelled data set",
     "convert": "turn a .pt checkpoint into a pickle-free .npz",
+    "quantize": "make a model int8, which is faster and smaller",
     "export": "write a bundle that runs on NumPy alone",
     "info": "list a model's layers, parameters and GFLOPs",
     "trace": "write every op's output for one picture",
-    "compare": "check each layer against torch, NumPy or your own port",
+    "compare": "check each layer against torch, NumPy, an ONNX export or your own port",
     "profile": "time each step of the network",
+    "benchmark": "check and time a model on this machine, in float32 and int8",
     "demo": "run a small bundled detector, with no download",
 }
 OUT_OF_MEMORY = "out of memory: try a smaller --imgsz, --batch, picture or model"

@@ -33,8 +33,13 @@ def write_dump(model: Loaded, folder: Path, picture: Any, options: Options) -> i
     network = model.network
     x = input_for(model, picture, options)
     ops = network.ops
-    maps = run_ops(model.runner, {network.input: x}, ops)
-    arrays = {"input": x, **{op.name: maps[op] for op in ops}, "output": decoded(model.runner, network, x)[0]}
+    runner = model.runner.bare()
+    maps = run_ops(runner, {network.input: x}, ops) | {network.input: x}
+    arrays = {op.name: maps[op] for op in (network.input, *ops)} | {"output": decoded(runner, network, x)[0]}
+    for op in maps:
+        if grid := op.grid:
+            parts: dict[str, Array] = {"levels": grid.levels(maps[op])[0], "step": grid.step, "zero": grid.zero}
+            arrays |= {f"{op.name}.{part}": array for part, array in parts.items()}
     for weights in _weights(ops).values():
         arrays.update(weights)
     folder.mkdir(parents=True, exist_ok=True)
@@ -58,6 +63,9 @@ def judge_dump(model: Loaded, folder: Path, picture: Any, options: Options, tole
     files = {
         path.name: path for path in sorted(folder.iterdir()) if path.suffix.lower() == ".npy" and path.name[0] != "."
     }
+    for file in list(files) if network.is_int8 else ():  # A port is judged by its values.
+        if file.removesuffix(".npy").endswith((".levels", ".step", ".zero", ".weight", ".scale")):
+            del files[file]
     if picture is None:
         x = _their_input(network, files.pop("input.npy", None), folder)
     else:
@@ -75,7 +83,7 @@ def judge_dump(model: Loaded, folder: Path, picture: Any, options: Options, tole
     names = {op: [name for name in found if file_of(name) in files] for op, found in _names(network, ops).items()}
     dumped = [op for op in ops if names[op]]
     wanted = [*dumped, *(norms[op] for op in dumped if op in norms)]
-    exact, rounded = (run_ops(Runner(), {network.input: x.astype(dtype)}, wanted) for dtype in PRECISIONS)
+    exact, rounded = (run_ops(Runner().bare(), {network.input: x.astype(dtype)}, wanted) for dtype in PRECISIONS)
 
     def judge(name: str, kind: str, readings: Mapping[str, tuple[Array, Array]]) -> Iterator[Check]:
         if path := files.pop(file_of(name), None):
@@ -107,12 +115,15 @@ def _weights(ops: list[Op]) -> dict[Op, dict[str, Array]]:
     for op in ops:
         if isinstance(op, Conv):
             weight, bias = fold(op, norms.get(op))
+            weight = np.asarray(weight)
         elif isinstance(op, ConvTranspose):
-            weight = op.weight.astype(np.float32)
+            weight = op.weight.astype(np.float32) if op.scale is None else op.weight
             bias = np.zeros(op.channels, np.float32) if op.bias is None else op.bias.astype(np.float32)
         else:
             continue
         weights[op] = {f"{op.name}.weight": weight, f"{op.name}.bias": bias}
+        if op.scale is not None:
+            weights[op][f"{op.name}.scale"] = op.scale
     return weights
 
 
@@ -132,8 +143,9 @@ def _describe(op: Op, output: Array) -> dict[str, Any]:
     settings: dict[str, Any] = {key: value for key, value in values.items() if isinstance(value, int | float | tuple)}
     if isinstance(op, Activate):
         settings |= {"function": op.function.kind, "slope": op.function.slope}
+    stored = {"stored": "uint8"} if op.grid else {}
     inputs = [source.name for source in op.inputs]
-    return {"name": op.name, "op": type(op).__name__, "inputs": inputs, "shape": output.shape, **settings}
+    return {"name": op.name, "op": type(op).__name__, "inputs": inputs, "shape": output.shape, **settings, **stored}
 
 
 def _open(path: Path) -> Array:
@@ -190,7 +202,7 @@ def _judge(name: str, kind: str, array: Array, readings: Mapping[str, tuple[Arra
 
 
 def _judge_output(network: Network, x: Array, array: Array, tolerance: float | None) -> Iterator[Check]:
-    exact, rounded = (decoded(Runner(), network, x.astype(dtype))[0] for dtype in PRECISIONS)
+    exact, rounded = (decoded(Runner().bare(), network, x.astype(dtype))[0] for dtype in PRECISIONS)
     theirs = min(_layouts(array, exact.shape).values(), key=lambda a: relative_error(a, exact), default=None)
     if theirs is None:
         yield _judge("output", "decoded", array, {"": (exact, rounded)}, Scale.of("relative", tolerance))

@@ -20,6 +20,7 @@ from npyolo.checks import (
     check_count,
     one_of,
     option,
+    size,
     suggestion,
 )
 from npyolo.results.style import Style
@@ -31,13 +32,14 @@ ALL = "predict track val"
 UNSUPPORTED = {
     "augment": "npyolo has no test-time augmentation: for small objects, use tile= or a larger imgsz=",
     "visualize": "for feature maps, use model.trace(x) or `npyolo profile --html`",
-    "embed": "for a layer's features, use model.trace(model.preprocess(picture))",
+    "embed": "use model.embed(source, embed=[...])",
     "save_frames": "to keep each frame as a picture, call result.save(path) in a loop with stream=True",
     "save_json": "for JSON, use result.to_json() or --json",
     "save_mot": "it writes tracks: use track, not predict",
 }
 # Those that say how torch should run, or repeat what the call or the model already says. None changes a result.
-IGNORED = frozenset({"compile", "channels_last", "dnn", "workers", "amp", "seed", "data", "mode", "task"})
+IGNORED = frozenset({"compile", "channels_last", "dnn", "workers", "amp", "seed", "data", "mode", "task", "tracker"})
+IGNORED |= {"cache", "save", "show_labels", "show_conf"}  # In val.
 # The names of Ultralytics 8.0, which many tutorials still use.
 RENAMED = {"line_thickness": "line_width", "boxes": "show_boxes"}
 NEGATED = {"hide_labels": "show_labels", "hide_conf": "show_conf", "end2end": "nms"}
@@ -74,6 +76,7 @@ class Options:
     tile: int | None = option(None, COUNT, "also run on overlapping tiles of this size, for small objects")
     overlap: float = option(0.2, FRACTION, "the share by which tiles overlap")
     tracker: Any = option(None, ANY, "the tracker's settings, in the form of Ultralytics' bytetrack.yaml", "track")
+    counters: Any = option(None, ANY, "", "track")  # Lines and zones. The command has --line and --zone.
     persist: bool | str = option(False, Kind(_check_persist), "", "track")
 
     imgsz: Any = option(None, SIZE, "the input's side, or HEIGHT,WIDTH (default: the model's)", ALL)
@@ -90,16 +93,17 @@ class Options:
     verbose: bool = option(True, FLAG, "--no-verbose prints no line for each picture", ALL)
     show: bool = option(False, FLAG, "show the results in a window")
     save: bool = option(False, FLAG, "save the pictures or the video with the results drawn")
-    save_txt: bool = option(False, FLAG, "save labels in YOLO's text format")
-    save_conf: bool = option(False, FLAG, "add the scores to those labels")
+    save_txt: bool = option(False, FLAG, "save labels in YOLO's text format", ALL)
+    save_conf: bool = option(False, FLAG, "add the scores to those labels", ALL)
     save_crop: bool = option(False, FLAG, "save each object as a picture")
     save_mot: bool = option(False, FLAG, "save each video's tracks as MOTChallenge text", "track")
     save_json: bool = option(False, FLAG, "save the predictions in COCO's format, as predictions.json", "val")
-    plots: bool = option(False, FLAG, "", "val")
+    html: StrPath | None = option(None, PATH, "write a page: curves, confusion matrix and the worst pictures", "val")
+    plots: bool = option(False, FLAG, "write that page as report.html in the output's folder", "val")
     project: StrPath | None = option(None, PATH, "where the output's folder goes (default: runs/TASK)", ALL)
     name: StrPath | None = option(None, PATH, "that folder's name (default: the command's, then with -2, ...)", ALL)
     exist_ok: bool = option(False, FLAG, "write into that folder even if it exists", ALL)
-    save_dir: StrPath | None = option(None, PATH, "")
+    save_dir: StrPath | None = option(None, PATH, "", ALL)
 
     style: Style = field(default=Style())
     given: frozenset[str] = frozenset()  # The names that are not left at their defaults.
@@ -118,6 +122,7 @@ class Options:
                     if value not in (8, 16, 32):
                         raise ValueError(f"quantize={value!r} is not supported; npyolo runs in 32 bits, or in 8")
                     given["int8"], value = value == 8, value == 16
+                value = size(value) if name == "imgsz" and isinstance(value, str) else value
                 known[name].kind.check(key, value)
                 given[name] = not value if key in NEGATED else value
         if "save_dir" in given:

@@ -1,6 +1,8 @@
 """The CPU as a `steps.Backend`, with the two kernels that run outside a plan."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +31,7 @@ from npyolo_kernels.cpu.library import Library, load_library
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.packing import Packer
 from npyolo_kernels.cpu.schemes import SCHEMES
-from npyolo_kernels.cpu.table import Table, Workspaces
+from npyolo_kernels.cpu.table import ALONE, Group, Table, Workspaces
 from npyolo_kernels.cpu.target import Target
 from npyolo_kernels.system import SETUP
 
@@ -52,11 +54,18 @@ LOWER: dict[type, Callable[[Any, Lowering], Call]] = {
 def calls_for(step: steps.Step, plan: Lowering) -> Iterator[Call]:
     if not isinstance(step, steps.Convolve):
         yield LOWER[type(step)](step, plan)
-    elif isinstance(step.src, steps.View):
-        scheme = winograd.fastest(step, plan) if step.algorithm == "fastest" else SCHEMES.get(step.algorithm)
-        yield from winograd.lower(step, step.src, scheme, plan) if scheme else conv.lower(step, step.src, plan)
-    else:
+    elif not isinstance(step.src, steps.View):
         yield stem.lower(step, step.src, plan)
+    elif (algorithm := winograd.fastest(step, plan) if step.algorithm == "fastest" else step.algorithm) in SCHEMES:
+        yield from winograd.lower(step, step.src, SCHEMES[algorithm], plan)
+    else:
+        yield from conv.lower(step, step.src, plan, algorithm == "widened")
+
+
+def _direct(step: steps.Step) -> steps.Step:
+    return (
+        replace(step, algorithm="direct") if isinstance(step, steps.Convolve) and step.algorithm == "fastest" else step
+    )
 
 
 class CpuBackend:
@@ -72,11 +81,22 @@ class CpuBackend:
         return self._library
 
     def prepare(self, listed: Sequence[steps.Step], arena: int) -> Table:
+        """A bundle uses its int8 weights in place. Where another layout is faster, its second run changes to that."""
+        if not (self.library.is_prebuilt and any(getattr(step, "algorithm", "") == "fastest" for step in listed)):
+            return self._table(listed, arena)
+        table = self._table([_direct(step) for step in listed], arena)
+        if not self.library.target.features:
+            table.successor = cache(lambda: self._table(listed, arena))
+        return table
+
+    def _table(self, listed: Sequence[steps.Step], arena: int, group: Group = ALONE) -> Table:
         with SETUP:
-            plan = Lowering(self.library, self._packer, self.threads, arena)
+            plan = Lowering(self.library, self._packer, self.threads, arena, group)
             calls = [call for step in listed for call in calls_for(step, plan)]
             self._packer.fill(self.threads)
-            return Table(self.library, calls, plan.arena, self.threads, self._arenas, plan.owned)
+            table = Table(self.library, calls, plan.arena, self.threads, self._arenas, plan.owned, group)
+        table.together = cache(partial(self._table, listed, arena))
+        return table
 
     def call(self, call: Call, *arrays: NDArray[Any]) -> None:
         """Run one kernel on the caller's arrays, which are its slots."""

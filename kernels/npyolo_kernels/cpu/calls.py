@@ -52,10 +52,17 @@ class Call(NamedTuple):
     scratch: int = 0  # Bytes, for each thread.
     flops: int = 0  # The arithmetic that it really does, at two for a multiply-add.
     family: Sequence[Any] = ()  # The forms that are compiled together, if there are several.
+    is_for_all: bool = False  # It does all the pictures of a group. Any other is repeated for each.
 
     @property
     def name(self) -> str:
-        return f"{self.kernel.__name__}_{self.form}" if self.family else self.kernel.__name__
+        name = self.kernel.__name__ + ("" if self.multiplies == "float32" else "_int8")
+        return f"{name}_{self.form}" if self.family else name
+
+    @property
+    def multiplies(self) -> str:
+        """The type of its weights."""
+        return str(self.row.weights.data.dtype) if hasattr(self.row, "weights") else "float32"
 
 
 def flatten(row: tuple[Any, ...], integers: list[int], dtypes: list[str]) -> None:

@@ -4,8 +4,9 @@ import io
 import re
 import tempfile
 from contextlib import ExitStack
+from string import punctuation
 from typing import IO, Any
-from urllib.parse import urljoin
+from urllib.parse import quote, urljoin
 
 import av
 
@@ -116,7 +117,9 @@ class _Playlist:
             text, base = file.getvalue().decode("utf-8-sig", "replace"), download.name
             self._text = text if "#EXTINF" in text else self._text
             file = io.BytesIO(
-                re.sub(r'(?m)^[^#\s].*\S|(?<=URI=")[^"]+', lambda uri: urljoin(base, uri[0]), text).encode()
+                re.sub(
+                    r'(?m)^[^#\s].*\S|(?<=URI=")[^"]+', lambda uri: quote(urljoin(base, uri[0]), punctuation), text
+                ).encode()
             )
         file.name = download.name
         file.seek(0)
