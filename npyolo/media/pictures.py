@@ -172,12 +172,12 @@ def _open(file: IO[bytes]) -> Any:
     kind = picture_format(head)
     if kind is None:
         raise ValueError("it is not a picture in a format that npyolo knows" if head else "it is empty")
-    if kind == "Tiff":
-        return tiff.open_page(file, next(tiff.pages(file)))
     try:
         plug_in = import_module("pillow_heif" if kind == "Heif" else f"PIL.{kind}ImagePlugin")
     except ImportError as error:
-        raise ValueError(_MISSING.get(kind, error)) from None
+        raise ValueError(_MISSING.get(kind, f"picture files need Pillow ({error}): pip install pillow")) from None
+    if kind == "Tiff":
+        return tiff.open_page(file, next(tiff.pages(file)))
     significant_bits = None
     if kind == "Png":
         file, significant_bits = without_metadata(file)

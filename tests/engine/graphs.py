@@ -17,7 +17,7 @@ class RandomGraph:
         self.sizes = {self.input: self.size}
         makers = [self.conv] * 5 + [self.norm, self.activate, self.activate, self.add, self.split, self.concat]
         makers += [self.upsample, self.conv_transpose, self.pool, self.attention, self.neck, self.twins, self.shrink]
-        makers += [self.branches, self.gate, self.shuffle]
+        makers += [self.branches, self.gate, self.shuffle, self.values]
         for _ in range(self.rng.integers(1, 25)):
             self.choice(*makers)(self.pick())
 
@@ -95,6 +95,16 @@ class RandomGraph:
         summary = self.op(kind, [x], 1 if kind is ops.ChannelMax else x.channels)
         gate = self.op(ops.Activate, [summary], summary.channels, Activation("sigmoid"))
         return self.op(ops.Multiply, [x, gate][:: self.choice(1, -1)], x.channels)
+
+    def values(self, x):
+        """What `filter_in_parts` looks for."""
+        both = self.conv(x, 40, 1)
+        joined = self.op(ops.Concat, [self.op(ops.Slice, [both], 17, start) for start in (2, 23)], 34)
+        k = self.choice(3, 7)
+        y = self.op(
+            ops.Conv, [joined], 34, self.normal(34, 1, k, k), self.normal(34), (1, 1), (k // 2,) * 2, (1, 1), 34
+        )
+        return self.op(ops.Add, [self.conv(x, 34, 1), y], 34)
 
     def shuffle(self, x):
         return self.op(ops.Shuffle, [x], x.channels, int(np.gcd(x.channels, 12)))

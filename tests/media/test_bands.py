@@ -122,6 +122,7 @@ def test_a_model_of_five_bands_predicts_draws_and_validates(model, tmp_path, mon
         np.testing.assert_allclose(result.boxes.data, expected.boxes.data, atol=1e-3)
         np.testing.assert_array_equal(result.orig_img, bands)
         assert result.plot().shape == scene.shape
+    assert len(five.track([bands, bands], tracker="botsort.yaml")[1].boxes.id) == len(expected)
     expected.save_txt("labels/a.txt")
     (tmp_path / "data.yaml").write_text(f"val: images\nnames: {list(model.names.values())}")
     assert five.val("data.yaml").box.map50 > 0.99
