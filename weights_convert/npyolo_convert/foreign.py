@@ -5,9 +5,7 @@ from collections.abc import Collection
 
 from npyolo_convert.tree import ModelError
 
-WHAT_WE_RUN = (
-    "npyolo runs Ultralytics YOLOv8, v3u, v5u, v6, v9, v10, 11, 12 and 26 checkpoints (.pt) and its own .npz"
-)
+WHAT_WE_RUN = "npyolo runs Ultralytics YOLOv8, v3u, v5u, v6, v9, v10, 11, 12 and 26 checkpoints (.pt) and its own .npz"
 
 _FIRST_BYTES = {
     rb"\Z": "it is empty",
