@@ -9,6 +9,7 @@ from npyolo import YOLO, compare
 from npyolo.parity.report import Report, worst
 
 SEEDED = ["yolov8s", "yolov8m", "yolov8l", "yolov8x", "yolov8n-seg", "yolov8n-obb", "yolov8n-cls"]
+SEEDED += ["yolov3-tiny", "yolov6n", "yolov9t", "yolov9e", "yolov10n", "yolov10s", "yolo12n", "yolo12l"]
 
 
 def summary(report: Report) -> Row:

@@ -14,6 +14,7 @@ import numpy as np
 import npyolo_convert
 import npyolo_kernels
 from npyolo.graph.ops import Conv, Op
+from npyolo.net.own import copy_blocks
 from npyolo.net.quantized import as_tree, from_tree, rewired
 from npyolo_convert import Checkpoint, save
 from npyolo_convert.npz import MAPPED, QUANTIZED
@@ -88,6 +89,7 @@ def _copy_source(draft: Path) -> None:
             if path.is_dir():
                 shutil.rmtree(path)
             path.with_suffix(".py").write_text(STAND_IN.format(path.name))
+    copy_blocks(draft / "npyolo")
     compileall.compile_dir(draft, quiet=1, stripdir=str(draft), invalidation_mode=PycInvalidationMode.CHECKED_HASH)
 
 

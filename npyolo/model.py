@@ -42,6 +42,7 @@ from npyolo.track.follower import Follower
 from npyolo.track.tracks import TrackStore
 from npyolo.vision.letterbox import GREY, image_size
 from npyolo_convert import Checkpoint, ModelError, load, save
+from npyolo_convert.archive import Source, contents, name_of
 from npyolo_convert.npz import QUANTIZED
 from npyolo_kernels.devices import device_name
 
@@ -57,7 +58,8 @@ LIKE_SETTINGS = {name.partition("_")[0] for name in DECLARED["track"]} | {"confi
 class YOLO:
     """A YOLO model, used as Ultralytics' is. Any number of threads may share one.
 
-    model:   a .pt or .npz file, a bundle's folder, an official name such as "yolov8n.pt", or a YAML.
+    model:   a .pt or .npz file, a bundle's folder, an official name such as "yolov8n.pt", or a YAML; or a model
+             file's contents, as bytes or a binary file object.
     task:    has no effect, because the network knows its own.
     verbose: whether `predict` prints a line for each picture, unless a call says otherwise.
     device:  "cpu" (the kernels), "numpy" (the plain reference), "cuda" or "cuda:N".
@@ -73,7 +75,7 @@ class YOLO:
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = "yolov8n.pt",
+        model: Source = "yolov8n.pt",
         task: str | None = None,
         verbose: bool = True,
         *,
@@ -82,8 +84,8 @@ class YOLO:
         nc: int | None = None,
         ops: Functions | None = None,
     ) -> None:
-        if not isinstance(model, str | os.PathLike):
-            raise TypeError(f"YOLO() takes a model's path or name, not {type(model).__name__}")
+        data = None if isinstance(model, str | os.PathLike) else contents(model)
+        model = name_of(model)
         vars(self).update(device=Device(device_name(device)), threads=threads, ops=ops)
         self.overrides: dict[str, Any] = {"verbose": verbose}  # Defaults for each call's arguments.
         self._said_float32 = False
@@ -95,8 +97,8 @@ class YOLO:
         elif nc is not None:
             raise ValueError(f"nc= is for a network that is built from a YAML, and {model} has its own classes")
         else:
-            self.path = find_model(model)
-            self._adopt(load(self.path))
+            self.path = find_model(model) if data is None else Path(model)
+            self._adopt(load(self.path if data is None else data))
         self.weights_file: Path | None = self.path  # Where the weights are from. None for a state dict.
         check_task(task, self.task, self.path)
         self.overrides["task"] = self.task
@@ -225,9 +227,9 @@ class YOLO:
         """Pay a first call's costs now, for frames of that (height, width) and with those arguments of `predict`."""
         predictor = self._predictor(arguments)
         height, width = (shape, shape) if isinstance(shape, int) else (shape or predictor.size)[:2]
-        picture = np.full((height, width, 3), GREY, dtype=np.uint8)
+        picture = np.full((height, width, predictor.bands), GREY, dtype=np.uint8)
         for _ in range(2 if self.is_int8 else 1):  # A bundle may repack its weights for the second.
-            predictor.batch(list(Frames([picture] * predictor.options.batch)))
+            predictor.batch(list(Frames([picture] * predictor.options.batch, bands=predictor.bands)))
         return self
 
     # Arrays in, arrays out.
@@ -263,12 +265,13 @@ class YOLO:
 
     # The model itself.
 
-    def load(self, weights: str | os.PathLike[str] | Mapping[str, Any]) -> Self:
+    def load(self, weights: Source | Mapping[str, Any]) -> Self:
         """Take the weights of a checkpoint, a converted model or a torch state dict. Every key and shape must fit."""
         if self.is_int8:
             raise ValueError("an int8 model takes no other weights: load them into the float32 one, and quantize again")
-        file = None if isinstance(weights, Mapping) else find_model(weights)
-        self._adopt(load_weights(self.checkpoint, weights if file is None else file))
+        file = find_model(weights) if isinstance(weights, str | os.PathLike) else None
+        given = file or (weights if isinstance(weights, Mapping) else contents(weights))
+        self._adopt(load_weights(self.checkpoint, given))
         self.trained, self.weights_file = True, file
         return self
 

@@ -88,9 +88,15 @@ def _dispatch(words: list[str]) -> int:
             prog=f"npyolo {command}", description=module.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
         )
         module.add_arguments(parser)
+        if command != "demo":
+            parser.add_argument(
+                "--blocks", metavar="FILE", action="append", help="a Python file that describes the model's own blocks"
+            )
         args = parser.parse_intermixed_args(as_options(words[1:], parser))
     except SystemExit as stop:  # How argparse ends --help, --version and a mistake.
         return int(stop.code or 0)
+    for file in vars(args).pop("blocks", None) or ():
+        import_module("npyolo.net").load_blocks(file)
     return int(module.run(args))
 
 

@@ -117,7 +117,7 @@ def timed(path: str, precision: str, size: int, threads: int, seconds: float, so
     """The median time from a picture in memory to its result."""
     model = _opened(path, precision, threads)
     predictor = Predictor(model if source else replace(model, runner=model.runner.bare()), Options(imgsz=size))
-    frame = next(Frames(source or _stripes(size, model.network.input.channels), grey=predictor.grey))
+    frame = next(Frames(source or _stripes(size, model.network.input.channels), bands=predictor.bands))
     times: list[float] = []
     while len(times) < 5 or sum(times[2:]) < seconds:
         start = time.perf_counter()

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     model = open_model(args)
-    frame = None if args.source is None else _one_picture(args.source, args.bits)
+    frame = None if args.source is None else _one_picture(args.source, model.network.input.channels, args.bits)
     if args.html:
         check_destination(args.html, [model.path, *([Path(frame.path)] if frame else [])])
     x = model.preprocess(frame.image, args.imgsz) if frame else None
@@ -45,8 +45,8 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _one_picture(source: str, bits: int | None) -> Frame:
-    frames = Frames(source, bits=bits)
+def _one_picture(source: str, bands: int, bits: int | None) -> Frame:
+    frames = Frames(source, bands=bands, bits=bits)
     if frames.total != 1:
         raise ValueError("profile looks at one picture, not at a video or several pictures")
     return next(frames)

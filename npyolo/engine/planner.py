@@ -10,6 +10,7 @@ from npyolo.engine.passes.algorithms import choose_algorithms, late_convolutions
 from npyolo.engine.passes.conversions import convert_types
 from npyolo.engine.passes.fold import fold
 from npyolo.engine.passes.graph import Feed, Graph
+from npyolo.engine.passes.parts import filter_in_parts
 from npyolo.engine.passes.place import Plan, place
 from npyolo.engine.passes.residuals import fuse_residuals
 from npyolo.engine.passes.slices import join_slices
@@ -28,6 +29,7 @@ PASSES = (
     skip_unmarked,
     join_twins,
     fuse_residuals,
+    filter_in_parts,
     choose_algorithms,
     convert_types,
 )

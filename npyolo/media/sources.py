@@ -57,7 +57,7 @@ class Frames(Iterator[Frame]):
         source: Any,
         *,
         channels: str = "bgr",
-        grey: bool = False,
+        bands: int = 3,
         bits: int | None = None,
         vid_stride: int = 1,
         stream_buffer: bool = False,
@@ -66,7 +66,7 @@ class Frames(Iterator[Frame]):
     ) -> None:
         check_channels(channels)
         self._channels, self._vid_stride, self._stream_buffer = channels, vid_stride, stream_buffer
-        self._grey, self._bits, self._as_video, self._on_error = grey, bits, as_video, on_error
+        self._bands, self._bits, self._as_video, self._on_error = bands, bits, as_video, on_error
         self.files: list[str] | None = []  # The input files, which no output may replace. None if not known ahead.
         self._at_once = False
         inputs = self._expand(source)
@@ -98,7 +98,7 @@ class Frames(Iterator[Frame]):
         if isinstance(source, int | np.integer) and not isinstance(source, bool):
             return [_Video(int(source))]
         if is_torch_tensor(source):
-            return [_Planes(planes) for planes in from_tensor(source)]
+            return [_Planes(planes) for planes in from_tensor(source, self._bands)]
         if getattr(getattr(source, "dtype", None), "kind", "") in tuple("UO"):  # An array or a column of paths.
             return self._expand(source.tolist())
         if isinstance(source, np.ndarray):
@@ -189,7 +189,7 @@ class Frames(Iterator[Frame]):
         elif isinstance(one, Address):
             yield from self._read_web(one, path)
         else:
-            yield Frame(read_picture(one, self._channels, self._grey, self._bits), path)
+            yield Frame(read_picture(one, self._channels, self._bands, self._bits), path)
 
     def _read_video(self, source: int | str, answered: Any = None) -> Iterator[Frame]:
         from npyolo.media.video.reader import read_video
@@ -215,7 +215,7 @@ class Frames(Iterator[Frame]):
                         raise ValueError(download.failure)
                 except ValueError as error:
                     raise OSError(printable(f"cannot fetch {path}: {error}")) from None
-                yield Frame(decode(file, path, self._grey, self._bits), path)
+                yield Frame(decode(file, path, self._bands, self._bits), path)
             elif download.kind.startswith(("image/", "text/html", "application/json")):
                 raise OSError(printable(f"cannot fetch {path}: the server sent {download.kind}, which is no picture"))
             else:

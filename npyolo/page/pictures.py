@@ -15,6 +15,7 @@ PALETTE = np.stack([np.interp(range(SHADES), np.linspace(0, SHADES - 1, len(RAMP
 
 def photo(x: Array, side: int) -> str:
     """The URL of a network's input (C, H, W). A classifier's may be normalised beyond 0..1."""
+    x = x[:3] if len(x) > 2 else x[:1]
     low, high = min(x.min(), 0), max(x.max(), 1)
     pixels = np.broadcast_to((x - low) / (high - low) * 255, (3, *x.shape[1:])).transpose(1, 2, 0)
     return _url(Image.fromarray(pixels.round().astype(np.uint8)), side, "jpeg")

@@ -71,17 +71,21 @@ def input_for(model: Loaded, picture: Any, options: Options) -> Array:
     if isinstance(picture, np.ndarray) and picture.ndim == 4 and picture.dtype.kind == "f":
         return checked_input(model.network, picture).astype(np.float32)
     if picture is None:
-        picture = _pattern(*image_size(options.imgsz or model.checkpoint.imgsz, model.network.stride))
+        picture = _pattern(
+            *image_size(options.imgsz or model.checkpoint.imgsz, model.network.stride), model.network.input.channels
+        )
         options = replace(options, imgsz=picture.shape[:2])
     return Predictor(model, options).preprocess(picture)
 
 
-def _pattern(height: int, width: int) -> Array:
+def _pattern(height: int, width: int, channels: int) -> Array:
     """Squares of several sizes laid over one another, so that every stride has edges to see."""
     rng = np.random.default_rng(0)
     y, x = np.ogrid[:height, :width]
     squares = [
-        rng.integers(0, 64, (height // side + 1, width // side + 1, 3), np.uint8)[y // side, x // side]
+        rng.integers(0, 64, (height // side + 1, width // side + 1, 3 if channels == 1 else channels), np.uint8)[
+            y // side, x // side
+        ]
         for side in (1, 7, 29, 83)
     ]
     return np.asarray(sum(squares))

@@ -41,7 +41,7 @@ class TorchReference:
     def __init__(self, model: Any, network: Network) -> None:
         self.network, self.model = network, model
         self.head = self.model.model[-1]
-        if getattr(self.head, "cv2", True) is None:  # Fused to its NMS-free branches: decode those the ordinary way.
+        if network.head is network.one2one:  # Fused to its NMS-free branches: decode those the ordinary way.
             for name, branch in list(self.head.named_children()):
                 setattr(self.head, name.removeprefix("one2one_"), branch)
         self.head.end2end = False
@@ -72,13 +72,16 @@ class TorchReference:
     def _call(self, module: Any, inputs: list[Array], as_list: bool = False) -> Any:
         import torch
 
-        tensors = [torch.tensor(x) for x in inputs]
+        tensors: list[Any] = [torch.tensor(x) for x in inputs]
+        if type(module).__name__ == "CBFuse":
+            tensors[:-1] = [x.split(self.model.model[f].c2s, 1) for x, f in zip(tensors[:-1], module.f, strict=False)]
         with torch.no_grad():
-            return module.to(tensors[0].dtype)(tensors if as_list else tensors[0])
+            return module.to(tensors[-1].dtype)(tensors if as_list else tensors[0])
 
     def _modules_by_op(self) -> dict[Op, Any]:
         """For each map that a layer of ours gives, the torch module that gives it."""
         modules = {layer.outputs[0]: self.model.model[layer.index] for layer in self.network.layers[:-1]}
+        modules |= {op: module.conv for op, module in modules.items() if hasattr(module, "c2s")}  # CBLinear splits it.
         for prefix, head in (("", self.network.head), ("one2one_", self.network.one2one)):
             if head is None:
                 continue
@@ -102,7 +105,7 @@ def _is_checkpoint(path: Path) -> bool:
 
 def load_restricted(path: Path) -> Any:
     """The checkpoint's network in eval mode, opened with torch's list of allowed classes and never without."""
-    if path.is_dir() or path.suffix.lower() in (".npz", ".yaml", ".yml"):
+    if not path.is_file() or path.suffix.lower() in (".npz", ".yaml", ".yml"):
         raise ModelError(f"torch needs the .pt checkpoint and cannot open {path.name}: give that, or {INSTEAD}")
     tasks = _import_ultralytics()
     with tempfile.TemporaryDirectory() as folder:

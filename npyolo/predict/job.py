@@ -58,7 +58,7 @@ class Job:
         self.frames = Frames(
             source,
             channels=options.channels,
-            grey=self.predictor.grey,
+            bands=self.predictor.bands,
             bits=options.bits,
             vid_stride=options.vid_stride,
             stream_buffer=options.stream_buffer,

@@ -30,7 +30,7 @@ class Predictor:
     def __init__(self, model: Loaded, options: Options) -> None:
         self.options, self.names, self.network = options, model.names, model.network
         network = self.network
-        self.grey = network.input.channels == 1
+        self.bands = network.input.channels
         self.stride = max(network.stride, LEAST_STRIDE)
         self.size = image_size(model.checkpoint.imgsz if options.imgsz is None else options.imgsz, self.stride)
         self.head = network.head_for(options.nms)
@@ -83,7 +83,7 @@ class Predictor:
 
     def preprocess(self, pictures: Any) -> Array:
         """`YOLO.preprocess`."""
-        frames = Frames(pictures, channels=self.options.channels, grey=self.grey, bits=self.options.bits)
+        frames = Frames(pictures, channels=self.options.channels, bands=self.bands, bits=self.options.bits)
         inputs = [self.input([frame]) for frame in frames]
         if len({x.shape for x in inputs}) != 1:
             raise ValueError("these pictures give inputs of different sizes: pass rect=False to make one batch")

@@ -34,9 +34,9 @@ class Drift(NamedTuple):
 def inputs_from(model: Loaded, data: Any) -> tuple[list[Array], list[Array]]:
     """Network inputs, spread evenly over the data: those to calibrate on, and every fifth to check with."""
     predictor, source = Predictor(model, Options()), _pictures_of(data, model)
-    frames = Frames(source, grey=predictor.grey)
+    frames = Frames(source, bands=predictor.bands)
     if frames.files and frames.total == len(frames.files) > MOST_PICTURES:  # Files need not be read to be skipped.
-        frames = Frames(_spread(frames.files), grey=predictor.grey)
+        frames = Frames(_spread(frames.files), bands=predictor.bands)
     kept: list[Array] = []
     stride = 1
     for index, frame in zip(range(MOST_FRAMES), frames, strict=False):

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from npyolo.engine.filters import fold
 from npyolo.graph import ops
+from npyolo.graph.folding import foldings
 from npyolo.graph.network import Network
 from npyolo.graph.ops import Op, in_order
 from npyolo.graph.validate import fits_int8
@@ -40,17 +40,17 @@ def quantize(model: Loaded, measured: Mapping[Op, Range] | None = None) -> Check
     ranges = guessed | {op: _covering(seen, guessed.get(op), listed) for op, seen in (measured or {}).items()}
     filters, maps = choose(network, _roundable(listed, ranges))
     readers = Counter(source for op in listed for source in op.inputs)
-    norms = {op.inputs[0]: op for op in listed if isinstance(op, ops.BatchNorm) and readers[op.inputs[0]] == 1}
+    readers.update(op for layer in network.layers for op in layer.outputs)
+    folded = foldings(listed, lambda op: readers[op] == 1 and op not in maps)
     new: dict[Op, Any] = {}
     for op in listed:
-        made = op.rewired(new)
-        if isinstance(made, ops.Conv) and op in norms:
-            weight, bias = fold(made, norms[op])
-            made = replace(made, weight=weight, bias=bias)
-        if isinstance(op, ops.BatchNorm) and op.inputs[0] in norms and isinstance(op.inputs[0], ops.Conv):
-            made = made.inputs[0]
-        elif op in filters:
-            made = int8_filter(made, made.inputs[0].grid, ranges[op.inputs[0]].mean)  # type: ignore[type-var,arg-type]
+        source = folded[op].conv if op in folded else op
+        made = source.rewired(new)
+        if op in folded and len(folded[op].names) > 1:
+            weight, bias = folded[op].weights()
+            made = replace(made, weight=weight, bias=bias)  # type: ignore[call-arg]
+        if source in filters and (op in folded or isinstance(op, ops.ConvTranspose)):
+            made = int8_filter(made, made.inputs[0].grid, ranges[source.inputs[0]].mean)  # type: ignore[type-var,arg-type]
         if op in maps:
             made = replace(made, grid=picture if op is network.input else grid_for(ranges[op], _ends_in_silu(op)))
         new[op] = made

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from npyolo.arrays import Array
+from npyolo.media.arrays import visible
 from npyolo.media.files import photo_suffix, write_new_picture
 from npyolo.results.results import Results
 from npyolo.text import file_name
@@ -20,7 +21,7 @@ def save_cutouts(results: Results, folder: Path, stem: str) -> None:
         if cutout.size:
             name = file_name(results.class_name(cls))
             wanted = folder / name / (file_name(stem) + photo_suffix(cutout))
-            write_new_picture(cutout, wanted)
+            write_new_picture(visible(cutout), wanted)
 
 
 def _cut_out(picture: Array, box: Array) -> Array:

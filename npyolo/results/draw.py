@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from npyolo.arrays import Array
+from npyolo.media.arrays import visible
 from npyolo.media.pictures import read_picture
 from npyolo.results.canvas import Canvas, Label
 from npyolo.results.containers import OBB, Objects
@@ -24,7 +25,7 @@ _LONGEST_NAME = 60
 
 def draw(results: Results, style: Style, background: Any = None) -> Array:
     """A new BGR array of the picture, or of `background`, with the results on it."""
-    picture = read_picture(results.orig_img if background is None else background).copy()
+    picture = (visible(results.orig_img) if background is None else read_picture(background)).copy()
     _Drawing(Canvas(picture, style.line_width, style.font_size), results, style).draw()
     for tally in results.tallies:
         tally.draw(picture, style)

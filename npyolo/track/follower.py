@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from npyolo.address import as_typed
+from npyolo.media.arrays import visible
 from npyolo.media.frame import VideoInfo
 from npyolo.predict.options import Options
 from npyolo.results.mot import MotFile
@@ -84,7 +85,7 @@ class Follower:
         rows = results.objects.data.numpy()
         rotated = None if results.obb is None else rows[:, :5]
         tracker = self.tracks.tracker(self._settings)
-        seen = tracker.update(results.objects.xyxy.numpy(), rows[:, -2], rotated, results.orig_img)
+        seen = tracker.update(results.objects.xyxy.numpy(), rows[:, -2], rotated, visible(results.orig_img))
         rows = rows[seen.detections]
         places = seen.boxes if rotated is None else rows[:, :5]
         tracked = results[seen.detections]

@@ -56,8 +56,8 @@ class Recipe:
 
     def normalise(self, x: Array) -> Array:
         """Shift and scale RGB (N, C, H, W) in place. Only the earliest releases stored other than 0 and 1."""
-        x -= self.mean[: x.shape[1]]
-        x /= self.std[: x.shape[1]]
+        x[:, :3] -= self.mean[: x.shape[1]]
+        x[:, :3] /= self.std[: x.shape[1]]
         return x
 
 

@@ -77,11 +77,18 @@ class Letterbox:
 
 
 def for_channels(picture: Array, channels: int) -> Array:
-    """A BGR picture as a model of one or three channels takes it. Grey is OpenCV's: BT.601 in 15 bits."""
+    """A picture as the model's canvas takes it. Grey is OpenCV's: BT.601 in 15 bits.
+
+    The network reads a canvas's channels backwards, which suits BGR. Other bands keep their order, so they turn here.
+    """
     if channels == 3:
         return picture
     if channels != 1:
-        raise ValueError(f"this model takes {channels} channels, and a picture has 1 or 3: call forward() on an array")
+        if picture.shape[2] != channels:
+            raise ValueError(
+                f"the model takes {channels} channels, and a video's frames have 3: give it arrays or TIFFs"
+            )
+        return np.take(picture, range(channels - 1, -1, -1), axis=2)
     grey = np.empty((*picture.shape[:2], 1), dtype=np.uint8)
     for top in range(0, len(picture), 32):  # In bands, so that the wide temporaries stay in the cache.
         blue, green, red = picture[top : top + 32].transpose(2, 0, 1).astype(np.uint32, order="C")

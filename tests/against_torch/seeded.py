@@ -31,7 +31,7 @@ def seeded_model(config, nc=None, width=None, ch=3, seed=0, **settings):
             model = MODELS[tasks.guess_model_task(cfg)](cfg, ch=ch, nc=nc, verbose=False)
         finally:
             tasks.Conv.default_act = default_activation
-        _imitate_training(model, ch)
+        imitate_training(model, ch)
     return model.eval()
 
 
@@ -46,7 +46,8 @@ def seeded_checkpoint(config, folder, nc=None, width=None, ch=3, seed=0, imgsz=6
     return path
 
 
-def _imitate_training(model, channels):
+@torch.no_grad()
+def imitate_training(model, channels):
     """Give every BatchNorm the statistics of its real input, and a scale and shift of its own.
 
     With torch's initial ones the signal dies out within a few layers, and any implementation would pass.

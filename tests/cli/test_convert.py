@@ -52,8 +52,8 @@ def test_another_file_and_the_input_are_kept(capsys):
 
 def test_a_block_that_we_do_not_run_is_refused(capsys):
     checkpoint = load(MODEL)
-    checkpoint.network.children["model"].children["4"].kind = "SCDown"
+    checkpoint.network.children["model"].children["4"].kind = "HGBlock"
     save(checkpoint, "other.npz")
     assert main(["convert", "other.npz", "--out", "out.npz"]) == 1
     (line,) = capsys.readouterr().err.splitlines()
-    assert "SCDown" in line and "layer 4" in line and not Path("out.npz").exists()
+    assert "HGBlock" in line and "layer 4" in line and not Path("out.npz").exists()

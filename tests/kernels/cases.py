@@ -34,7 +34,7 @@ class Case:
 
     def activation(self):
         kind = str(self.rng.choice(list(KINDS)))
-        return Activation(kind, 0.125 if kind == "leaky_relu" else 0.0)
+        return Activation(kind, 0.125 if KINDS[kind].setting else 0.0)
 
     def view(self, height, width, channels, gaps=True):
         pixel = channels + self.number(0, 19)

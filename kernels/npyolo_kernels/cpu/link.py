@@ -53,6 +53,8 @@ def families(target: Target, int8: bool) -> list[Family | None]:
         *(steps.Depthwise(x, x, filter), steps.Pool(x, x, (1, 1)), steps.Attend(x, x, 1, 1, 1), steps.Mark(x, x, 0)),
         *(steps.Load(picture, x), steps.Load(planes, x), steps.Store(x, planes)),
         *(steps.Mean(x, x), steps.Copy(x, x), steps.Softmax(x, x)),
+        *(steps.Multiply(x, x, x), steps.Largest(x, x), steps.Shuffle(x, x, 1)),
+        steps.Depthwise(x, x, Filter((1, 1, 5, 5), lambda: (np.zeros((1, 1, 5, 5), np.float32), filter.load()[1]))),
     ]
     if int8:
         u8, whole = View.dense(0, 1, 1, 1, picture.grid), replace(filter, scale=np.ones(1, np.float32))

@@ -62,7 +62,7 @@ class Walk:
             raise ValueError(f"every picture was left out; the first problem: {self.left_out.problems[0]}")
 
     def picture(self, path: Path) -> Array:
-        return read_picture(path, grey=self.predictor.grey, bits=self.predictor.options.bits)
+        return read_picture(path, bands=self.predictor.bands, bits=self.predictor.options.bits)
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:

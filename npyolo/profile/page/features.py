@@ -31,7 +31,7 @@ def features_section(network: Network, names: Mapping[int, str], maps: Mapping[O
 def _cards(network: Network, names: Mapping[int, str], maps: Mapping[Op, Array]) -> Iterator[Markup]:
     *body, last = network.layers
     x, head, head_name = maps[network.input][0], network.head, f"{last.index} {last.module.kind}"
-    colours = zip(("red", "green", "blue") if len(x) == 3 else ("grey",), x, strict=True)
+    colours = zip({1: ["grey"], 3: ["red", "green", "blue"]}.get(len(x), map(str, range(CHANNELS))), x, strict=False)
     yield _card("Input", shape(x.shape), photo(x, 2 * LARGE), ((name, heat(plane, SMALL)) for name, plane in colours))
     for layer in body:
         yield _channels_card(f"{layer.index} {layer.module.kind}", maps[layer.outputs[0]][0])

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
-from numba.core import compiler, registry, typed_passes, untyped_passes
+from numba.core import cgutils, compiler, registry, typed_passes, untyped_passes
 from numba.core.compiler_machinery import PassManager
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
 from numba.extending import intrinsic as numba_intrinsic
@@ -94,7 +94,10 @@ def _helper(function: Callable[..., Any]) -> Callable[..., Any]:
     def define(_: Any, *arguments: Any) -> Any:
         index, other = getattr(function, "for_integers", (0, None))
         chosen = other if other and str(arguments[index].dtype) != "float32" else function
-        callee = translate(chosen, tuple(map(types.unliteral, arguments)))
+        kinds = tuple(map(types.unliteral, arguments))
+        if hasattr(function, "by_vector"):
+            return _by_vector(chosen, *kinds)
+        callee = translate(chosen, kinds)
 
         def emit(context: Any, b: ir.IRBuilder, signature: Any, packed: Any) -> ir.Value:
             context.add_linking_libs([callee.library])
@@ -105,6 +108,25 @@ def _helper(function: Callable[..., Any]) -> Callable[..., Any]:
 
     define.__name__ = function.__name__
     return intrinsic(define)
+
+
+def _by_vector(function: Callable[..., Any], tile: Any, *others: Any) -> Any:
+    """An elementwise helper on a tile, as a loop that takes one of its vectors at a time."""
+    callee = translate(function, (type(tile)(tile.shape.vector), *others))
+
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, packed: Any) -> ir.Value:
+        context.add_linking_libs([callee.library])
+        whole, *rest = (b.extract_value(packed[0], i) for i in range(1 + len(others)))
+        staged = cgutils.alloca_once_value(b, whole)
+        vectors = b.bitcast(staged, ir.ArrayType(tile.vector, 1).as_pointer())
+        with cgutils.for_range(b, I32(len(tile.cells))) as loop:
+            one = b.gep(vectors, [loop.index])
+            b.store(
+                context.call_internal_no_propagate(b, callee.fndesc, callee.signature, [b.load(one), *rest])[1], one
+            )
+        return b.load(staged)
+
+    return tile(types.StarArgTuple.from_types((tile, *others))), emit
 
 
 def define_operator(symbol: Any, result: Callable[..., Any]) -> None:
