@@ -89,6 +89,18 @@ def test_depthwise(target, seed):
 
 
 @given(seeds)
+def test_depthwise_with_a_wide_window(target, seed):
+    case = Case(seed)
+    out, kernel, padding, c = case.pair(5, 25), case.pair(5, 8), case.pair(0, 4), case.number(1, 40)
+    size = (side + k - 1 - 2 * p for side, k, p in zip(out, kernel, padding, strict=True))
+    src, dst, weights = case.source(*size, c), case.view(*out, c), case.filter(c, 1, *kernel)
+    step = steps.Depthwise(
+        src, dst, weights, padding=padding, activation=case.activation(), residual=case.maybe(*out, c)
+    )
+    check(target, step, case.arena())
+
+
+@given(seeds)
 def test_max_pool_pads_with_minus_infinity_and_keeps_nan(target, seed):
     case = Case(seed)
     (size, kernel, geometry, out), c = case.window(), case.channels()
@@ -111,6 +123,34 @@ def test_mean(target, seed):
     case = Case(seed)
     c = case.channels()
     check(target, steps.Mean(case.source(*case.pair(1, 20), c), case.view(1, 1, c)), case.arena())
+
+
+@given(seeds)
+def test_a_product_stretches_either_factor(target, seed):
+    case = Case(seed)
+    shape = *case.pair(1, 9), case.channels()
+    src, factor = ([side if case.number(0, 1) else 1 for side in shape] for _ in range(2))
+    step = steps.Multiply(case.source(*src[:2], shape[2]), case.view(*shape), case.source(*factor))
+    check(target, step, case.arena(), tolerance=0)
+
+
+@given(seeds)
+def test_the_largest_channel_may_be_negative_or_nan(target, seed):
+    case = Case(seed)
+    size, c = case.pair(1, 9), case.channels()
+    step = steps.Largest(case.source(*size, c), case.view(*size, 1))
+    arena = case.arena()
+    window(step.src, arena, ())[...] -= 5
+    window(step.src, arena, ())[0, 0, case.number(0, c - 1)] = np.nan
+    check(target, step, arena, tolerance=0)
+
+
+@given(seeds)
+def test_shuffle(target, seed):
+    case = Case(seed)
+    groups = case.number(1, 5)
+    shape = *case.pair(1, 9), groups * case.number(1, 20)
+    check(target, steps.Shuffle(case.source(*shape), case.view(*shape), groups), case.arena(), tolerance=0)
 
 
 @given(seeds)

@@ -18,10 +18,13 @@ from npyolo_kernels.cpu.families import (
     marks,
     nms,
     pool,
+    product,
     resize,
+    shuffle,
     softmax,
     stem,
     transpose,
+    wide,
     winograd,
 )
 from npyolo_kernels.cpu.library import Library, load_library
@@ -33,10 +36,13 @@ from npyolo_kernels.cpu.target import Target
 from npyolo_kernels.system import SETUP
 
 LOWER: dict[type, Callable[[Any, Lowering], Call]] = {
-    steps.Depthwise: depthwise.lower,
+    steps.Depthwise: lambda step, plan: (wide if wide.suits(step) else depthwise).lower(step, plan),
     steps.Pool: pool.lower,
     steps.Mean: pool.lower_mean,
     steps.Copy: copy.lower,
+    steps.Multiply: product.lower,
+    steps.Largest: pool.lower_largest,
+    steps.Shuffle: shuffle.lower,
     steps.Softmax: softmax.lower,
     steps.Attend: attention.lower,
     steps.Mark: marks.lower,

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npyolo_kernels.activations import code
-from npyolo_kernels.cuda.primitives import ONE, ZERO, Float, exp, i32, inlined
+from npyolo_kernels.activations import Coded, code
+from npyolo_kernels.cuda.primitives import ONE, ZERO, Float, erfc, exp, fma, i32, inlined, pick
 
 
 class Map(NamedTuple):
@@ -35,13 +35,11 @@ class Window(NamedTuple):
     dilation_x: int
 
 
-class Activation(NamedTuple):
-    kind: int
-    slope: float
-
-
-IDENTITY, SILU, SIGMOID, RELU, HARDSWISH = map(code, ("identity", "silu", "sigmoid", "relu", "hardswish"))
-THREE, SIX = np.float32(3), np.float32(6)
+Activation = Coded
+IDENTITY, SILU, RELU, HARDSWISH, SIGMOID, MISH, ELU = map(
+    code, ("identity", "silu", "relu", "hardswish", "sigmoid", "mish", "elu")
+)
+HALF, ROOT_HALF, TINY = map(np.float32, (0.5, 0.5**0.5, 1e-30))
 
 
 @inlined
@@ -56,12 +54,21 @@ def inside(of: Map, y: int, x: int) -> bool:
 
 @inlined
 def activate(activation: Activation, x: Float) -> Float:
-    """All threads take the same branch, so choosing at run time costs little. A NaN stays one."""
-    y = x
-    if activation.kind == SILU or activation.kind == SIGMOID:
-        y = (x if activation.kind == SILU else ONE) / (ONE + exp(-x))
-    elif activation.kind == HARDSWISH:
-        y = x * min(max(x + THREE, ZERO), SIX) / SIX
-    elif activation.kind != IDENTITY and x < ZERO:
-        y = ZERO if activation.kind == RELU else x * activation.slope
+    """All threads take the same branch, so choosing at run time costs little. A NaN stays one.
+
+    It has few branches, because each is compiled again for every use.
+    """
+    kind, y = activation.kind, x
+    if (kind == SILU) | (kind == SIGMOID) | (kind == MISH):
+        odds = exp(-x)
+        if kind == MISH:
+            odds = odds / (ONE + HALF / (odds + TINY))
+        y = pick(kind == SIGMOID, ONE, x) / (ONE + odds)
+    elif kind > MISH:
+        y = pick(x < ZERO, activation.slope * (exp(x) - ONE), x)
+        y = pick(kind == ELU, y, x * (HALF * erfc(-x * ROOT_HALF)))
+    elif kind != IDENTITY:
+        ramp = fma(x, activation.slope, activation.shift)
+        held = pick(ramp < ZERO, ZERO, pick(ramp > activation.top, activation.top, ramp))
+        y = pick(kind < RELU, pick(x < ZERO, ramp, x), held * pick(kind == HARDSWISH, x, ONE))
     return y

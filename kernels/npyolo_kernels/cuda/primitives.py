@@ -4,6 +4,7 @@ Numba widens all integer arithmetic to 64 bits, which a GPU does in two to four 
 wrap an index in `i32`, and the compiler then narrows the whole expression.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -32,6 +33,12 @@ if SIMULATED:
         with np.errstate(over="ignore"):
             return np.exp(x)
 
+    def erfc(x: Float) -> Float:
+        return np.float32(math.erfc(x))
+
+    def pick(condition: bool, yes: Float, no: Float) -> Float:
+        return yes if condition else no
+
     def fma(a: Float, b: Float, c: Float) -> Float:
         return a * b + c
 
@@ -50,7 +57,7 @@ else:
     from numba.cuda import libdevice, types
     from numba.cuda.extending import intrinsic
 
-    i32, exp, fma = types.int32, libdevice.expf, libdevice.fmaf
+    i32, exp, erfc, fma = types.int32, libdevice.expf, libdevice.erfcf, libdevice.fmaf
     inlined = cuda.jit(device=True, inline="always")  # Any other way of calling asks for a GPU at compile time.
     _QUAD, _VECTOR = types.UniTuple(types.float32, 4), ir.VectorType(ir.FloatType(), 4)
 
@@ -88,7 +95,11 @@ else:
 
         return types.int32(counter), emit
 
-    load4, store4, count_up = map(intrinsic, (_load4, _store4, _count_up))
+    def _pick(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
+        """One of two floats, without a branch."""
+        return types.float32(types.boolean, types.float32, types.float32), lambda c, builder, s, a: builder.select(*a)
+
+    load4, store4, count_up, pick = map(intrinsic, (_load4, _store4, _count_up, _pick))
 
 
 @inlined
