@@ -22,14 +22,8 @@ from npyolo.hub import find_model
 from npyolo.lacking import lacking
 from npyolo.media.folders import Runs
 from npyolo.media.sources import Frames, OnError
-from npyolo.net.build import build_network
-from npyolo.net.callables import layer_callables
-from npyolo.net.config import from_yaml
-from npyolo.net.info import describe
-from npyolo.net.quantized import from_tree
-from npyolo.net.weights import load_weights
+from npyolo.net.opening import network_of
 from npyolo.predict.callbacks import Callbacks
-from npyolo.predict.embed import embeddings
 from npyolo.predict.forward import checked_input, trace
 from npyolo.predict.idioms import Device, PredictorView, check_task
 from npyolo.predict.job import Job
@@ -38,10 +32,9 @@ from npyolo.predict.options import DECLARED, Options, is_argument
 from npyolo.predict.predictor import Predictor
 from npyolo.results.results import Results
 from npyolo.results.tensor import as_tensor
-from npyolo.track.follower import Follower
 from npyolo.track.tracks import TrackStore
 from npyolo.vision.letterbox import GREY, image_size
-from npyolo_convert import Checkpoint, ModelError, load, save
+from npyolo_convert import Checkpoint, load, save
 from npyolo_convert.archive import Source, contents, name_of
 from npyolo_convert.npz import QUANTIZED
 from npyolo_kernels.devices import device_name
@@ -92,6 +85,8 @@ class YOLO:
         self.runs, self.tracks, self.callbacks = Runs(), TrackStore(), Callbacks()
         self.trained = Path(model).suffix.lower() not in (".yaml", ".yml")
         if not self.trained:
+            from npyolo.net.config import from_yaml
+
             self.path = Path(model)
             self._adopt(from_yaml(self.path, nc))
         elif nc is not None:
@@ -105,10 +100,7 @@ class YOLO:
         self.runner_for(None)  # Refuse a bad setting now.
 
     def _adopt(self, checkpoint: Checkpoint) -> None:
-        network = (from_tree if checkpoint.network.kind == QUANTIZED else build_network)(checkpoint.network)
-        if len(checkpoint.names) != network.head.nc:
-            raise ModelError(f"the model scores {network.head.nc} classes, but has {len(checkpoint.names)} names")
-        self.checkpoint, self.network, self.names = checkpoint, network, dict(checkpoint.names)
+        self.checkpoint, self.network, self.names = checkpoint, network_of(checkpoint), dict(checkpoint.names)
         self._runners: dict[str, Runner] = {}
         self._int8: YOLO | None = None  # For calls with int8=True.
 
@@ -174,6 +166,8 @@ class YOLO:
 
     def embed(self, source: Any = None, stream: bool = False, embed: Any = None, **arguments: Any) -> Any:
         """A vector for each picture: the mean of each channel of the layers `embed`, or of the last before the head."""
+        from npyolo.predict.embed import embeddings
+
         check_flag("stream", stream)
         vectors = embeddings(self.job("predict", source, arguments), embed)
         return vectors if stream else list(vectors)
@@ -191,7 +185,11 @@ class YOLO:
     def job(self, command: str, source: Any, arguments: Mapping[str, Any], on_error: OnError | None = None) -> Job:
         """A call of `predict` or `track`, checked and ready to run."""
         options = self.options(arguments, command)
-        follower = Follower(self.task, self.tracks, options) if command == "track" else None
+        follower = None
+        if command == "track":
+            from npyolo.track.follower import Follower
+
+            follower = Follower(self.task, self.tracks, options)
         return Job(
             self.loaded(options.device, options.int8),
             self.runs,
@@ -261,12 +259,16 @@ class YOLO:
     @property
     def layers(self) -> Sequence[Callable[..., Any]]:
         """Each layer as a function of its input, or of the list of its inputs."""
+        from npyolo.net.callables import layer_callables
+
         return layer_callables(self.network, self.runner)
 
     # The model itself.
 
     def load(self, weights: Source | Mapping[str, Any]) -> Self:
         """Take the weights of a checkpoint, a converted model or a torch state dict. Every key and shape must fit."""
+        from npyolo.net.weights import load_weights
+
         if self.is_int8:
             raise ValueError("an int8 model takes no other weights: load them into the float32 one, and quantize again")
         file = find_model(weights) if isinstance(weights, str | os.PathLike) else None
@@ -292,6 +294,8 @@ class YOLO:
         if not self.is_int8:
             fast._adopt(quantize(exact, measure_ranges(exact, inputs) if len(inputs) else None))
         vars(fast).update(overrides=dict(self.overrides), names=dict(self.names), tracks=TrackStore())
+        fast.callbacks = Callbacks()
+        fast.callbacks.update({event: list(functions) for event, functions in self.callbacks.items()})
         return fast.to(device or self.device)
 
     def save(self, filename: str | os.PathLike[str] = "saved_model.npz") -> None:
@@ -307,6 +311,8 @@ class YOLO:
 
     def info(self, detailed: bool = False, verbose: bool = True, imgsz: int | Sequence[int] | None = None) -> Any:
         """The layers with their shapes, parameters and GFLOPs. It prints the totals, or every layer if `detailed`."""
+        from npyolo.net.info import describe
+
         description = describe(
             self.network, image_size(self.options({"imgsz": imgsz}).imgsz or self.checkpoint.imgsz, self.network.stride)
         )

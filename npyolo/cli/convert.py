@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 
 from npyolo.hub import find_model
-from npyolo.net.build import build_network
+from npyolo.net.opening import network_of
 from npyolo.text import printable
 from npyolo_convert import convert, load
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     source = find_model(args.model)
     target = target_for(args.model, source, args.out)
-    head = build_network(load(source).network).head  # A model that we cannot run is refused now, not on the device.
+    head = network_of(load(source)).head  # A model that we cannot run is refused now, not on the device.
     target.parent.mkdir(parents=True, exist_ok=True)
     megabytes = convert(source, target).stat().st_size / 1e6
     print(printable(f"Wrote {target}: {head.task}, {head.nc} classes, {megabytes:.1f} MB"))

@@ -1,6 +1,5 @@
 """From what a user types (a file, a folder, a pattern or a list) to the files that it means."""
 
-import csv
 import glob
 import json
 import os
@@ -77,6 +76,8 @@ def _words(line: str) -> list[str]:
 
 def _cells(lines: list[str], path: str) -> list[str]:
     """Every cell of a table, or those under the heading `source`. Many spreadsheets write ; for a comma."""
+    import csv
+
     head = next((line for line in lines if line.strip()), "")
     delimiter = ";" if re.search(r'(?i)(^|;)"?source"?(;|$)|;$', head.strip()) and ";" in head else ","
     try:

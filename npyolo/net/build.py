@@ -10,6 +10,7 @@ from npyolo.graph.validate import validate
 from npyolo.net.blocks import BLOCKS
 from npyolo.net.builder import GraphBuilder
 from npyolo.net.heads import HEADS, ONE2ONE, Heads
+from npyolo.net.own import load_bundled
 from npyolo.net.scope import Scope, kind_of
 from npyolo_convert import limits
 from npyolo_convert.foreign import WHAT_WE_RUN
@@ -18,6 +19,7 @@ from npyolo_convert.tree import ModelError, Module
 
 def build_network(root: Module) -> Network:
     """Record every layer in turn. Anything damaged, unknown or too large is a ModelError that names the layer."""
+    load_bundled()
     *body, last = _layer_scopes(root)
     g = GraphBuilder(BLOCKS)
     picture = Input("input", (), _input_channels(root, body))

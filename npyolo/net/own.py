@@ -1,6 +1,7 @@
 """Files of a user's own blocks: running them, and carrying them into a bundle."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 BUNDLED = Path(__file__).with_name("own_blocks")  # Only a bundle has this folder.
@@ -25,6 +26,7 @@ def load_blocks(file: str | os.PathLike[str]) -> None:
     _loaded[path.resolve()] = path.read_bytes()
 
 
+@cache
 def load_bundled() -> None:
     for path in sorted(BUNDLED.glob("*.py")):
         load_blocks(path)

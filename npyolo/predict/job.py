@@ -14,7 +14,6 @@ from npyolo.media.frame import Frame
 from npyolo.media.sources import Frames
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
-from npyolo.predict.output import Output
 from npyolo.predict.predictor import Predictor
 from npyolo.results.mot import MotFile
 from npyolo.results.results import Results
@@ -126,6 +125,8 @@ class Job:
         options = self.options
         if not (options.show or options.save or options.save_txt or options.save_crop or options.save_mot):
             return None
+        from npyolo.predict.output import Output
+
         output = stack.enter_context(
             Output(self.predictor.head.task, options, self.frames.files, self.runs, self.frames.names)
         )

@@ -10,7 +10,6 @@ from npyolo.arrays import Array
 from npyolo.engine.head import Candidates
 from npyolo.graph.network import Head
 from npyolo.vision.letterbox import Letterbox
-from npyolo.vision.masks import canvas_masks, picture_masks
 from npyolo.vision.nms import Rule, select
 from npyolo_kernels.record import record
 
@@ -42,6 +41,8 @@ def in_picture(found: Found, head: Head, letterbox: Letterbox, retina_masks: boo
         return {"boxes": boxes, "keypoints": keypoints}
     if found.protos is None:
         return {"boxes": boxes}
+    from npyolo.vision.masks import canvas_masks, picture_masks
+
     if retina_masks:
         masks = picture_masks(found.protos, rows[:, 6:], boxes[:, :4], letterbox.shape)
     else:

@@ -13,7 +13,6 @@ from npyolo.media.sources import Frames
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options, class_indices
 from npyolo.predict.postprocess import choose, in_picture
-from npyolo.predict.tiling import plan_views, predict_tiled
 from npyolo.results.results import Results
 from npyolo.vision.crop import Recipe
 from npyolo.vision.letterbox import LEAST_STRIDE, Letterbox, for_channels, image_size, network_input
@@ -43,6 +42,8 @@ class Predictor:
         if options.tile:
             if self.recipe:
                 raise ValueError("tile= merges boxes, and a classifier gives none: leave it out")
+            from npyolo.predict.tiling import plan_views
+
             plan_views((1, 1), options.tile, options.overlap)  # Refuses bad settings before any picture is read.
         self.runner = model.runner
         tools = self.runner.backend if isinstance(self.runner.backend, CpuBackend) else reference
@@ -55,6 +56,8 @@ class Predictor:
         options = self.options
         if options.tile is None:
             return self._run([frame])[0]
+        from npyolo.predict.tiling import predict_tiled
+
         return predict_tiled(
             self._together,
             self.best_batch,

@@ -12,7 +12,7 @@ from npyolo_kernels.cpu.threads import for_each
 
 
 def test_after_a_call_the_workers_end_up_waiting_on_their_queue():
-    operator_steps.activate(CpuBackend(4), np.ones(100_000), Activation("silu"))
+    operator_steps.activate(CpuBackend(4), np.ones(1_000_000), Activation("silu"))
     workers = [thread.ident for thread in threading.enumerate() if thread.name == "npyolo-worker"]
     assert len(workers) >= 3
     for _ in range(3000):

@@ -41,7 +41,9 @@ def test_export_writes_a_bundle_and_no_other_format(model, tmp_path, monkeypatch
             model.export(**arguments)
     with pytest.raises(ValueError, match="untrained"):
         YOLO("yolov8n-cls.yaml").export(tmp_path)
-    assert calls == [(model.checkpoint, tmp_path, "aarch64", None)]
+    assert [(stored.network, *rest) for stored, *rest in calls] == [
+        (model.checkpoint.network, tmp_path, "aarch64", None)
+    ]
 
 
 @pytest.mark.parametrize(

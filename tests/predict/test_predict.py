@@ -82,7 +82,7 @@ def test_classes_by_index_or_name(model):
         ({"imgsz": "big"}, ValueError, "a size such as"),
         ({"tile": 64, "overlap": 1}, ValueError, "overlap"),
         ({"augment": True}, ValueError, "tile="),
-        ({"quantize": 8}, ValueError, "float32"),
+        ({"quantize": 4}, ValueError, "32 bits, or in 8"),
         ({"device": "mps"}, ValueError, '"cpu"'),
         ({"channels": "hsv"}, ValueError, "channels"),
     ],
@@ -180,7 +180,7 @@ def test_pictures_before_an_unreadable_one_are_not_lost(model, tmp_path):
 
 def test_an_abandoned_stream_leaves_no_reader(model, tmp_path):
     write_scenes(tmp_path, 8)
-    stream = model(tmp_path, stream=True, imgsz=SIZE)
+    stream = model(tmp_path, stream=True, imgsz=SIZE, batch=1)
     next(stream)
     (reader,) = [thread for thread in threading.enumerate() if thread.name == "npyolo-read"]
     stream.close()

@@ -30,8 +30,8 @@ def test_a_step_counts_its_arithmetic_and_its_bytes(tmp_path):
 
 def test_the_table_gives_speeds_and_shares_of_the_peak_and_keeps_names_text():
     steps = (
-        Timed("model.0.conv", "convolve_5x64", (8, 4, 2), 0.002, 10**8, 64),
-        Timed("model.0.\x1b[2J", "max_pool", (8, 4, 2), 0.003, 0, 64),
+        Timed("model.0.conv", "convolve_5x64", (8, 4, 2), 0.002, 10**8, 64, 1e11),
+        Timed("model.0.\x1b[2J", "max_pool", (8, 4, 2), 0.003, 0, 64, 1e11),
     )
     timings = Profile((32, 64), "x86-64-v3", 1, 1e11, 1e10, 2_000_000, steps)
     _, convolution, pool, total, _ = (line.split() for line in str(timings).splitlines())

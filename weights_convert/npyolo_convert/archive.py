@@ -5,7 +5,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
@@ -70,12 +70,27 @@ class Archive:
 
     def _read_stored(self, entry: zipfile.ZipInfo, data: NDArray[np.uint8]) -> bool:
         """Whether the member could be read whole and sound. zipfile takes ten system calls and two copies for that."""
-        self._file.seek(
-            entry.header_offset + 26
-        )  # The lengths of the name and the extra field, which the bytes follow.
-        lengths = self._file.read(4)
-        self._file.seek(int.from_bytes(lengths[:2], "little") + int.from_bytes(lengths[2:], "little"), os.SEEK_CUR)
+        self._file.seek(self._start(entry))
         return self._file.readinto(data.data) == data.size and zlib.crc32(data.data) == getattr(entry, "CRC", None)
+
+    def _start(self, entry: zipfile.ZipInfo) -> int:
+        """A member's bytes follow its name and its extra field, whose lengths end its header."""
+        self._file.seek(entry.header_offset + 26)
+        lengths = self._file.read(4)
+        return entry.header_offset + 30 + int.from_bytes(lengths[:2], "little") + int.from_bytes(lengths[2:], "little")
+
+    def map(self, name: str) -> NDArray[np.uint8]:
+        """As `read`, but left in the file, so that processes share it. Windows could then not replace the file."""
+        if name in self.sizes and isinstance(self._file.raw, io.FileIO) and os.name == "posix":
+            import mmap
+
+            entry = self._zip.getinfo(name)
+            with suppress(*_DAMAGE):  # Then `read` says what is wrong.
+                whole = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+                data = np.frombuffer(whole, np.uint8, entry.file_size, self._start(entry))
+                if zlib.crc32(data.data) == getattr(entry, "CRC", None):
+                    return data
+        return self.read(name)
 
     def read_index(self, name: str) -> NDArray[np.uint8]:
         """A member that describes the network. Parsing takes many times its size, so it has a lower limit."""

@@ -92,7 +92,13 @@ def read(archive: Archive) -> Checkpoint:
                 "Upgrade npyolo, or convert the .pt again"
             )
         case {"version": version, "network": network, "names": names, "imgsz": imgsz} if version in (1, 2):
-            reader = _TreeReader(archive)
+            is_mapped = (
+                version == 2
+                and isinstance(network, dict)
+                and isinstance(attrs := network.get("attrs"), dict)
+                and MAPPED in attrs
+            )
+            reader = _TreeReader(archive, is_mapped)
             root = reader.module(network, "", 0)
             reader.check_all_is_used()
             return checked_checkpoint(root, names, imgsz)
@@ -109,8 +115,8 @@ def _elements(member: NDArray[np.uint8], name: str) -> NDArray[Any]:
 
 
 class _TreeReader:
-    def __init__(self, archive: Archive) -> None:
-        self._archive = archive
+    def __init__(self, archive: Archive, is_mapped: bool) -> None:
+        self._archive, self._is_mapped = archive, is_mapped
         self._unread: dict[str, NDArray[Any]] = {}
 
     def module(self, node: object, prefix: str, depth: int) -> Module:
@@ -148,7 +154,8 @@ class _TreeReader:
             raise ModelError(f"{where} has an unknown type")
         name, shape = entry[0], checked_shape(entry[1], where)
         if name not in self._unread:
-            self._unread[name] = _elements(self._archive.read(f"{name}.npy"), name)
+            read = self._archive.map if self._is_mapped and name == "int8" else self._archive.read
+            self._unread[name] = _elements(read(f"{name}.npy"), name)
         pool, size = self._unread[name], math.prod(shape)
         if size > pool.size:
             raise ModelError(f"{where} reaches past its storage: it needs {size:,} elements of {pool.size:,}")

@@ -62,7 +62,8 @@ class Call(NamedTuple):
     @property
     def multiplies(self) -> str:
         """The type of its weights."""
-        return str(self.row.weights.data.dtype) if hasattr(self.row, "weights") else "float32"
+        data = getattr(getattr(self.row, "weights", None), "data", None)
+        return data.dtype if isinstance(data, Address) else "float32"
 
 
 def flatten(row: tuple[Any, ...], integers: list[int], dtypes: list[str]) -> None:

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 from npyolo_kernels.cuda.compiler import ENTRY, OLDEST, machine_code
 from npyolo_kernels.cuda.device import Launch, Memory
 
-OLDEST_DRIVER = 13000
+BUILT_FOR = driver.CUDA_VERSION // 1000  # 13 with the extra `cuda`, and 12 with `cuda12`.
 STREAM = driver.CUstream(driver.CU_STREAM_PER_THREAD)
 
 
@@ -41,8 +41,11 @@ def _find(index: int) -> Any:
         raise OSError('device "cuda" needs an NVIDIA GPU, and the driver finds none (see CUDA_VISIBLE_DEVICES)')
     if status != driver.CUresult.CUDA_SUCCESS:
         raise OSError(f'device "cuda" needs a working NVIDIA driver, and this one fails to start: {status.name}')
-    if (version := _call(driver.cuDriverGetVersion)) < OLDEST_DRIVER:
-        raise OSError(f'device "cuda" needs an NVIDIA driver for CUDA 13 (580 or later), not CUDA {version // 1000}')
+    if (version := _call(driver.cuDriverGetVersion)) < 1000 * BUILT_FOR:
+        advice = ": install the extra npyolo[cuda12] in place of npyolo[cuda]" if version >= 12000 else ""
+        raise OSError(
+            f'device "cuda" needs an NVIDIA driver for CUDA {BUILT_FOR} or later, not CUDA {version // 1000}{advice}'
+        )
     if index >= (count := _call(driver.cuDeviceGetCount)):
         raise ValueError(f"there is no GPU cuda:{index}: the driver finds {count}, numbered from 0")
     return _call(driver.cuDeviceGet, index)

@@ -181,7 +181,7 @@ def no_library(flags):
         ("cuInit", lambda status: no_library, "needs an NVIDIA driver, and none is installed"),
         ("cuInit", lambda status: lambda _: status.CUDA_ERROR_NO_DEVICE, "needs an NVIDIA GPU"),
         ("cuInit", lambda status: lambda _: status.CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "start: .*MISMATCH"),
-        ("version", lambda status: 12040, "for CUDA 13 .*, not CUDA 12"),
+        ("version", lambda status: 12040, "for CUDA 13 .*, not CUDA 12: .*cuda12"),
         ("capability", lambda status: (7, 2), "compute capability 7.2"),
     ],
 )
@@ -200,3 +200,10 @@ def test_without_the_extra(monkeypatch):
     monkeypatch.setattr(cuda, "find_spec", lambda name: None)
     with pytest.raises(ImportError, match=r"npyolo\[cuda\]"):
         YOLO("yolov8n.yaml", device=0)
+
+
+def test_with_the_extra_for_cuda_12_a_jetsons_driver_will_do(mock, monkeypatch):
+    monkeypatch.setattr("npyolo_kernels.cuda.driver.BUILT_FOR", 12)
+    mock.version = 12060
+    silu(np.ones(3, np.float32), device="cuda")
+    assert mock.launched
