@@ -35,7 +35,7 @@ CASES = {
     "yolov8n-64": Case("yolov8n", (64, 64), int8=False),
     "yolov8n-cls-224": Case("yolov8n-cls", (224, 224), int8=False),
     **{name: Case(name) for name in ("yolov8s", "yolov8m", "yolov8n-seg", "yolov8n-pose", "yolo11n", "yolo26n")},
-    **{name: Case(name) for name in ("yolo12n", "yolov9t", "yolov10n")},
+    **{name: Case(name, int8=False) for name in ("yolo12n", "yolov9t", "yolov10n")},
 }
 # float32: the most that an output may differ from torch's, which is too little for a narrower type. Else: of the drift.
 LIMITS = {"float32": 1e-3, "bf16": 0.05, "int8": 0.3}

@@ -54,18 +54,17 @@ def busy_processes(count: int) -> Iterator[None]:
 
 
 def contention(models: Models, turns: Turns) -> list[Row]:
-    """Throughput, from the mean, since a median would hide stalls. A fair share is the cores over those who ask."""
-    with workers({"npyolo": CORES}) as team:
-        team["npyolo"].load(engines.npyolo_forward, models.checkpoint("yolov8n"), models.input((640, 640)), CORES)
-        seconds = {}
+    """Pictures a second, from the mean, since a median would hide stalls."""
+    cases, rows = {"one thread": (1, 1), "all threads": (CORES, 1), "all, on a batch of 8": (CORES, 8)}, []
+    with workers({name: threads for name, (threads, _) in cases.items()}) as team:
+        for name, (threads, batch) in cases.items():
+            x = models.input((640, 640)).repeat(batch, axis=0)
+            team[name].load(engines.npyolo_forward, models.checkpoint("yolov8n"), x, threads)
         for busy in dict.fromkeys((0, 1, CORES)):
             with busy_processes(busy):
-                seconds[busy] = mean(take_turns(team, *turns)["npyolo"])
-    return [
-        {"busy processes": busy, "throughput, relative": seconds[0] / taken, "a fair share": CORES / (CORES + busy)}
-        for busy, taken in seconds.items()
-        if busy
-    ]
+                rates = {name: cases[name][1] / mean(times) for name, times in take_turns(team, *turns).items()}
+            rows.append({"busy processes": busy, **rates, "all over one": rates["all threads"] / rates["one thread"]})
+    return rows
 
 
 def main() -> None:

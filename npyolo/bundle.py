@@ -1,13 +1,12 @@
 """A folder that runs one model with NumPy alone: the weights, the compiled kernels, and this very source."""
 
-import compileall
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from py_compile import PycInvalidationMode
 
 import numpy as np
 
@@ -27,11 +26,16 @@ PACKAGES = {folder.name: folder for folder in FOLDERS}
 KERNELS = Path("npyolo_kernels/cpu")
 ENTRIES = (*PACKAGES, "model.npz")  # Anything else in a bundle's folder is its user's.
 LEFT_OUT = {  # What prediction and tracking do not need.
-    "npyolo": "bundle demo measure parity profile quantize",
+    "npyolo": "bundle demo measure page parity profile quantize",
     "npyolo/cli": "compare convert demo export info profile quantize trace val",
     "npyolo_kernels": "cuda",
     "npyolo_kernels/cpu": "compiler dialect jit link roofline",
 }
+# Patterns for the modules that get no byte code, which is larger than its source. An int8 model has no blocks.
+SELDOM_USED = r"net.(arguments|callables|config|config_file|head_makers|info|makers|weights)\.py$|video.\w+\.py$"
+SELDOM_USED_IN_INT8 = (
+    r"net.(?!__init__|opening|quantized)\w+\.py$|(benchmark|pt|unpickle|tensors|operators|video.\w+)\.py$"
+)
 STAND_IN = (
     'raise ImportError("a bundle only predicts and tracks: for {}, use npyolo as installed, not from a bundle")\n'
 )
@@ -59,7 +63,7 @@ def export(
         raise OSError(f"cannot write {folder}: {nearest} is not a writable folder")
     with tempfile.TemporaryDirectory(prefix=".npyolo-export-", dir=nearest) as scratch:
         draft = Path(scratch, "new")
-        _copy_source(draft)
+        _copy_source(draft, SELDOM_USED_IN_INT8 if int8 else SELDOM_USED)
         save(_packed(checkpoint, chosen) if int8 else checkpoint, draft / "model.npz")
         link(chosen, system, linker, int8, draft / KERNELS)
         _move_in(draft, folder, Path(scratch))
@@ -76,7 +80,7 @@ def _packed(checkpoint: Checkpoint, target: Target) -> Checkpoint:
     return replace(checkpoint, network=as_tree(rewired(network, new), checkpoint.network.attrs | {MAPPED: True}))
 
 
-def _copy_source(draft: Path) -> None:
+def _copy_source(draft: Path, uncompiled: str) -> None:
     """With byte code, because a device that cannot write to the folder would compile it at every start."""
     for name, source in PACKAGES.items():
         shutil.copytree(
@@ -90,7 +94,9 @@ def _copy_source(draft: Path) -> None:
                 shutil.rmtree(path)
             path.with_suffix(".py").write_text(STAND_IN.format(path.name))
     copy_blocks(draft / "npyolo")
-    compileall.compile_dir(draft, quiet=1, stripdir=str(draft), invalidation_mode=PycInvalidationMode.CHECKED_HASH)
+    settings = "-q", "--invalidation-mode=checked-hash", "-s", draft, "-x", uncompiled
+    environment = os.environ | {"PYTHONNODEBUGRANGES": "1", "PYTHONPYCACHEPREFIX": "", "PYTHONOPTIMIZE": ""}
+    subprocess.run([sys.executable, "-m", "compileall", *settings, draft], env=environment, check=True)
 
 
 def _move_in(draft: Path, folder: Path, bin: Path) -> None:

@@ -6,7 +6,7 @@ answers for it: views lie inside the arena, and what a step writes overlaps noth
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from npyolo_kernels.activations import IDENTITY, Activation
 from npyolo_kernels.grid import Grid
-from npyolo_kernels.record import record
+from npyolo_kernels.record import changed, record
 
 Floats = NDArray[np.float32]
 Pair = tuple[int, int]  # Always (vertical, horizontal).
@@ -36,7 +36,7 @@ def output_size(size: int, kernel: int, stride: int, padding: int, dilation: int
     return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
 
 
-@dataclass(frozen=True)
+@record
 class View:
     """A map in the arena, channels last: value (y, x, c) is element y * row + x * pixel + c from the byte `offset`.
 
@@ -69,12 +69,12 @@ class View:
 
     def part(self, start: int, channels: int) -> "View":
         """Some of the channels: this is why Slice and Concat cost nothing."""
-        return replace(
+        return changed(
             self, offset=self.at(0, 0, start), channels=channels, grid=self.grid and self.grid.part(start, channels)
         )
 
 
-@dataclass(frozen=True)
+@record
 class Planes:
     """A map in the caller's float32 array number `slot`, channels first.
 
@@ -91,7 +91,7 @@ class Planes:
     grid: Grid | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Picture:
     """The caller's uint8 array number `slot`, (height, width, channels) for each picture.
 

@@ -8,12 +8,12 @@ In a quantised network some ops have a `grid`: their map is rounded to it, and s
 """
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import field
 
 from npyolo.arrays import Array, Pair
 from npyolo_kernels.activations import Activation
 from npyolo_kernels.grid import Grid
-from npyolo_kernels.record import record
+from npyolo_kernels.record import changed, record
 from npyolo_kernels.steps import output_size
 
 
@@ -42,7 +42,7 @@ class Op:
     def rewired(self, new: Mapping["Op", "Op"]) -> "Op":
         """The same op on other inputs."""
         inputs = tuple(new[source] for source in self.inputs)
-        return self if inputs == self.inputs else replace(self, inputs=inputs)
+        return self if inputs == self.inputs else changed(self, inputs=inputs)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name})"

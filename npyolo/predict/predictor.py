@@ -47,7 +47,7 @@ class Predictor:
             plan_views((1, 1), options.tile, options.overlap)  # Refuses bad settings before any picture is read.
         self.runner = model.runner
         tools = self.runner.backend if isinstance(self.runner.backend, CpuBackend) else reference
-        self.resize, self.suppress = tools.resize, tools.suppress
+        self.tools, self.resize, self.suppress = tools, tools.resize, tools.suppress
         # A picture for each thread, or so many small ones that they share each pass over the weights.
         each = min(max(SMALL_PIXELS // (self.size[0] * self.size[1]), 1), 32)
         self.best_batch = each * tools.threads if isinstance(tools, CpuBackend) else 1
@@ -98,7 +98,7 @@ class Predictor:
             return np.stack([np.asarray(frame.tensor) for frame in frames])
         if self.recipe is None:
             return network_input(self._canvases(frames, [self._letterbox(frame) for frame in frames]))
-        crops = [self.recipe.crop(self._picture(frame), self.size, self.resize) for frame in frames]
+        crops = [self.recipe.crop(self._picture(frame), self.size, self.tools) for frame in frames]
         return self.recipe.normalise(network_input(np.stack(crops)))
 
     def _run(self, frames: Sequence[Frame]) -> list[Results]:

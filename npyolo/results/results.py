@@ -17,13 +17,13 @@ from npyolo.checks import StrPath, check_flag
 from npyolo.results import records
 from npyolo.results.containers import OBB, Boxes, Keypoints, Masks, Objects, Probs
 from npyolo.results.style import Style
-from npyolo.results.tally import Tally
 from npyolo.results.tensor import OnHost
 from npyolo.text import file_name, printable
 from npyolo_convert.atomic import atomic_write
 
 if TYPE_CHECKING:
     from npyolo.media.frame import VideoInfo
+    from npyolo.results.tally import Tally
 
 _CONTAINERS = {"boxes": Boxes, "masks": Masks, "probs": Probs, "keypoints": Keypoints, "obb": OBB}
 

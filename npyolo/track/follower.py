@@ -16,13 +16,15 @@ from npyolo.media.frame import VideoInfo
 from npyolo.predict.options import Options
 from npyolo.results.mot import MotFile
 from npyolo.results.results import Results
-from npyolo.track.bytetrack import Settings
+from npyolo.track.botsort import BotSort
+from npyolo.track.bytetrack import ByteTrack, Settings
 from npyolo.track.counting import as_counters
-from npyolo.track.tracks import TRACKERS, Tracks, TrackStore
+from npyolo.track.tracks import Tracks, TrackStore
 from npyolo.yaml_file import read_yaml, scalar
 from npyolo_convert.limits import MAX_YAML_BYTES
 
 Choice = str | os.PathLike[str] | Mapping[str, Any] | None  # A tracker's YAML, or a dict of its keys.
+TRACKERS = {"bytetrack": ByteTrack, "botsort": BotSort}
 OTHER_TRACKERS = ("tracktrack", "ocsort", "deepocsort", "fasttrack")  # Those that only Ultralytics has.
 APPEARANCE = ("with_reid", "model", "proximity_thresh", "appearance_thresh")  # BoT-SORT's keys that have no use here.
 
@@ -36,7 +38,7 @@ class Follower:
         self._store, self._persist, self._has_masks = store, options.persist, task == "segment"
         choice, latest = (
             dict(options.tracker) if isinstance(options.tracker, Mapping) else options.tracker,
-            store.latest,
+            store.latest or (None, Settings()),
         )
         self._settings = latest[1] if self._persist and latest[0] == choice else read_settings(choice, self._say_once)
         store.latest = choice, self._settings
@@ -84,7 +86,7 @@ class Follower:
         assert results.objects is not None
         rows = results.objects.data.numpy()
         rotated = None if results.obb is None else rows[:, :5]
-        tracker = self.tracks.tracker(self._settings)
+        tracker = self.tracks.tracker(TRACKERS[self._settings.tracker_type], self._settings)
         seen = tracker.update(results.objects.xyxy.numpy(), rows[:, -2], rotated, visible(results.orig_img))
         rows = rows[seen.detections]
         places = seen.boxes if rotated is None else rows[:, :5]

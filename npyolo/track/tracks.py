@@ -1,15 +1,17 @@
 """Whose tracks a call goes on with. Those of two videos or cameras never mix."""
 
+from __future__ import annotations
+
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from npyolo.results.mot import MotFile
-from npyolo.track.botsort import BotSort
-from npyolo.track.bytetrack import ByteTrack, Settings
 from npyolo_kernels.system import SETUP
 
+if TYPE_CHECKING:
+    from npyolo.track.bytetrack import ByteTrack, Settings
+
 Persist = bool | str
-TRACKERS = {"bytetrack": ByteTrack, "botsort": BotSort}
 SHARED = True  # The key of the tracks that have no name.
 
 
@@ -25,10 +27,10 @@ class Tracks:
         self.is_busy = self.is_video = False
         self.is_crowded = False  # Another video was followed at the same time.
 
-    def tracker(self, settings: Settings) -> ByteTrack:
+    def tracker(self, kind: type[ByteTrack], settings: Settings) -> ByteTrack:
         """Settings may change from call to call. Another kind of tracker starts anew."""
-        if self._tracker is None or self._tracker.settings.tracker_type != settings.tracker_type:
-            self._tracker = TRACKERS[settings.tracker_type](settings)
+        if self._tracker is None or type(self._tracker) is not kind:
+            self._tracker = kind(settings)
         self._tracker.settings = settings
         return self._tracker
 
@@ -46,7 +48,7 @@ class TrackStore:
         self._kept: dict[Persist, Tracks] = {}
         self._videos: list[Tracks] = []  # Those that are being followed.
         self.said: set[str] = set()
-        self.latest: tuple[Any, Settings] = None, Settings()  # So that a loop reads its YAML only once.
+        self.latest: tuple[Any, Settings] | None = None  # So that a loop reads its YAML only once.
 
     def take(self, persist: Persist, is_video: bool) -> Tracks:
         """The tracks for a call, which has them to itself until it gives them back."""

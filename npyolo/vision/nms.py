@@ -77,7 +77,7 @@ def select(
     # The groups already keep the classes apart. Ultralytics does that by shifting each class aside, which
     # rounds the coordinates: with the same shift, a pair on the edge of `iou` falls the same way.
     shift = (groups * CLASS_SHIFT).astype(np.float32)[:, None]
-    if rule.one2one:
+    if rule.one2one or len(boxes) < 2:
         kept = np.arange(min(len(boxes), rule.max_det))
     elif rotated:
         shifted = np.concatenate([boxes[:, :2] + shift, boxes[:, 2:], values[-1, anchors, None]], axis=1)

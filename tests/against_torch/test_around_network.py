@@ -19,6 +19,8 @@ from npyolo.vision.letterbox import Letterbox, for_channels, network_input
 from npyolo.vision.masks import canvas_masks, picture_masks
 from npyolo.vision.rotated import probiou
 from npyolo_convert import Checkpoint, Module
+from npyolo_kernels import reference
+from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.reference.pictures import resize
 
 shapes = st.tuples(st.integers(1, 300), st.integers(1, 300))
@@ -78,7 +80,8 @@ def recipe(*steps):
 def test_classifier_crop_is_ultralytics(shape, size):
     picture = noise(shape)
     theirs = augment.classify_transforms(size)(Image.fromarray(picture[..., ::-1]))
-    np.testing.assert_array_equal(network_input(recipe().crop(picture, size)[None])[0], theirs)
+    for tools in (reference, CpuBackend(2)):
+        np.testing.assert_array_equal(network_input(recipe().crop(picture, size, tools)[None])[0], theirs)
 
 
 @given(shapes)

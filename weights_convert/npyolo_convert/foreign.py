@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 
 from npyolo_convert.tree import ModelError
 
@@ -55,6 +56,7 @@ def refuse_foreign_archive(members: Collection[str]) -> None:
     raise ModelError(f"it is {what}; {WHAT_WE_RUN}")
 
 
+@lru_cache(64)
 def refuse_foreign_class(kind: str) -> None:
     for pattern, what in _CLASSES.items():
         if re.match(pattern, kind):

@@ -1,7 +1,6 @@
-"""The CPU as a `steps.Backend`, with the two kernels that run outside a plan."""
+"""The CPU as a `steps.Backend`, with the kernels that run outside a plan."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -31,8 +30,9 @@ from npyolo_kernels.cpu.library import Library, load_library
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.packing import Packer
 from npyolo_kernels.cpu.schemes import SCHEMES
-from npyolo_kernels.cpu.table import ALONE, Group, Table, Workspaces
+from npyolo_kernels.cpu.table import ALONE, Group, Table, Workspaces, run_alone
 from npyolo_kernels.cpu.target import Target
+from npyolo_kernels.record import changed
 from npyolo_kernels.system import SETUP
 
 LOWER: dict[type, Callable[[Any, Lowering], Call]] = {
@@ -64,7 +64,7 @@ def calls_for(step: steps.Step, plan: Lowering) -> Iterator[Call]:
 
 def _direct(step: steps.Step) -> steps.Step:
     return (
-        replace(step, algorithm="direct") if isinstance(step, steps.Convolve) and step.algorithm == "fastest" else step
+        changed(step, algorithm="direct") if isinstance(step, steps.Convolve) and step.algorithm == "fastest" else step
     )
 
 
@@ -100,12 +100,18 @@ class CpuBackend:
 
     def call(self, call: Call, *arrays: NDArray[Any]) -> None:
         """Run one kernel on the caller's arrays, which are its slots."""
+        if self.threads == 1 or call.chunks <= 2:
+            return run_alone(self.library, call, arrays)
         table = Table(self.library, [call], 0, min(self.threads, call.chunks), self._small_spaces)
         table.run([array[None] for array in arrays], [])
 
     def resize(self, picture: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
         """`reference.resize`."""
         resize.run(self.call, picture, out)
+
+    def resample(self, picture: NDArray[np.uint8], axis: int, first: Any, weights: Any) -> NDArray[np.uint8]:
+        """`reference.resample`."""
+        return resize.run_resample(self.call, picture, axis, first, weights)
 
     def suppress(self, boxes: steps.Floats, groups: NDArray[Any], iou: float, limit: int) -> NDArray[np.intp]:
         """`reference.suppress`."""

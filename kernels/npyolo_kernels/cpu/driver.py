@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 KERNEL, ROW, PICTURE, FIRST_CHUNK, END_CHUNK, HEADER = range(6)
 COUNTER = 16  # Integers from one counter to the next, which keeps them on separate cache lines.
 PATIENCE = 8_000  # Turns that a thread spins for a step to end before it sleeps: about as long as a chunk.
-TURN = 16  # Chunks between offers: about a millisecond, and less than the system's time slice.
+TURN = 24  # Chunks between offers: a millisecond or two, and less than the system's time slice.
 
 
 def claim(counter: Pointer, start: int, stop: int) -> int:

@@ -65,6 +65,7 @@ def families(target: Target, int8: bool) -> list[Family | None]:
             listed += [step for src in (u8, x) for step in (steps.Depthwise(src, dst, filter), steps.Copy(src, dst))]
     backend.prepare(listed, 0)
     backend.resize(*np.zeros((2, 1, 1, 1), np.uint8))
+    backend.resample(np.zeros((1, 1, 1), np.uint8), 0, np.zeros(1, np.int64), np.zeros((1, 1), np.int32))
     backend.suppress(np.zeros((0, 4), np.float32), np.zeros(0), 0, 0)
     activate(backend, np.zeros(1, np.float32), IDENTITY)
     return list(found)

@@ -4,34 +4,65 @@ For m outputs of a 3-tap filter g on inputs d, y = AT [(G g) * (BT d)], where * 
 one multiplication a point instead of 3m. In two dimensions each matrix is applied down and then across.
 """
 
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+
+from npyolo_kernels.record import record
 
 Matrix = tuple[tuple[float, ...], ...]
 Product = tuple[Matrix, ...]  # Sparse factors, in the order in which they are applied.
 Dense = NDArray[np.float64]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Scheme:
+    """Its matrices are worked out only when a kernel is compiled."""
+
     name: str
     stride: int
-    inputs: Product  # BT
-    weights: Product  # G
-    outputs: Product  # AT
-    multiple: int = 1  # A scheme of integers gives this many times the result.
+    points: tuple[float, ...]  # The finite ones.
+    denominator: int = 1  # In a scheme of integers, G is this many times too large.
 
-    @property
-    def patch(self) -> int:
-        """The side of the input patch. Its square is the number of products for each pair of channels."""
-        return len(self.inputs[-1])
+    def __repr__(self) -> str:
+        return self.name
 
     @property
     def side(self) -> int:
         """The side of the output patch."""
-        return len(self.outputs[-1])
+        return len(self.points) - (self.stride == 1)
+
+    @property
+    def patch(self) -> int:
+        """The side of the input patch. Its square is the number of products for each pair of channels."""
+        return (self.side - 1) * self.stride + 3
+
+    @cached_property
+    def _matrices(self) -> tuple[Dense, Dense, Dense]:
+        matrices = toom_cook(self.points, 3) if self.stride == 1 else strided(self.points)
+        return matrices if self.denominator == 1 else _without_fractions(*matrices, self.denominator)
+
+    @cached_property
+    def inputs(self) -> Product:
+        """BT"""
+        return _frozen(*_butterflies(self._matrices[0], monic=True))
+
+    @cached_property
+    def weights(self) -> Product:
+        """G"""
+        return _frozen(self._matrices[1])
+
+    @cached_property
+    def outputs(self) -> Product:
+        """AT"""
+        halves, signs = _butterflies(self._matrices[2].T, monic=False)
+        return _frozen(signs.T, halves.T)
+
+    @property
+    def multiple(self) -> int:
+        """It gives this many times the result."""
+        return self.denominator**2
 
     @property
     def gain(self) -> int:
@@ -79,15 +110,11 @@ def _butterflies(matrix: Dense, monic: bool) -> tuple[Dense, Dense]:
     return halves, signs
 
 
-def _scheme(name: str, stride: int, bt: Dense, g: Dense, at: Dense, multiple: int = 1) -> Scheme:
-    def frozen(*factors: Dense) -> Product:
-        return tuple(tuple(map(tuple, factor.tolist())) for factor in factors)
-
-    halves, signs = _butterflies(at.T, monic=False)
-    return Scheme(name, stride, frozen(*_butterflies(bt, monic=True)), frozen(g), frozen(signs.T, halves.T), multiple)
+def _frozen(*factors: Dense) -> Product:
+    return tuple(tuple(map(tuple, factor.tolist())) for factor in factors)
 
 
-def _exact(name: str, stride: int, bt: Dense, g: Dense, at: Dense, denominator: int) -> Scheme:
+def _without_fractions(bt: Dense, g: Dense, at: Dense, denominator: int) -> tuple[Dense, Dense, Dense]:
     """For whole points only G has fractions. Without them, transformed bytes and weights both fit 16 bits.
 
     A row of G that would outgrow them leaves a factor to AT. The sums may wrap around on the way: only the
@@ -95,14 +122,18 @@ def _exact(name: str, stride: int, bt: Dense, g: Dense, at: Dense, denominator: 
     """
     g = np.rint(g * denominator)
     left = np.where(np.abs(g).sum(axis=1) > 16, 4, 1)
-    return _scheme(name, stride, bt, g / left[:, None], at * left, denominator**2)
+    return bt, g / left[:, None], at * left
 
 
-# Points near 1 keep rounding small, and these are exact in binary, as are their products.
-F2 = _scheme("f2", 1, *toom_cook((0.0, 1.0, -1.0), 3))
-F4 = _scheme("f4", 1, *toom_cook((0.0, 0.625, -0.625, 1.5, -1.5), 3))
-F6 = _scheme("f6", 1, *toom_cook((0.0, 0.5, -0.5, 1.0, -1.0, 2.0, -2.0), 3))
-F4_STRIDE2 = _scheme("f4s2", 2, *strided((0.0, 1.0, -1.0, 0.5)))
-I4 = _exact("i4", 1, *toom_cook((0, 1, -1, 2, -2), 3), 24)
-I4_STRIDE2 = _exact("i4s2", 2, *strided((0, 1, -1, 2)), 6)
-SCHEMES = {scheme.name: scheme for scheme in (F2, F4, F6, F4_STRIDE2, I4, I4_STRIDE2)}
+SCHEMES = {
+    scheme.name: scheme
+    for scheme in (
+        # Points near 1 keep rounding small, and these are exact in binary, as are their products.
+        Scheme("f2", 1, (0.0, 1.0, -1.0)),
+        Scheme("f4", 1, (0.0, 0.625, -0.625, 1.5, -1.5)),
+        Scheme("f6", 1, (0.0, 0.5, -0.5, 1.0, -1.0, 2.0, -2.0)),
+        Scheme("f4s2", 2, (0.0, 1.0, -1.0, 0.5)),
+        Scheme("i4", 1, (0, 1, -1, 2, -2), 24),
+        Scheme("i4s2", 2, (0, 1, -1, 2), 6),
+    )
+}

@@ -1,6 +1,7 @@
 """A plan as a table of integers, and the running of it."""
 
 import time
+from array import array
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -90,8 +91,8 @@ class Table:
         for size in GROUPS if self.together and len(arrays[0]) > 1 else ():
             groups = len(arrays[0]) // size
             if self.together and groups >= self.threads and size * self.arena <= GROUP_BYTES:
-                self.together(Group(size, self.arena))._run_all([array[: groups * size] for array in arrays])
-                arrays = [array[groups * size :] for array in arrays]
+                self.together(Group(size, self.arena))._run_all([x[: groups * size] for x in arrays])
+                arrays = [x[groups * size :] for x in arrays]
         if len(arrays[0]):
             self._run_all(arrays)
 
@@ -104,7 +105,7 @@ class Table:
 
     def run_on(self, space: NDArray[Any], arrays: Sequence[NDArray[Any]], steps: range) -> None:
         """Run some of the steps for one picture. The arena is the start of `space`, and scratch the rest."""
-        self._share(space, 1, [array[None] for array in arrays], steps)
+        self._share(space, 1, [x[None] for x in arrays], steps)
 
     def _share(self, space: NDArray[Any], arenas: int, arrays: Sequence[NDArray[Any]], steps: range) -> None:
         """A job is a picture or a group. All threads work on each in turn, in one arena.
@@ -155,3 +156,15 @@ class Table:
         found = [timed(range(i, i + 1)) - timed(range(i, i)) for i in range(len(self.calls))]
         self.spaces.free.append(space)
         return found
+
+
+def run_alone(library: Library, call: Call, arrays: Sequence[NDArray[Any]]) -> None:
+    """One call on this thread, with as little Python as can be: for a small job a Table costs more than the kernel."""
+    integers, dtypes = [0, driver.HEADER, 0, 0, call.chunks], list[str]()
+    flatten(call.row, integers, dtypes)
+    integers[driver.KERNEL], regions = library.address(call, tuple(dtypes)), len(integers)
+    scratch = np.empty(call.scratch + LINE, np.uint8)
+    integers += 0, 0, round_up(scratch.ctypes.data, LINE), *(x.ctypes.data for x in arrays)
+    memory = array("q", integers + [0] * 2 * driver.COUNTER)
+    start = memory.buffer_info()[0]
+    library.drive(start, 1, start + 8 * regions, 0, start + 8 * len(integers), 0, 1, 0, 0)

@@ -15,7 +15,7 @@ from npyolo_kernels.reference.layers import (
     softmax,
     upsample_nearest,
 )
-from npyolo_kernels.reference.pictures import resize
+from npyolo_kernels.reference.pictures import resample, resize
 
 __all__ = [
     "activate",
@@ -26,6 +26,7 @@ __all__ = [
     "conv_transpose2d",
     "im2col",
     "max_pool2d",
+    "resample",
     "resize",
     "sigmoid",
     "silu",

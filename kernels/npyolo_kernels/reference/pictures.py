@@ -1,9 +1,13 @@
 """Bilinear resizing of uint8 pictures in fixed point, with the very bits that OpenCV's INTER_LINEAR gives."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 ONE = 2048  # The weight of a whole pixel: 11 bits.
+
+BITS = 22  # Of the fraction of a weight in Pillow's resize.
 
 
 def taps(n: int, m: int, horizontal: bool) -> NDArray[np.int32]:
@@ -34,3 +38,13 @@ def resize(picture: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
         return quarters
 
     out[...] = (share(top, top_weight) + share(bottom, bottom_weight) + 2) >> 2
+
+
+def resample(picture: NDArray[np.uint8], axis: int, first: NDArray[Any], weights: NDArray[Any]) -> NDArray[np.uint8]:
+    """One pass of Pillow's resize: along the axis, out[j] = the sum over k of weights[j, k] * picture[first[j] + k]."""
+    rows = np.ascontiguousarray(picture.swapaxes(0, axis))
+    out = np.empty((len(first), *rows.shape[1:]), np.uint8)
+    for j, (start, tent) in enumerate(zip(first, weights, strict=True)):
+        seen = rows[start : start + len(tent)]
+        out[j] = (np.einsum("k,kxc->xc", tent[: len(seen)], seen.astype(np.int32)) + (1 << (BITS - 1))) >> BITS
+    return out.swapaxes(0, axis)

@@ -44,7 +44,7 @@ def _algorithm(op: Convolution, pixels: int) -> str:
         return "direct"
     if op.stride == (1, 1) and 8 <= channels <= (96 if op.is_late and op.groups == 1 else 32) and pixels >= 3600:
         return "f6"
-    if op.stride == (1, 1) and 8 <= channels <= 512 and pixels >= 80:
+    if op.stride == (1, 1) and 8 <= channels <= 512 and pixels >= 49:
         return "f4"
     if op.stride == (2, 2) and 32 <= channels <= 256 and pixels >= (400 if channels <= 128 else 900):
         return "f4s2"

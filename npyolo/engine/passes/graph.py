@@ -10,7 +10,7 @@ from npyolo.arrays import Pair
 from npyolo.engine.filters import Filters
 from npyolo.graph.ops import Op, in_order, map_sizes, windows
 from npyolo_kernels.activations import IDENTITY, Activation
-from npyolo_kernels.record import record
+from npyolo_kernels.record import changed, record
 from npyolo_kernels.steps import Filter, Picture, Planes
 
 
@@ -59,9 +59,11 @@ class Convolution(Op):
 
     def but(self, src: Op | None = None, **changes: Any) -> "Convolution":
         others = (changes.get(name, getattr(self, name)) for name in ("addend", "marks", "residual"))
-        return replace(self, inputs=(src or self.inputs[0], *filter(None, others)), **changes)
+        return changed(self, inputs=(src or self.inputs[0], *filter(None, others)), **changes)
 
     def rewired(self, new: Mapping[Op, Op]) -> Op:
+        if len(self.inputs) == 1:
+            return super().rewired(new)
         if all(new[source] is source for source in self.inputs):
             return self
         others = {name: new[op] for name in ("addend", "marks", "residual") if (op := getattr(self, name))}

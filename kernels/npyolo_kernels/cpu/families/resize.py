@@ -1,4 +1,4 @@
-"""The letterbox's resize."""
+"""The letterbox's resize, and a classifier's."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, slot
 from npyolo_kernels.cpu.target import Shape
-from npyolo_kernels.reference.pictures import taps
+from npyolo_kernels.reference.pictures import BITS, taps
 from npyolo_kernels.steps import pieces
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def run(call: Callable[..., None], picture: NDArray[np.uint8], out: NDArray[np.u
         out[...] = dst
 
 
-@lru_cache(16)
+@lru_cache(256)
 def _tables(src: tuple[int, ...], dst: tuple[int, ...]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], int]:
     channels, across = src[2], taps(src[1], dst[1], horizontal=True)
     columns = across[:, :2].astype(np.int64) * channels
@@ -87,3 +87,55 @@ def resize(quad: Shape, a: Resize, chunk: int) -> None:
         for i in range(size):
             first, second = np.int32(above * (np.int32(upper[i]) >> 4)), np.int32(below * (np.int32(lower[i]) >> 4))
             out[i] = ((first >> 16) + (second >> 16) + 2) >> 2
+
+
+class Resample(NamedTuple):
+    src: Pointer
+    dst: Pointer  # (height, width, channels)
+    first: Pointer
+    weights: Pointer  # (outputs, taps)
+    taps: int
+    length: int  # Of the source, along the axis.
+    step: int  # From one of its pixels to the next along the axis,
+    other: int  # and across it.
+    axis: int
+    height: int
+    width: int
+    channels: int
+    sums: Pointer
+
+
+def run_resample(call: Callable[..., None], picture: NDArray[Any], axis: int, first: Any, weights: Any) -> NDArray[Any]:
+    src = picture if picture[0].flags.c_contiguous else np.ascontiguousarray(picture)
+    height, width = (len(first), src.shape[1]) if axis == 0 else (len(src), len(first))
+    out, scratch = np.empty((height, width, src.shape[2]), np.uint8), Scratch()
+    pointers, strides = map(slot, range(4), ("uint8", "uint8", "int64", "int32")), (src.strides[0], src.shape[2])
+    sizes = weights.shape[1], src.shape[axis], strides[axis], strides[1 - axis], axis, *out.shape
+    row = Resample._make([*pointers, *sizes, scratch.take(out[0].size, "int32")])
+    call(Call(resample, None, row, pieces(height, 4 * BLOCK), scratch.size), src, out, first, weights)
+    return out
+
+
+def resample(_: None, a: Resample, chunk: int) -> None:
+    """A block of rows of one pass of Pillow's resize. Down the picture whole rows are summed, which vectors suit."""
+    size, half = a.width * a.channels, 1 << (BITS - 1)
+    for y in range(chunk * 4 * BLOCK, min((chunk + 1) * 4 * BLOCK, a.height)):
+        out = a.dst + y * size
+        if a.axis == 0:
+            for i in range(size):
+                a.sums[i] = half
+            for k in range(min(a.taps, a.length - a.first[y])):
+                src, weight = a.src + (a.first[y] + k) * a.step, a.weights[y * a.taps + k]
+                for i in range(size):
+                    a.sums[i] += np.int32(weight * np.int32(src[i]))
+            for i in range(size):
+                out[i] = a.sums[i] >> BITS
+            continue
+        for x in range(a.width):
+            src, weights = a.src + (y * a.other + a.first[x] * a.step), a.weights + x * a.taps
+            taps = min(a.taps, a.length - a.first[x])
+            for c in range(a.channels):
+                total, k = half, 0
+                while k < taps:
+                    total, k = total + weights[k] * src[k * a.step + c], k + 1
+                out[x * a.channels + c] = total >> BITS
