@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
 # Run npyolo on CPUs that this x86-64 Debian 12 machine does not have, under user-mode QEMU:
 #   - the installed package on a Cortex-A72: it compiles its kernels, passes their tests and makes a prediction;
-#   - an aarch64 bundle, exported here, on the NumPy and Pillow of Raspberry Pi OS 12 and nothing else;
+#   - aarch64 bundles, exported here, on the NumPy and Pillow of Raspberry Pi OS 12 and nothing else;
+#   - the int8 kernels and bundle on a Cortex-A72, and on an A76, which has the dot product;
 #   - an x86 CPU without AVX: its own bundle runs, and a newer CPU's is refused.
-# It checks results, not speed. It needs npyolo on the PATH and aarch64-linux-gnu-gcc, and installs nothing:
+# It checks results, not speed. It needs npyolo[export] on the PATH, and installs nothing:
 # QEMU and Arm's Python are unpacked into NPYOLO_ARM, because installing QEMU would register binfmt handlers.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+export NPYOLO_OWN_TARGET_ONLY=1
 model=${1:?usage: scripts/emulate.sh MODEL PICTURE} picture=${2:?usage: scripts/emulate.sh MODEL PICTURE}
 arm=${NPYOLO_ARM:-${XDG_CACHE_HOME:-$HOME/.cache}/npyolo-arm}
 work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT
@@ -31,7 +33,7 @@ if [[ ! -e $arm/ready ]]; then
     wheels old-pc x86_64 numpy==1.24.2 pillow==9.4.0
     touch "$arm/ready"
 fi
-on_arm() { "$arm/qemu/usr/bin/qemu-aarch64-static" -cpu cortex-a72 -L "$arm/root" "$arm/root/usr/bin/python3.11" "$@"; }
+on_arm() { "$arm/qemu/usr/bin/qemu-aarch64-static" -cpu "${core:-cortex-a72}" -L "$arm/root" "$arm/root/usr/bin/python3.11" "$@"; }
 on_old_pc() {  # The host may have chosen NumPy's BLAS kernels for its own CPU.
     OPENBLAS_CORETYPE=Nehalem "$arm/qemu/usr/bin/qemu-x86_64-static" -cpu Nehalem "$(command -v python)" -S "$@"
 }
@@ -42,7 +44,7 @@ same() {  # The tolerances of final detections, against the NumPy reference.
     python -c 'import sys, numpy as np
 ours, theirs = (np.loadtxt(name).reshape(-1, 6) for name in sys.argv[1:])
 assert len(theirs) and ours.shape == theirs.shape and (abs(ours - theirs) <= [0.05] * 4 + [2e-4, 0]).all(), ours
-print(len(ours), "detections agree with the reference")' "$1" "$work/reference"
+print(len(ours), "detections agree with the reference")' "$1" "$work/${2:-reference}"
 }
 python -c "$predict" "$model" "$picture" numpy "$work/reference"
 
@@ -55,11 +57,28 @@ PYTHONPATH=$installed NPYOLO_CACHE=$arm/kernels on_arm -m pytest -q -p no:cachep
 
 npyolo export "$model" --out "$work/aarch64" --target aarch64 >/dev/null
 npyolo export "$model" --out "$work/x86-64" --target x86-64 >/dev/null
+npyolo export "$model" --out "$work/int8" --target aarch64 --int8 >/dev/null
+
+echo "== The int8 kernels on a Cortex-A72 and an A76"  # The bundle's, since compiling them under emulation is slow.
+mkdir "$work/source" && cp -r kernels/npyolo_kernels "$work/source"
+cp "$work"/int8/npyolo_kernels/cpu/{*.so,kernels.json} "$work/source/npyolo_kernels/cpu"
+int8_tests() { PYTHONPATH=$work/source:$installed on_arm -m pytest -q -p no:cacheprovider tests/kernels/test_int8_steps.py "$@"; }
+core=cortex-a72 int8_tests
+core=cortex-a76 int8_tests -k 'not winograd and not sparse'  # With the dot product, no layer uses Winograd's.
+
 picture=$(realpath "$picture") && cd "$work"  # Away from the source, so that only the bundles can be imported.
 
 echo "== An aarch64 bundle on NumPy 1.24 and Pillow 9.4"
 PYTHONPATH=aarch64:$arm/board on_arm -c "$predict" aarch64 "$picture" cpu board
 same board
+
+echo "== An int8 bundle on both, against the same model on this CPU"
+python -c "$predict" int8 "$picture" cpu reference-int8
+for core in cortex-a72:aarch64 cortex-a76:aarch64+dotprod; do
+    check="from npyolo_kernels.cpu.library import load_library; assert load_library().target.name == '${core#*:}'"
+    core=${core%:*} PYTHONPATH=int8:$arm/board on_arm -c "$check; $predict" int8 "$picture" cpu board
+    same board reference-int8
+done
 
 echo "== An x86 CPU without AVX"
 PYTHONPATH=x86-64:$arm/old-pc on_old_pc -c "$predict" x86-64 "$picture" cpu old-pc

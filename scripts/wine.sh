@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Run the demo, and the tests of kernels, threads, files and the command, on Windows' Python under Wine.
+# A bundle that is exported there must then run on Linux.
 # It needs wine and micromamba. Python and its packages are kept in NPYOLO_WINE.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -10,13 +11,14 @@ if [[ ! -e $home/ready ]]; then
     micromamba create -qy -p "$home/python" --platform win-64 -c conda-forge python=3.12 >/dev/null
     rm "$home/python/DLLs/_wmi.pyd"  # It crashes Wine 8.
     python -m pip install -q --no-warn-conflicts --no-compile --target "$site" --platform win_amd64 --python-version 3.12 --only-binary=:all: \
-        numpy 'numba<0.69' pyyaml pillow tqdm 'av<20' pillow-heif tifffile pytest pytest-xdist hypothesis colorama
+        numpy 'numba<0.69' pyyaml pillow tqdm 'av<20' pillow-heif tifffile pytest pytest-xdist hypothesis colorama ziglang
     touch "$home/ready"
 fi
 python -m pip install -q --upgrade --no-deps --no-compile --target "$site" .
 
 export WINEPREFIX=$home/prefix WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml,winedbg.exe=;ucrtbase=n,b'
 export WINEPATH="Z:$home/python;Z:$home/python/Library/bin" NPYOLO_SHARED=Z:$(realpath "${NPYOLO_SHARED:-../shared}")
+export NPYOLO_OWN_TARGET_ONLY=1
 unset NPYOLO_REQUIRE_ALL XDG_CACHE_HOME NPYOLO_CACHE
 windows_python() { : | wine "$home/python/python.exe" "$@" 2>&1 | cat; }  # It starts only between pipes.
 
@@ -26,5 +28,7 @@ if (($#)); then
 fi
 work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT
 (cd "$work" && windows_python -m npyolo demo | tee log && grep -q 'Drew 12 shapes and found 12' log)
+(cd "$work" && windows_python -m npyolo export "Z:$site/npyolo/demo/shapes.npz" --out bundle --target x86-64 &&
+    PYTHONPATH=bundle python -m npyolo benchmark bundle --imgsz 64 --threads 1 --seconds 0)
 windows_python -m pytest -q -n 2 -p no:cacheprovider tests/kernels/test_*.py tests/cli tests/convert/test_atomic.py \
     tests/model tests/media/test_{ahead,sources}.py tests/predict/test_{output,predict}.py tests/track/test_track.py

@@ -1,8 +1,9 @@
 """Every vector width and integer instruction, in a form that this CPU runs."""
 
+import os
 from dataclasses import replace
 
-from npyolo_kernels.cpu.target import TARGETS, host_machine, host_target, variants
+from npyolo_kernels.cpu.target import TARGETS, host_target, variants
 
 
 def emulated(target):
@@ -11,6 +12,8 @@ def emulated(target):
     return target if target.runs_here() else replace(target, machine=host.machine, cpu=host.cpu, portable=True)
 
 
-# Arm tests only its own: compiling four libraries under emulation takes too long.
-WIDTHS = {name: emulated(TARGETS[name]) for name in (["aarch64"] if host_machine() == "aarch64" else TARGETS)}
-INSTRUCTIONS = {target.name: emulated(target) for name in WIDTHS for target in variants(TARGETS[name])}
+if os.environ.get("NPYOLO_OWN_TARGET_ONLY"):  # Compiling for all takes minutes.
+    WIDTHS = INSTRUCTIONS = {host_target().name: host_target()}
+else:
+    WIDTHS = {name: emulated(target) for name, target in TARGETS.items()}
+    INSTRUCTIONS = {target.name: emulated(target) for base in TARGETS.values() for target in variants(base)}

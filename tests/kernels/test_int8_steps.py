@@ -80,7 +80,7 @@ def test_direct_convolution(target, seed):
 
 
 @pytest.mark.parametrize(
-    "target", [target for name, target in WIDTHS.items() if name != "aarch64"], ids=lambda t: t.name
+    "target", [target for target in WIDTHS.values() if not target.by_lane], ids=lambda t: t.name
 )
 @given(seeds)
 def test_widening_first_gives_the_same_bits(target, seed):
