@@ -20,12 +20,12 @@ CASES = ("yolov8n", False), ("yolo26n", False), ("yolo26n-seg", False), ("yolo11
 
 
 def mean_precision(model: YOLO, photos: Path) -> float:
-    """mAP50-95 in points: of masks, on the photos that have outlines, or else of boxes."""
+    """mAP50-95 in points: of a segmenter's masks, or else of boxes."""
     with tempfile.TemporaryDirectory() as folder:
         data = Path(shutil.copytree(photos, Path(folder, "data")))
         if model.task == "segment":
             shutil.rmtree(data / "labels")
-            shutil.copytree(next((data / "polygons").rglob("*.txt")).parent, data / "labels" / "val")
+            shutil.copytree(data / "polygons", data / "labels" / "val")
         report = model.val(data / "data.yaml", verbose=False)
     return 100 * float((report.seg if model.task == "segment" else report.box).map)
 

@@ -79,9 +79,7 @@ def test_direct_convolution(target, seed):
     check(target, steps.Convolve(src, filter=weights, **geometry, **ends), case.arena())
 
 
-@pytest.mark.parametrize(
-    "target", [target for target in WIDTHS.values() if not target.by_lane], ids=lambda t: t.name
-)
+@pytest.mark.parametrize("target", [target for target in WIDTHS.values() if not target.by_lane], ids=lambda t: t.name)
 @given(seeds)
 def test_widening_first_gives_the_same_bits(target, seed):
     case = Bytes(seed)

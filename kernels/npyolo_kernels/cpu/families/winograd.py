@@ -40,7 +40,7 @@ PATCHES_AHEAD = 2  # How far ahead the maps are prefetched.
 PAYS_FROM = {
     ("vnni", "i4"): (64, 400),
     ("pmaddwd", "i4"): (8, 80),
-    ("pmaddwd", "i4s2"): (32, 400),
+    ("pmaddwd", "i4s2"): (16, 400),
     ("smull", "i4"): (8, 80),
 }
 
