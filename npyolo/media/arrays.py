@@ -60,6 +60,12 @@ def visible(picture: Array) -> Array:
     return from_array(picture[..., :3] if picture.ndim == 3 else picture)
 
 
+def to_draw_on(array: Array) -> Array:
+    """As `from_array`, but bands after the third stay, such as alpha or those of an `orig_img`."""
+    has_more = array.ndim == 3 and (array.shape[2] == 4 or 4 < array.shape[2] < len(array))
+    return from_array(array, bands=array.shape[2] if has_more and array.dtype == np.uint8 else 3)
+
+
 def _check_shape(shape: tuple[int, ...], bands: int) -> None:
     most = max(bands, 4)
     if 0 in shape:

@@ -12,7 +12,7 @@ from PIL.Image import Image
 from npyolo.arrays import Array, as_array, floats
 from npyolo.checks import StrPath, check_fraction, check_pixels, one_of
 from npyolo.lacking import lacking
-from npyolo.media.arrays import from_array
+from npyolo.media.arrays import to_draw_on
 from npyolo.media.files import to_pillow, write_picture
 from npyolo.media.pictures import from_pillow
 from npyolo.results.canvas import Canvas, Label
@@ -44,16 +44,17 @@ class Annotator:
         style = Style(line_width=line_width, font_size=font_size, font=font)
         self._image = None if not isinstance(im, Image) else im if im.mode in ("RGB", "RGBA") else im.convert("RGB")
         self.pil = bool(pil or self._image or not str(example).isascii())
-        picture = from_pillow(self._image, orientation=1) if self._image else from_array(as_array(im))
+        picture = from_pillow(self._image, orientation=1) if self._image else to_draw_on(as_array(im))
         if self.pil or not picture.flags.writeable:
             picture = picture.copy()
-        self._canvas, self._font = Canvas(picture, style.line_width, style.font_size), named_font(style.font)
+        self._array, self._font = picture, named_font(style.font)
+        self._canvas = Canvas(picture[..., :3], style.line_width, style.font_size)
         self.lw = self._canvas.width
 
     @property
     def im(self) -> Any:
         """What is drawn on."""
-        return self._image or self._canvas.picture
+        return self._image or self._array
 
     def box_label(self, box: Any, label: str = "", color: Any = (128, 128, 128), txt_color: Any = None) -> None:
         """A box, as x1, y1, x2, y2 or as corners (P, 2), and its label: by default in black or white."""
@@ -132,7 +133,7 @@ class Annotator:
         """The picture as an array, in the order of channels that it came in, or with `pil` as a Pillow image."""
         if self._image:
             return self._image if pil else np.array(self._image)
-        return to_pillow(self._canvas.picture) if pil else self._canvas.picture
+        return to_pillow(self._canvas.picture) if pil else self._array
 
     def save(self, filename: StrPath = "image.jpg") -> None:
         write_picture(self._bgr(), Path(filename))
@@ -144,7 +145,7 @@ class Annotator:
         window.show(self._bgr(), title or "npyolo", wait=True)
 
     def _bgr(self) -> Array:
-        return from_pillow(self._image, orientation=1) if self._image else self._canvas.picture
+        return from_pillow(self._image, orientation=1) if self._image else np.ascontiguousarray(self._canvas.picture)
 
     @contextmanager
     def _drawing(self) -> Iterator[Canvas]:

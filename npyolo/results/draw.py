@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from npyolo.arrays import Array
-from npyolo.media.arrays import visible
+from npyolo.media.arrays import to_draw_on, visible
 from npyolo.media.pictures import read_picture
 from npyolo.results.canvas import Canvas, Label
 from npyolo.results.containers import OBB, Objects
@@ -25,7 +25,11 @@ _LONGEST_NAME = 60
 
 def draw(results: Results, style: Style, background: Any = None) -> Array:
     """A new BGR array of the picture, or of `background`, with the results on it."""
-    picture = (visible(results.orig_img) if background is None else read_picture(background)).copy()
+    if background is None:
+        background = results.orig_img
+    else:
+        background = to_draw_on(background) if isinstance(background, np.ndarray) else read_picture(background)
+    picture = visible(background).copy()
     _Drawing(Canvas(picture, style.line_width, style.font_size), results, style).draw()
     for tally in results.tallies:
         tally.draw(picture, style)

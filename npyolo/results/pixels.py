@@ -1,4 +1,4 @@
-"""Colour laid on a contiguous BGR array: through a patch of coverage, and along smooth strokes."""
+"""Colour laid on the first three bands of a contiguous array: through a patch of coverage, and along smooth strokes."""
 
 from collections.abc import Iterator
 
@@ -36,12 +36,10 @@ def stroke(picture: Array, segments: Array, colours: Array, width: float) -> Non
     They are drawn together, as each is too small to pay for NumPy's calls. A pixel takes the one that covers it most.
     """
     sane = (np.abs(segments) < _FAR).all(axis=(1, 2))
-    values, levels = picture.reshape(-1), np.asarray(colours, np.uint8)[sane].T
+    planes, levels = picture.reshape(-1, 3).T, np.asarray(colours, np.uint8)[sane].T
     for pixels, owners, coverage in _covered(segments[sane].astype(np.float64), width / 2 + 0.5, picture.shape[:2]):
-        pixels *= 3
-        for channel, level in enumerate(levels):
-            plane = values[channel:]
-            plane[pixels] = mixed(plane.take(pixels), level.take(owners), coverage)  # Of repeats, the last counts.
+        for plane, level in zip(planes, levels, strict=True):
+            plane[pixels] = mixed(plane[pixels], level.take(owners), coverage)  # Of repeats, the last counts.
 
 
 def _covered(segments: Array, reach: float, shape: Pair) -> Iterator[tuple[Array, Array, Array]]:

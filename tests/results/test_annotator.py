@@ -36,6 +36,22 @@ def test_a_label_is_that_of_plot(parts):
     np.testing.assert_array_equal(annotator.result(), result.plot(line_width=3))
 
 
+@pytest.mark.parametrize("bands", [4, 7])
+def test_further_bands_are_left_alone(bands, tmp_path):
+    result = make(obb=[[100, 80, 60, 30, 0.5, 0.9, 0]])
+    further = np.random.default_rng(0).integers(0, 256, (*result.orig_shape, bands - 3), np.uint8)
+    picture = np.dstack([blank(), further])
+    np.testing.assert_array_equal(result.plot(img=picture), result.plot())
+    annotator = Annotator(picture)
+    annotator.box_label(result.obb.xyxyxyxy[0], "cat 0.90", colors(0, bgr=True))
+    assert annotator.result() is picture
+    np.testing.assert_array_equal(picture, np.dstack([result.plot(), further]))
+    annotator.save(tmp_path / "a.png")
+    np.testing.assert_array_equal(np.asarray(Image.open(tmp_path / "a.png"))[..., ::-1], result.plot())
+    with pytest.raises(ValueError, match="shape"):
+        Annotator(picture.transpose(2, 0, 1))
+
+
 def test_text_stands_on_its_baseline_or_with_pil_hangs_from_its_top():
     def place(text, anchor="top", **options):
         annotator = Annotator(blank(), font_size=20, **options)
