@@ -1,11 +1,14 @@
 """The page of `val`, in a real browser."""
 
+import base64
 import csv
+import io
 import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from npyolo import YOLO
 from npyolo.demo import MODEL
@@ -95,3 +98,18 @@ def test_a_large_matrix_can_be_read(browser, tmp_path, nc, shown):
     size = float(re.sub("px", "", labels.first.evaluate("e => getComputedStyle(e).fontSize")))
     assert len(rows) == shown and np.diff(rows[:, 1]).min() >= size >= 11
     assert rows[:, 0].min() >= tab.locator(".matrix").bounding_box()["x"]
+
+
+def test_a_picture_of_many_bands_shows_its_first_three(data, tmp_path):
+    """The first band alone is too dark for its depth to be known."""
+    config = tmp_path / "five.yaml"
+    config.write_text("{ch: 5, nc: 4, backbone: [[-1, 1, Conv, [8, 8, 8, 0]]], head: [[[0], 1, Detect, [nc]]]}")
+    model = YOLO(config, verbose=False)
+    model.load({f"model.{i}.{key}": x for i in (0, 1) for key, x in model.layers[i].state_dict().items()})
+    for path in list(data.parent.glob("images/val/*.png")):
+        first, *rest = (Image.fromarray(np.full((32, 32), level << 8, np.uint16)) for level in (10, 120, 240, 0, 0))
+        first.save(path.with_suffix(".tiff"), save_all=True, append_images=rest)
+        path.unlink()
+    page = report_page(model.val(data, imgsz=32))
+    shown = Image.open(io.BytesIO(base64.b64decode(re.search(r"image/jpeg;base64,([^\"]+)", str(page))[1])))
+    np.testing.assert_allclose(shown.getpixel((16, 16)), (240, 120, 10), atol=2)

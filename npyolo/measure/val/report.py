@@ -56,7 +56,8 @@ class Report(Tabular):
     task: Task
     model: Path
     source: str  # where the pictures were found
-    bits: int | None  # what they were read with
+    bands: int  # what they were read with
+    bits: int | None
     names: dict[int, str]
     pictures: int  # how many the figures cover
     nt_per_class: Array  # by class: how many labels

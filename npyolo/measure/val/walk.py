@@ -85,6 +85,7 @@ class Walk:
             "task": task,
             "model": self.model_file,
             "source": source,
+            "bands": self.predictor.bands,
             "bits": self.predictor.options.bits,
             "names": names,
             "pictures": pictures,

@@ -8,6 +8,7 @@ from npyolo.arrays import Array
 from npyolo.measure.confusion import Picture
 from npyolo.measure.val.report import Report
 from npyolo.measure.val.side_by_side import SHOWN, SideBySide
+from npyolo.media.arrays import visible
 from npyolo.media.pictures import read_picture
 from npyolo.page.markup import Content, Markup, section, tag
 from npyolo.page.pictures import thumbnail
@@ -71,7 +72,7 @@ def _shot(picture: Picture, title: str, report: Report, conf: float) -> Markup:
         )
     else:
         summary, objects = objects[0][2], []
-    bgr = read_picture(picture.path, bits=report.bits)
+    bgr = visible(read_picture(picture.path, bands=report.bands, bits=report.bits))
     height, width = (SIDE * side / max(bgr.shape[:2]) for side in bgr.shape[:2])
     drawing = tag(
         "svg",
