@@ -9,7 +9,7 @@ _TORCH = f"a model is no torch module: {_TRACE}"
 # For each owner, the names that share one piece of advice. The last entry, if it has no names, is for all others.
 _INSTEAD = {
     "npyolo": {
-        "YOLOWorld YOLOE NAS SAM FastSAM RTDETR LLM": "it runs YOLOv8, YOLOv5u, YOLO11 and YOLO26: use Ultralytics",
+        "YOLOWorld YOLOE NAS SAM FastSAM RTDETR LLM": "it runs YOLOv3u to YOLO26, so for this use Ultralytics",
         "solutions": "count with npyolo.Line and npyolo.Zone, and draw with npyolo.Annotator",
         "utils": "import Annotator and colors from npyolo itself",
         "settings SETTINGS Platform AsyncPlatform APIError APIConnectionError": "it has no settings file and no "

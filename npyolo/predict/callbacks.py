@@ -75,9 +75,16 @@ class Callbacks(dict[str, list[Callable[[Prediction], object]]]):
             now.batch = [frame.path for frame in frames], [frame.image for frame in frames], [""] * len(frames)
             tell(BATCH_START)
             now.results = job.predictor.batch(frames)
+            for frame, result in zip(frames, now.results, strict=True):
+                result.source = frame.source
             tell(POSTPROCESS_END)
             now.seen += len(frames)
             now.results = found = list(now.results)
+            if len(found) != len(frames) or not all(isinstance(one, Results) for one in found):
+                raise ValueError(
+                    f"{POSTPROCESS_END} must leave one Results for each picture: result[:0] is one with no objects, "
+                    f"and {BATCH_END} may leave anything"
+                )
             return found
 
         job.find, job.batch = find, job.options.batch

@@ -91,6 +91,19 @@ def test_what_a_callback_removes_is_neither_tracked_nor_saved(own, tmp_path):
     assert ids == [[1], [1]] and [len(path.read_text().splitlines()) for path in tmp_path.rglob("*.txt")] == [1, 1]
 
 
+def test_a_callback_can_tell_the_sources_apart(own):
+    sources = []
+    own.add_callback("on_predict_postprocess_end", lambda p: sources.extend(result.source for result in p.results))
+    assert [result.source for result in own([scene().image] * 3, batch=2)] == sources == [0, 1, 2]
+
+
+@pytest.mark.parametrize("left", [[], [None]])
+def test_a_callback_must_leave_a_result_to_track_and_save(own, left):
+    own.add_callback("on_predict_postprocess_end", lambda p: setattr(p, "results", left))
+    with pytest.raises(ValueError, match="one Results for each picture"):
+        own(scene().image)
+
+
 def test_an_event_that_never_comes_is_refused(own):
     with pytest.raises(ValueError, match="only the events of a prediction"):
         own.add_callback("on_val_end", print)
