@@ -6,7 +6,10 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
+import torch
 import ultralytics
+from ultralytics.nn.modules import Conv2
+from ultralytics.nn.tasks import DetectionModel
 
 from npyolo import YOLO, compare
 from npyolo.cli import main
@@ -166,3 +169,16 @@ def test_the_command_on_a_classifier_and_on_the_wrong_files(export, tmp_path, ca
         capsys.readouterr()
         assert main(["compare", model, "--against", *words]) == status
         assert text in "".join(capsys.readouterr())
+
+
+def test_branches_that_were_merged_are_judged_at_their_activation(onnx, judge, edit, tmp_path):
+    """Conv2's two become one convolution, which keeps the name of the first."""
+    torch.manual_seed(0)
+    config = {"nc": 1, "backbone": [[-1, 1, "Conv", [8, 3, 2]]] * 3, "head": [[[2], 1, "Detect", ["nc"]]]}
+    network = DetectionModel(config, verbose=False)
+    network.model[1] = Conv2(8, 8, s=2)
+    vars(network.model[1]).update(i=1, f=-1, type="Conv2", np=0)
+    torch.save({"model": network.eval()}, path := tmp_path / "two.pt")
+    graph = onnx.load(ultralytics.YOLO(path).export(format="onnx", device="cpu", imgsz=32, simplify=False))
+    assert (report := judge(path, graph)).passed, report
+    assert judge(path, edit(graph, "model.1.conv.weight", flip_one)).first_wrong_op == "model.1.act"

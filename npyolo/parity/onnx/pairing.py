@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
+from npyolo.graph.folding import foldings
 from npyolo.graph.network import Network
 from npyolo.graph.ops import (
     Activate,
@@ -30,7 +31,7 @@ CONVOLUTIONS = ("Conv", "ConvTranspose", "Gemm")
 SCOPED = re.compile(r"/(model\.\d+/.*/)[A-Za-z]+(_\d+)?(_output_0(_quantized)?)?$")
 # Any activation pairs with any other, since one may have been swapped for an NPU's sake.
 KINDS: dict[type[Op], tuple[str, ...]] = {
-    Activate: ("Mul", "Relu", "LeakyRelu", "Clip", "HardSwish", "Swish", "QuickGelu", "Gelu", "Elu", "Mish"),
+    Activate: ("Mul", "Relu", "LeakyRelu", "PRelu", "Clip", "HardSwish", "Swish", "QuickGelu", "Gelu", "Elu", "Mish"),
     BatchNorm: ("BatchNormalization",),
     MaxPool: ("MaxPool",),
     AvgPool: ("GlobalAveragePool", "ReduceMean"),
@@ -56,6 +57,10 @@ class Pair(NamedTuple):
 
 def pair_ops(network: Network, graph: Graph) -> dict[Op, Pair]:
     named, ops = _by_path(graph), network.ops
+    for whole in foldings(ops, lambda _: True).values():
+        branches = {conv.name for conv, _ in whole.branches if conv}
+        if not branches <= named.keys():  # The export has merged them, perhaps under the name of one.
+            named = {path: tensor for path, tensor in named.items() if path not in branches}
     norms = {op.inputs[0]: op for op in ops if isinstance(op, BatchNorm)}
     tensors, pairs = {network.input: graph.input}, dict[Op, Pair]()
     for first in (op for op in ops if op not in pairs):
