@@ -130,6 +130,10 @@ def test_an_int8_bundle_gives_the_packages_bits_at_every_run_from_weights_that_i
     assert YOLO(int8_bundle)(tmp_path / "scene.png")[0].to_json() == expected.to_json()
 
 
+def test_packed_filters_count_as_parameters(int8_bundle):
+    assert YOLO(int8_bundle).info(verbose=False) == YOLO(MODEL).quantize().info(verbose=False)
+
+
 def test_a_bundle_checks_and_times_itself(int8_bundle, tmp_path):
     words = ["benchmark", str(int8_bundle), "--json", "--imgsz", "64", "--threads", "1", "--seconds", "0"]
     done = on_device(int8_bundle, tmp_path, f"from npyolo.cli import main; raise SystemExit(main({words}))")

@@ -1,6 +1,7 @@
 """A network's layers with their shapes, parameters and arithmetic. Nothing is run."""
 
 from dataclasses import dataclass
+from math import prod
 
 from npyolo.arrays import Pair
 from npyolo.graph.network import Layer, Network
@@ -74,6 +75,7 @@ def describe(network: Network, imgsz: int | Pair = 640) -> Description:
 
 
 def _parameters(root: Module) -> int:
-    """As torch counts them: BatchNorm's statistics are no parameters."""
-    arrays = (module.arrays.get(name) for _, module in walk(root) for name in ("weight", "bias"))
-    return sum(array.size for array in arrays if array is not None)
+    """As torch counts them: BatchNorm's statistics are no parameters. A bundle's packed filter counts unpadded."""
+    modules = [module for _, module in walk(root)]
+    plain = sum(module.arrays[name].size for module in modules for name in ("weight", "bias") if name in module.arrays)
+    return plain + sum(prod(module.attrs["shape"]) for module in modules if "panels" in module.arrays)
