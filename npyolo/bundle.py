@@ -16,7 +16,7 @@ from npyolo.graph.ops import Conv, Op
 from npyolo.net.own import copy_blocks
 from npyolo.net.quantized import as_tree, from_tree, rewired
 from npyolo_convert import Checkpoint, save
-from npyolo_convert.npz import MAPPED, QUANTIZED
+from npyolo_convert.npz import QUANTIZED
 from npyolo_kernels.cpu.families.panels import pack_ahead
 from npyolo_kernels.cpu.library import PREBUILT
 from npyolo_kernels.cpu.target import TARGETS, Target, host_target
@@ -64,7 +64,7 @@ def export(
     with tempfile.TemporaryDirectory(prefix=".npyolo-export-", dir=nearest) as scratch:
         draft = Path(scratch, "new")
         _copy_source(draft, SELDOM_USED_IN_INT8 if int8 else SELDOM_USED)
-        save(_packed(checkpoint, chosen) if int8 else checkpoint, draft / "model.npz")
+        save(_packed(checkpoint, chosen) if int8 else checkpoint, draft / "model.npz", mapped=int8)
         link(chosen, system, linker, int8, draft / KERNELS)
         _move_in(draft, folder, Path(scratch))
     return chosen.name
@@ -77,7 +77,7 @@ def _packed(checkpoint: Checkpoint, target: Target) -> Checkpoint:
         new[op] = op.rewired(new)
         if isinstance(op, Conv) and op.scale is not None and op.groups == 1 and (grid := op.inputs[0].grid):
             new[op] = replace(new[op], weight=pack_ahead(np.asarray(op.weight), grid, target))  # type: ignore[call-arg]
-    return replace(checkpoint, network=as_tree(rewired(network, new), checkpoint.network.attrs | {MAPPED: True}))
+    return replace(checkpoint, network=as_tree(rewired(network, new), checkpoint.network.attrs))
 
 
 def _copy_source(draft: Path, uncompiled: str) -> None:
@@ -96,7 +96,7 @@ def _copy_source(draft: Path, uncompiled: str) -> None:
     copy_blocks(draft / "npyolo")
     settings = "-q", "--invalidation-mode=checked-hash", "-s", draft, "-x", uncompiled
     environment = os.environ | {"PYTHONNODEBUGRANGES": "1", "PYTHONPYCACHEPREFIX": "", "PYTHONOPTIMIZE": ""}
-    subprocess.run([sys.executable, "-m", "compileall", *settings, draft], env=environment, check=True)
+    subprocess.run([sys.executable, "-m", "compileall", *settings, draft], env=environment, cwd=draft, check=True)
 
 
 def _move_in(draft: Path, folder: Path, bin: Path) -> None:

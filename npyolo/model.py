@@ -132,7 +132,7 @@ class YOLO:
         name, files = device_name(self.device if device is None else device), (self.path, self.weights_file)
         model = self
         if int8 and not self.is_int8:
-            model = self._int8 = self._int8 or self.quantize_on([], "cpu")
+            model = self._int8 = self._int8 or self.quantize_on([], "numpy" if self.ops else "cpu")
         return Loaded(model.checkpoint, model.network, self.names, model.runner_for(name), name, *files, self.trained)
 
     # Pictures in, Results out.
@@ -244,7 +244,7 @@ class YOLO:
 
         A segmenter gives that and its prototypes, and a classifier gives probabilities (N, nc).
         raw: the head's maps before decoding instead, one (N, 4 * reg_max + nc, H, W) a level, or logits.
-        nms: False selects the branches of YOLO26 that need no NMS.
+        nms: False selects the branches of YOLOv10 or 26 that need no NMS.
         """
         check_flag("raw", raw)
         check_flag("nms", nms)
@@ -348,7 +348,7 @@ class YOLO:
         return self
 
     def __repr__(self) -> str:
-        return f"YOLO({str(self.path)!r}, task={self.task!r}, device={self.device!r})"
+        return f"YOLO({str(self.path)!r}, task={self.task!r}, device={self.device!r}){' in int8' * self.is_int8}"
 
     def __getstate__(self) -> dict[str, Any]:
         """The weights travel, so the other process needs no file. Graphs, plans and threads are made again there."""

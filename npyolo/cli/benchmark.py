@@ -106,11 +106,16 @@ def _check(model: Loaded, precision: str) -> None:
 
 def _in_own_process(*case: Any) -> Any:
     """So that the peak memory is this row's alone."""
-    code = f"import json, sys; from {__name__} import timed; print(json.dumps(timed(*json.load(sys.stdin))))"
-    done = subprocess.run([sys.executable, "-c", code], input=json.dumps(case), capture_output=True, text=True)
+    start = f"import sys; sys.path[:] = {sys.path!r}; import json; from {__name__} import timed"
+    command = [sys.executable, "-c", f"{start}; print(json.dumps(timed(*json.load(sys.stdin))))"]
+    done = subprocess.run(command, input=json.dumps(case), capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise OSError(f"timing {case[1]} at {case[2]} failed: {(done.stderr.splitlines() or ['it was killed'])[-1]}")
-    return json.loads(done.stdout)
+    row = json.loads(done.stdout)
+    if "run again with float32 maps" in done.stderr:
+        row["precision"] += ", run twice"
+        say("this picture clips in int8, and so runs twice: quantize with --data to cure that")
+    return row
 
 
 def timed(path: str, precision: str, size: int, threads: int, seconds: float, source: str | None) -> dict[str, Any]:

@@ -36,7 +36,7 @@ class Rescue:
             warnings.warn(
                 "a picture's values did not fit this int8 model's ranges, so it was run again with float32 maps, as "
                 "any such picture will be. That is right but slow: quantize with data= (--data) to cure it",
-                stacklevel=2,
+                stacklevel=1,
             )
         new: dict[Op, Any] = dict(self._plain)
         for op in in_order(request.outputs, request.feeds):

@@ -1,6 +1,6 @@
 """A quantised network as a module tree, so that it is saved, opened and pickled as any other is.
 
-Blocks no longer describe it, so each layer holds its ops, in running order. docs/int8.md has the layout.
+Blocks no longer describe it, so each layer holds its ops, in running order. docs/models.md has the layout.
 """
 
 from collections.abc import Callable, Mapping, Sequence

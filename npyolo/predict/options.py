@@ -71,7 +71,7 @@ class Options:
     max_det: int = option(300, COUNT, "the most detections in a picture", ALL)
     classes: Any = option(None, WORDS, "only these names or indices", ALL)
     agnostic_nms: bool = option(False, FLAG, "let boxes of different classes suppress each other", ALL)
-    nms: bool = option(True, FLAG, "--no-nms uses the branches of YOLO26 that need no NMS", ALL)
+    nms: bool = option(True, FLAG, "--no-nms uses the branches of YOLOv10 or 26 that need no NMS", ALL)
     retina_masks: bool = option(False, FLAG, "give masks at the picture's size")
     tile: int | None = option(None, COUNT, "also run on overlapping tiles of this size, for small objects")
     overlap: float = option(0.2, FRACTION, "the share by which tiles overlap")

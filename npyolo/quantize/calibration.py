@@ -54,6 +54,8 @@ def _spread(files: Sequence[str]) -> list[str]:
 
 def _pictures_of(data: Any, model: Loaded) -> Any:
     """A data.yaml gives its validation pictures, and a folder all that are under it."""
+    if isinstance(data, int) or (isinstance(data, str) and not data.strip()):
+        raise ValueError(f"data takes a folder, a data.yaml, a video or a list of pictures, not {data!r}")
     if not isinstance(data, str | os.PathLike):
         return data
     path = Path(data).expanduser()

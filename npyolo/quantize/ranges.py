@@ -29,13 +29,16 @@ class Range(NamedTuple):
 def guess_ranges(listed: Iterable[Op], picture: Range, sigmas: float) -> dict[Op, Range]:
     """For ops in running order. Tails are taken to end `sigmas` deviations out. What cannot be told is left out."""
     known: dict[Op, Range] = {}
+    guesses: dict[Op, int] = {}  # Convolutions since the last BatchNorm. Through a second, the guess runs wild.
     for op in listed:
+        guesses[op] = max(map(guesses.__getitem__, op.inputs), default=0) + isinstance(op, ops.Conv | ops.ConvTranspose)
         if isinstance(op, ops.Input):
             known[op] = picture
         elif isinstance(op, ops.BatchNorm):
             known[op] = _normal(op.bias.astype(np.float32), np.abs(op.weight.astype(np.float32)), sigmas)
-        elif set(op.inputs) <= known.keys() and (found := _range(op, [known[x] for x in op.inputs], sigmas)):
-            known[op] = found
+            guesses[op] = 0
+        elif guesses[op] <= 1 and set(op.inputs) <= known.keys():
+            known |= {op: found} if (found := _range(op, [known[x] for x in op.inputs], sigmas)) else {}
     return known
 
 

@@ -29,15 +29,15 @@ def quantize(model: Loaded, measured: Mapping[Op, Range] | None = None) -> Check
     """`measured` has the range that `maps_to_measure` had on some pictures."""
     network = model.network
     listed, picture = [network.input, *network.ops], _picture_grid(model)
-    if not measured and not any(isinstance(op, ops.BatchNorm) for op in listed):
-        raise ModelError(
-            f"{model.path} has no BatchNorm to tell the ranges of its maps, as it was saved fused. "
-            'Give some pictures to measure them on: quantize(data="photos/"), or `npyolo quantize --data photos/`'
-        )
     black, white, grey = picture.values(np.repeat([[[0, 255, 115]]], network.input.channels, axis=1))[0].T
     sigmas = SIGMAS_BESIDE_PICTURES if measured else SIGMAS
     guessed = guess_ranges(listed, Range(black, white, grey, (white - black) / 4), sigmas)
-    ranges = guessed | {op: _covering(seen, guessed.get(op), listed) for op, seen in (measured or {}).items()}
+    if not measured and 2 * len(choose(network, guessed)[0]) < len(choose(network)[0]):
+        raise ModelError(
+            f"{model.path} has no BatchNorm to tell the ranges of most of its maps, as when it was saved fused. "
+            'Give some pictures to measure them on: quantize(data="photos/"), or `npyolo quantize --data photos/`'
+        )
+    ranges = guessed | {op: _covering(seen, guessed.get(op)) for op, seen in (measured or {}).items()}
     filters, maps = choose(network, _roundable(listed, ranges))
     readers = Counter(source for op in listed for source in op.inputs)
     readers.update(op for layer in network.layers for op in layer.outputs)
@@ -100,10 +100,10 @@ def _picture_grid(model: Loaded) -> Grid:
     return Grid((grid.step / deviation).astype(np.float32), np.rint(255 * mean).clip(0, 255).astype(np.uint8))
 
 
-def _covering(seen: Range, guessed: Range | None, listed: Sequence[Op]) -> Range:
+def _covering(seen: Range, guessed: Range | None) -> Range:
     """A few pictures never show a rare channel at its largest, so BatchNorm still has its say, where there is one."""
     low, high = HEADROOM * seen.low, HEADROOM * seen.high
-    if guessed and any(isinstance(op, ops.BatchNorm) for op in listed):
+    if guessed:
         return seen._replace(low=np.minimum(low, guessed.low), high=np.maximum(high, guessed.high))
     return seen._replace(low=np.minimum(low, np.median(low)), high=np.maximum(high, np.median(high)))
 

@@ -23,6 +23,7 @@ from npyolo.net.weights import state_dict, walk
 from npyolo.quantize.calibration import drift
 from npyolo.vision.overlap import box_iou
 from npyolo_convert import save
+from npyolo_kernels import reference
 
 SCENES = [make_scene(seed) for seed in range(6)]
 PICTURES = [scene.image for scene in SCENES]
@@ -80,6 +81,9 @@ def test_only_int8_is_saved_as_version_2_and_names_are_kept(tmp_path):
     for path, version in (("float.npz", 1), ("new/int8.npz", 2)):
         assert version_of(tmp_path / path) == version and YOLO(tmp_path / path).names == model.names
     (tmp_path / "notes.npz").write_text("mine")
+    with pytest.raises(FileExistsError, match="float32 model"):
+        model.quantize().save(tmp_path / "float.npz")
+    assert version_of(tmp_path / "float.npz") == 1
     for name, error in (("notes.npz", FileExistsError), ("best.pt", ValueError)):
         with pytest.raises(error):
             model.save(tmp_path / name)
@@ -109,12 +113,12 @@ def test_an_input_out_of_range_is_run_again_rather_than_clipped(exact):
     assert np.abs(ours - exact.forward(x))[0, 4:].max() < 0.1
 
 
-@pytest.fixture
-def fused(tmp_path):
-    """The demo as Ultralytics' `fuse` would leave it."""
+@pytest.fixture(params=["", "model.9.cv2.bn"])
+def fused(tmp_path, request):
+    """The demo as Ultralytics' `fuse` would leave it, also where it does not know a block."""
     model = YOLO(MODEL)
     modules = dict(walk(model.checkpoint.network))
-    for norm in (op for op in model.network.ops if isinstance(op, BatchNorm)):
+    for norm in (op for op in model.network.ops if isinstance(op, BatchNorm) and op.name != request.param):
         block = modules[norm.name.removesuffix("bn")]
         block.children["conv"].arrays.update(zip(("weight", "bias"), fold(norm.inputs[0], norm), strict=True))
         del block.children["bn"]
@@ -228,3 +232,25 @@ def test_compare_shows_noise_and_clipping_and_names_a_wrong_kernel(exact, fast, 
     assert "run it again" in str(compare(exact, 3 * x, int8=True))
     monkeypatch.setattr("npyolo_kernels.cpu.families.scaling.ROUNDER", 1.5 * 2**23 + 2)
     assert compare(exact.quantize(), PICTURES[0]).first_wrong_op == "model.0.act"
+
+
+@pytest.mark.parametrize("data", ["", 8, True])
+def test_data_that_names_no_pictures_is_refused(exact, data):
+    with pytest.raises(ValueError, match="data takes"):
+        exact.quantize(data)
+
+
+def test_int8_in_a_call_keeps_the_numpy_device_and_its_functions():
+    seen = []
+    model = YOLO(MODEL, device="numpy", ops={"silu": lambda x: seen.append(1) or reference.silu(x)})
+    model(PICTURES[0], imgsz=64, int8=True)
+    assert seen
+
+
+def test_benchmark_says_when_the_picture_runs_twice(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("npyolo.quantize.recipe.SIGMAS", 1)
+    monkeypatch.chdir(tmp_path)
+    Path("json.py").write_text("raise SystemExit('the working folder is no place to import from')")
+    PIL.Image.fromarray(SCENES[0].image).save("a.png")
+    assert main(["benchmark", str(MODEL), "a.png", "--imgsz", "64", "--threads", "1", "--seconds", "0"]) == 0
+    assert "| int8, run twice | 64 | 1 |" in capsys.readouterr().out

@@ -34,12 +34,17 @@ def load_state_dict(path: Source) -> dict[str, NDArray[Any]]:
         return file.state_dict() or dict(_state(file.checkpoint().network, ""))
 
 
-def save(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
-    """Write a converted model, atomically. The only file that it replaces is another converted model."""
+def save(checkpoint: Checkpoint, path: str | os.PathLike[str], mapped: bool = False) -> None:
+    """Write a converted model, atomically. It replaces only another converted model, and int8 never a float32 one.
+
+    Readers of a `mapped` file use its int8 filters in place, so it must not be written into while they run.
+    """
     if os.path.exists(path) and not _is_converted(path):
         raise FileExistsError(f"{os.fspath(path)} exists and is not a converted model: choose another name")
+    if os.path.exists(path) and checkpoint.network.kind == npz.QUANTIZED and not _is_quantized(path):
+        raise FileExistsError(f"{os.fspath(path)} is a float32 model, which int8 cannot give back: choose another name")
     with atomic_write(path) as file:
-        npz.write(checkpoint, file)
+        npz.write(checkpoint, file, mapped)
 
 
 def convert(source: str | os.PathLike[str], target: str | os.PathLike[str] | None = None) -> Path:
@@ -64,6 +69,11 @@ def _is_converted(path: str | os.PathLike[str]) -> bool:
             return npz.MANIFEST in archive.sizes
     except ModelError:
         return False
+
+
+def _is_quantized(path: str | os.PathLike[str]) -> bool:
+    with open_archive(path) as archive:
+        return "int8.npy" in archive.sizes
 
 
 def _state(module: Module, prefix: str) -> Iterator[tuple[str, NDArray[Any]]]:

@@ -24,7 +24,6 @@ from npyolo_convert.tree import Checkpoint, ModelError, Module
 
 VERSION = 2  # The newest. Only a quantised model needs it, so any other is written as version 1.
 QUANTIZED = "QuantizedModel"  # The kind of its root.
-MAPPED = "mapped"  # An attribute of that root in a bundle, whose int8 filters are used where they lie in the file.
 MANIFEST = "npyolo.npy"
 
 _LOCAL_HEADER = 50  # Bytes before a member, besides its name and our padding.
@@ -34,7 +33,7 @@ _NPY_HEADER = re.compile(
 )
 
 
-def write(checkpoint: Checkpoint, file: BinaryIO) -> None:
+def write(checkpoint: Checkpoint, file: BinaryIO, mapped: bool = False) -> None:
     """The same checkpoint always gives the same bytes."""
     pools: dict[str, list[NDArray[Any]]] = {}
     manifest = {
@@ -42,6 +41,7 @@ def write(checkpoint: Checkpoint, file: BinaryIO) -> None:
         "names": [checkpoint.names[index] for index in range(len(checkpoint.names))],
         "imgsz": list(checkpoint.imgsz),
         "network": _describe(checkpoint.network, pools),
+        **({"mapped": True} if mapped else {}),
     }
     text = json.dumps(manifest, separators=(",", ":")).encode()
     if len(text) > MAX_INDEX - 128:
@@ -92,13 +92,7 @@ def read(archive: Archive) -> Checkpoint:
                 "Upgrade npyolo, or convert the .pt again"
             )
         case {"version": version, "network": network, "names": names, "imgsz": imgsz} if version in (1, 2):
-            is_mapped = (
-                version == 2
-                and isinstance(network, dict)
-                and isinstance(attrs := network.get("attrs"), dict)
-                and MAPPED in attrs
-            )
-            reader = _TreeReader(archive, is_mapped)
+            reader = _TreeReader(archive, manifest.get("mapped") is True)
             root = reader.module(network, "", 0)
             reader.check_all_is_used()
             return checked_checkpoint(root, names, imgsz)

@@ -112,7 +112,10 @@ def _link(target: Target, system: str, linker: list[str], wanted: list[Family | 
         objects = [Path(folder, f"{index}.o") for index in range(len(wanted))]
         for path, family in zip(objects, wanted, strict=True):
             path.write_bytes(object_code(target, machine, family, "ahead"))
-        done = subprocess.run([*linker, "-o", library.absolute(), *objects], capture_output=True, errors="replace")
+        place = folder if linker[0] == sys.executable else None  # Python would import from the working folder.
+        done = subprocess.run(
+            [*linker, "-o", library.absolute(), *objects], cwd=place, capture_output=True, errors="replace"
+        )
     if done.returncode or not library.is_file():
         cause = done.stderr.strip().splitlines()[:1] or ["it wrote no library"]
         raise OSError(f"{linker[0]} cannot link for {target.name} ({cause[0]}): name a compiler that can with --cc")
