@@ -46,7 +46,8 @@ _MISSING = {
     "Avif": "AVIF pictures need Pillow 11.3 or later: pip install --upgrade pillow",
 }
 
-# EXIF orientation: the member of `Image.Transpose` that sets the picture upright.
+_ORIENTATION, _PHOTOMETRIC = 274, 262  # Tags. The Pillow of Ubuntu 22.04 has no names for them.
+# EXIF orientation: the constant of Pillow's that sets the picture upright.
 _TURNS = {
     2: "FLIP_LEFT_RIGHT",
     3: "ROTATE_180",
@@ -233,7 +234,7 @@ def _load_whole(image: Any) -> Any:
 
 def from_pillow(image: Image, orientation: int | None = None, bands: int = 3) -> Array:
     """A loaded image as an upright BGR array. It goes strip by strip, so that no whole copy lies between the two."""
-    from PIL.Image import Transpose
+    from PIL import Image
 
     mode, order = ("RGB", "BGR") if bands in ORDINARY else ("RGBA", "BGRA") if bands == 4 else ("LA", "LA")
     if bands not in ORDINARY:
@@ -252,7 +253,7 @@ def from_pillow(image: Image, orientation: int | None = None, bands: int = 3) ->
             strip.info.pop("transparency", None)
             strip = strip.convert(mode)
         if orientation in _TURNS:
-            strip = strip.transpose(Transpose[_TURNS[orientation]])
+            strip = strip.transpose(getattr(Image, _TURNS[orientation]))
         picture[top:bottom] = np.frombuffer(strip.tobytes("raw", order), np.uint8).reshape(-1, width, len(mode))
     return picture
 
@@ -263,14 +264,14 @@ def _turn_left_to_do(image: Image) -> int:
 
 def _orientation(image: Image) -> int:
     """The EXIF orientation. A damaged or senseless one counts as upright, as it does in a viewer."""
-    from PIL import ExifTags, Image
+    from PIL import Image
 
     try:
         tags = image.getexif()
         if image.info.keys() & {"xmp", "XML:com.adobe.xmp"}:  # Pillow heeds an orientation there. Viewers do not.
             tags = Image.Exif()
             tags.load(image.info.get("exif", b""))
-        orientation = tags.get(ExifTags.Base.Orientation)
+        orientation = tags.get(_ORIENTATION)
     except (SyntaxError, ValueError, OSError, struct.error):
         return 1
     return int(orientation) if orientation in _TURNS else 1
@@ -278,13 +279,12 @@ def _orientation(image: Image) -> int:
 
 def _from_deep_grey(image: Image, depth: Depth, bits: int | None) -> Array:
     """Pillow's own conversion would clip it to white."""
-    from PIL.ExifTags import Base
     from PIL.Image import fromarray
 
     values = np.asarray(image)
     if image.mode == "I":  # 32-bit integers: Pillow holds some 16-bit files so, and 8-bit images on request.
         values = narrowed(values).astype(np.uint16) if image.format in ("PNG", "PPM") else narrowed(values)
     grey = from_array(values, bits=depth.bits(values, bits) if values.dtype.kind == "u" else None)[..., 0]
-    if image.mode.startswith("I;16") and getattr(image, "tag_v2", {}).get(Base.PhotometricInterpretation) == 0:
+    if image.mode.startswith("I;16") and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:
         grey = ~grey  # A TIFF whose white is zero. Pillow turns only those of 8 bits.
     return from_pillow(fromarray(grey), _turn_left_to_do(image))

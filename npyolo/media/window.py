@@ -70,7 +70,7 @@ class _Window:
 
         picture = to_pillow(bgr)
         room = (self.root.winfo_screenwidth() * SCREEN_SHARE, self.root.winfo_screenheight() * SCREEN_SHARE)
-        picture.thumbnail(room, Image.Resampling.BILINEAR)
+        picture.thumbnail(room, Image.BILINEAR)  # type: ignore[attr-defined]
         if self._photo is None or (self._photo.width(), self._photo.height()) != picture.size:
             self._photo = ImageTk.PhotoImage("RGB", picture.size, master=self.root)
             self._label.configure(image=self._photo)

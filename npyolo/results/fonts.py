@@ -74,7 +74,7 @@ def text_mask(text: str, font: str, size: int) -> Array:
     if _BITMAP and font == OWN and text:
         small = Image.new("L", (len(text) * _BITMAP_LETTER[0], _BITMAP_LETTER[1] + 1))
         ImageDraw.Draw(small).text((0, 0), text, 255, _BITMAP)
-        mask = small.resize(mask.size, Image.Resampling.BICUBIC)
+        mask = small.resize(mask.size, Image.BICUBIC)  # type: ignore[attr-defined]
     elif text:
         ImageDraw.Draw(mask).text((0, size), text, 255, _load(font, size), anchor="ls")
     return np.frombuffer(mask.tobytes(), np.uint8).reshape(mask.size[::-1])

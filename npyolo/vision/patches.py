@@ -67,5 +67,6 @@ class Patches:
         margin = int(letterbox.gains.max()) + 2  # Rounding outwards reaches up to one picture pixel past the patch.
         window = ends * letterbox.gains + letterbox.corner[::-1] - corner + margin
         padded = Image.fromarray(np.pad(patch, margin))
-        resized = padded.resize((right - left, bottom - top), Image.Resampling.BILINEAR, tuple(window.ravel().tolist()))
+        bilinear = Image.BILINEAR  # type: ignore[attr-defined]  # Ubuntu 22.04's Pillow has no Resampling.
+        resized = padded.resize((right - left, bottom - top), bilinear, tuple(window.ravel().tolist()))
         return int(left), int(top), np.asarray(resized)

@@ -103,8 +103,4 @@ def test_ctrl_c_that_a_library_turns_into_another_error_is_still_ctrl_c(monkeypa
             raise ValueError("setting an array element with a sequence") from None
 
     monkeypatch.setattr("npyolo.cli.info.run", run)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
-    try:
-        assert main(["info", "m.pt"]) == 130
-    finally:
-        signal.signal(signal.SIGINT, before)
+    assert main(["info", "m.pt"]) == 130

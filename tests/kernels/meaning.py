@@ -80,20 +80,21 @@ def result(step, read, items):
 
 
 def perform(step, arena, items):
-    """Do one step on an arena and one picture's outside arrays."""
+    """Do one step on an arena and one picture's outside arrays. Returns its result before any rounding."""
 
     def read(where):
         x = window(where, arena, items).astype(np.float64)
         return (x - where.grid.zero) * where.grid.step if isinstance(where, steps.View) and where.grid else x
 
     with np.errstate(all="ignore"):
-        value = result(step, read, items)
+        value = exact = result(step, read, items)
         if step.dst.grid:
             wanted = levels(value, step.dst.grid)
             value = wanted.clip(0, 255)
             if step.clips:
                 items[step.clips[0]][step.clips[1]] += (value != wanted).sum()
         window(step.dst, arena, items)[...] = value
+    return exact
 
 
 class Meaning:

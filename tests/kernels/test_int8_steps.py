@@ -50,21 +50,21 @@ class Bytes(Case):
 
 
 def check(target, step, arena, items=()):
-    """Bytes are within one level and seldom off at all, and clipping is counted."""
+    """Bytes are the nearest level, but for the error of the quick SiLU, and clipping is counted."""
     step, items = replace(step, clips=(len(items), 1)), [*items, np.zeros(3, np.int64)]
     got, (*_, counts) = run(target, step, arena, items)
     threaded, (*_, threaded_counts) = run(target, step, arena, items, threads=3)
     assert threaded.tobytes() == got.tobytes() and (threaded_counts == counts).all(), "threads change the result"
     expected = arena.copy()
-    perform(step, expected, items)
+    exact = perform(step, expected, items)
     ours, theirs = window(step.dst, got, ()), window(step.dst, expected, ())
-    errors = np.abs(ours.astype(np.float64) - theirs)
-    if step.dst.grid:
-        assert errors.max() <= 1 and errors.sum() <= 3 + errors.size * (0.3 if step.activation.kind == "silu" else 0.01)
-        at_an_end = np.isin(theirs, (0, 255)).sum()
-        assert abs(counts[1] - items[-1][1]) <= at_an_end - items[-1][1] + errors.sum() + 0.01 * at_an_end + 1
+    if grid := step.dst.grid:
+        level, slack = exact / grid.step + grid.zero, 0.01 + 0.0033 / grid.step * (step.activation.kind == "silu")
+        assert np.abs(ours.astype(int) - theirs).max() <= 1 and (np.abs(ours - level.clip(0, 255)) <= 0.5 + slack).all()
+        beyond = np.abs(level - 127.5) - 128
+        assert (beyond > slack).sum() <= counts[1] <= (beyond > -slack).sum()
     else:
-        assert errors.max() <= 3e-6 * np.abs(theirs).max(initial=4) and not counts[1]
+        assert np.abs(ours - exact).max() <= 3e-6 * np.abs(exact).max(initial=4) and not counts[1]
     ours[...] = theirs
     assert got.tobytes() == expected.tobytes() and not counts[::2].any(), "the kernel writes outside dst"
 

@@ -145,7 +145,7 @@ def test_a_graph_is_a_chain_whose_parameters_are_those_of_the_ptx(mock, capsys):
     gpu = cuda.backend(0).device
     arena = gpu.allocate(1, np.float32)
     maps = [arguments.Map(*range(first, first + 8)) for first in (-4, 4, 12)]
-    launch = device.Launch(layers.copy, (5, 4, 3), (128, 1, 1), (arena, *maps, arguments.Activation(4, 0.25)))
+    launch = device.Launch(layers.copy, (5, 4, 3), (128, 1, 1), (arena, *maps, arguments.Activation(4, 0.25, 0.5, 6.0)))
     types = re.findall(r"\.param \.(\w+) kernel_param", compiler.ptx_for(launch))
     mock.parameters = len(types)
     replay = gpu.record([launch] * 3)
@@ -155,7 +155,7 @@ def test_a_graph_is_a_chain_whose_parameters_are_those_of_the_ptx(mock, capsys):
     for sizes, words in mock.launched:
         formats = [{"u64": "Q", "u32": "i", "f32": "f"}[kind] for kind in types]
         values = [struct.unpack_from(form, word)[0] for form, word in zip(formats, words, strict=True)]
-        assert (sizes, values) == ((5, 4, 3, 128, 1, 1), [arena.handle, *range(-4, 20), 4, 0.25])
+        assert (sizes, values) == ((5, 4, 3, 128, 1, 1), [arena.handle, *range(-4, 20), 4, 0.25, 0.5, 6.0])
     del replay
     assert not mock.graphs
 

@@ -27,6 +27,7 @@ class Weights(NamedTuple):
     data: Pointer
     bias: Pointer
     scale: Pointer
+    start: Pointer  # Of a sum of integers. It makes up for centred levels, so that every tile ends on the same sum.
 
 
 def fill_panels(weight: NDArray[Any], tile: Shape, out: NDArray[Any]) -> None:
@@ -38,6 +39,11 @@ def fill_panels(weight: NDArray[Any], tile: Shape, out: NDArray[Any]) -> None:
         some = taps[panel * width : (panel + 1) * width]
         packed[:, :, : len(some)] = some.reshape(len(some), -1, dot, taps.shape[2]).transpose(3, 1, 0, 2)
         packed[:, :, len(some) :] = 0
+
+
+def _sums(weight: NDArray[Any], grid: Grid) -> Any:
+    """`Packed.sums`."""
+    return np.stack([np.ones_like(grid.zero), grid.zero]) @ weight.sum(axis=(2, 3), dtype=np.int32).T
 
 
 def packed(
@@ -52,17 +58,18 @@ def packed(
     """`fill` turns the filter's weights into an array of that size, whose sums come out `gain` times too large."""
     filter, grid, count = step.filter, step.src.grid, step.filter.shape[0]
 
-    def fill_all(data: NDArray[Any], biases: steps.Floats, scales: steps.Floats) -> None:
+    def fill_all(data: NDArray[Any], biases: steps.Floats, scales: steps.Floats, starts: NDArray[Any]) -> None:
         weight, bias = filter.load()
         fill(weight := np.asarray(weight), data)
-        biases[count:] = scales[count:] = 0
+        biases[count:] = scales[count:] = starts[count:] = 0
         if filter.scale is not None and grid:  # The kernels sum weight * level, so the zero points go into the bias.
-            zeros = weight.sum(axis=(2, 3), dtype=np.int32) @ (grid.zero.astype(np.int32) - 128 * tile.centred)
+            sums, zeros = _sums(weight, grid)
             bias, scales[:count] = bias - filter.scale * zeros, filter.scale / gain
+            starts[:count] = 128 * tile.centred * sums
         biases[:count] = bias
 
     vector = round_up(count, tile.width), "float32"
-    return Weights(*plan.packed((filter, layout), [size, vector, vector], fill_all))
+    return Weights(*plan.packed((filter, layout), [size, vector, vector, (vector[0], "int32")], fill_all))
 
 
 def pack_ahead(weight: NDArray[np.int8], grid: Grid, target: Target) -> Packed:
@@ -70,8 +77,7 @@ def pack_ahead(weight: NDArray[np.int8], grid: Grid, target: Target) -> Packed:
     (outputs, channels, rows, columns), tile = weight.shape, best_tile(len(weight), target.tiles(integers=True))
     out = np.empty((pieces(outputs, tile.width), rows * columns, pieces(channels, 4), tile.width, 4), np.int8)
     fill_panels(weight, tile, out)
-    sums = weight.sum(axis=(2, 3), dtype=np.int32) @ np.stack([np.ones_like(grid.zero), grid.zero], axis=1)
-    return Packed((outputs, channels, rows, columns), out, np.ascontiguousarray(sums.T))
+    return Packed((outputs, channels, rows, columns), out, _sums(weight, grid))
 
 
 def panels(step: steps.Convolve | steps.Depthwise, tile: Shape, plan: Lowering, backwards: bool = False) -> Weights:
@@ -80,8 +86,10 @@ def panels(step: steps.Convolve | steps.Depthwise, tile: Shape, plan: Lowering, 
     stored, bias = step.filter.load() if step.filter.scale is not None else (None, None)
     if isinstance(stored, Packed) and stored.panels.shape[3:] == (tile.width, tile.dot) and not backwards:
         vectors, scale = np.zeros((2, round_up(outputs, tile.width)), np.float32), np.asarray(step.filter.scale)
-        vectors[:, :outputs] = bias - scale * (stored.sums[1] - 128 * tile.centred * stored.sums[0]), scale
-        return Weights(plan.constant(stored.panels), *map(plan.constant, vectors))
+        vectors[:, :outputs] = bias - scale * stored.sums[1], scale
+        starts = np.zeros(vectors.shape[1], np.int32)
+        starts[:outputs] = 128 * tile.centred * stored.sums[0]
+        return Weights(*map(plan.constant, (stored.panels, *vectors, starts)))
     count = round_up(outputs, tile.width) * round_up(channels, tile.dot) * prod(window)
 
     def fill(weight: NDArray[Any], out: NDArray[Any]) -> None:
@@ -96,8 +104,8 @@ def first_sums(data: Pointer, tile: Shape, weights: Weights, channel: int) -> Ti
 
 
 @for_integers(first_sums)
-def no_sums(data: Pointer, tile: Shape, weights: Weights, channel: int) -> Tile:
-    return full(tile, 0)
+def first_integers(data: Pointer, tile: Shape, weights: Weights, channel: int) -> Tile:
+    return full(tile, load(tile.row, weights.start + channel, 0))
 
 
 def finished(sums: Tile, column: Shape, weights: Weights, channel: int) -> Tile:
