@@ -83,7 +83,12 @@ def test_an_edit_to_any_module_changes_the_key_also_without_source_files(tmp_pat
     for number, edited in enumerate([None, "steps.py", "cpu/compiler.py"]):
         copy = tmp_path / "npyolo_kernels"
         shutil.rmtree(copy, ignore_errors=True)
-        shutil.copytree(npyolo_kernels.__path__[0], copy, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            npyolo_kernels.__path__[0],
+            copy,
+            ignore=shutil.ignore_patterns("__pycache__"),
+            copy_function=shutil.copyfile,
+        )
         if edited:
             (copy / edited).write_bytes((copy / edited).read_bytes() + b"EDIT = %d" % number)
         if frozen:
