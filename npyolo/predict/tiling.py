@@ -47,10 +47,8 @@ def predict_tiled(
         return whole[:max_det]
     speed, found, waiting = dict(whole.speed), [_Found(0, whole)], len(whole)
     pool = max(POOL_PER_OBJECT * max_det, LEAST_POOL)
-    tiles = [
-        replace(frame, image=frame.image[top:bottom, left:right], tensor=None) for left, top, right, bottom in views
-    ]
-    each = (results for start in range(1, len(tiles), batch) for results in predict(tiles[start : start + batch]))
+    groups_of_views = (views[start : start + batch] for start in range(1, len(views), batch))
+    each = (results for some in groups_of_views for results in predict([_cut_out(frame, view) for view in some]))
     for view, results in enumerate(each, 1):
         speed = {stage: (time or 0) + (results.speed[stage] or 0) for stage, time in speed.items()}
         if len(results):
@@ -68,6 +66,11 @@ def predict_tiled(
     merged.update(**pieces.assemble(list(islice(objects, max_det)), whole))
     merged.speed = speed | {"postprocess": speed["postprocess"] + (perf_counter() - began) * 1000}
     return merged
+
+
+def _cut_out(frame: Frame, view: Array) -> Frame:
+    left, top, right, bottom = view
+    return replace(frame, image=frame.image[top:bottom, left:right], tensor=None)
 
 
 def plan_views(shape: Pair, tile: int, overlap: float) -> Array:

@@ -26,8 +26,9 @@ def assert_same_output(ours, theirs):
 
 
 @pytest.mark.parametrize("name", BUILT_IN + USERS)
-def test_a_yaml_filled_from_a_bare_state_dict_matches_torch(tmp_path, name):
-    path = f"{name}.yaml" if name in BUILT_IN else THEIR_CONFIGS / f"{name}.yaml"
+def test_a_yaml_filled_from_a_bare_state_dict_matches_torch(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(THEIR_CONFIGS)  # Ultralytics takes a digit and a letter anywhere in a whole path for the scale.
+    path = f"{name}.yaml"
     theirs = seeded_model(path)
     torch.save(theirs.state_dict(), tmp_path / "weights.pt")
     assert_same_output(YOLO(path, device="numpy").load(tmp_path / "weights.pt"), theirs)
