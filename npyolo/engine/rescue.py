@@ -7,7 +7,7 @@ from typing import Any
 
 from npyolo.engine.planner import Planner
 from npyolo.engine.requests import Request
-from npyolo.graph.levels import with_float_map
+from npyolo.graph.levels import float_twins
 from npyolo.graph.ops import Op, in_order
 
 MOST_CLIPPED = 0.003  # Of any one map. Nearly every photo clips a few values, and comes to no harm.
@@ -21,10 +21,7 @@ class Rescue:
 
     @cached_property
     def _plain(self) -> dict[Op, Op]:
-        new: dict[Op, Op] = {}
-        for op in in_order(self._whole):
-            new[op] = with_float_map(op, new)
-        return new
+        return float_twins(in_order(self._whole))
 
     @cached_property
     def planner(self) -> Planner:
@@ -38,8 +35,6 @@ class Rescue:
                 "any such picture will be. That is right but slow: quantize with data= (--data) to cure it",
                 stacklevel=1,
             )
-        new: dict[Op, Any] = dict(self._plain)
-        for op in in_order(request.outputs, request.feeds):
-            new[op] = new.get(op) or with_float_map(op, new)
+        new: dict[Op, Any] = float_twins(in_order(request.outputs, request.feeds), self._plain)
         feeds = {new[op]: array for op, array in request.feeds.items()}
         return replace(request, feeds=feeds, outputs=tuple(new[op] for op in request.outputs))

@@ -1,6 +1,6 @@
 """Between a filter of integers, which multiplies levels, and one of floats, which multiplies values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -29,3 +29,11 @@ def with_float_map(op: Op, new: Mapping[Op, Op]) -> Op:
         weight = np.asarray(op.weight) * by_output(op, op.scale) / by_weight(op, grid.step)
         return replace(plain, weight=weight, scale=None)  # type: ignore[call-arg]
     return plain
+
+
+def float_twins(listed: Iterable[Op], known: Mapping[Op, Op] = {}) -> dict[Op, Op]:
+    """`with_float_map` for ops in running order, beside those that are `known` already."""
+    new = dict(known)
+    for op in listed:
+        new[op] = new.get(op) or with_float_map(op, new)
+    return new

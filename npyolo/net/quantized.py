@@ -11,7 +11,7 @@ import numpy as np
 
 from npyolo.arrays import Array, Pair
 from npyolo.graph import ops
-from npyolo.graph.levels import with_float_map
+from npyolo.graph.levels import float_twins
 from npyolo.graph.network import Head, Layer, Level, Network, Task
 from npyolo.graph.ops import Op, in_order
 from npyolo.graph.validate import problems, validate
@@ -182,7 +182,4 @@ def rewired(network: Network, new: Mapping[Op, Op]) -> Network:
 
 def with_float_maps(network: Network) -> Network:
     """The same rounded weights, as floats, and no map rounded."""
-    new: dict[Op, Op] = {}
-    for op in (network.input, *network.ops):
-        new[op] = with_float_map(op, new)
-    return rewired(network, new)
+    return rewired(network, float_twins((network.input, *network.ops)))
