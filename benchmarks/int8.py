@@ -12,8 +12,7 @@ from benchmarks.harness import Row, options, publish
 from benchmarks.int8_models import CALIBRATION
 from benchmarks.models import Models
 from npyolo import YOLO
-from npyolo.engine.requests import for_maps
-from npyolo.engine.rescue import MOST_CLIPPED
+from npyolo.engine.requests import MOST_CLIPPED, for_maps
 from npyolo.quantize.calibration import drift
 
 CASES = ("yolov8n", False), ("yolo26n", False), ("yolo26n-seg", False), ("yolo11n", False), ("yolo11n", True)

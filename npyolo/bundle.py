@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,14 +14,20 @@ import numpy as np
 
 import npyolo_convert
 import npyolo_kernels
+from npyolo.engine.planner import Planner
+from npyolo.engine.requests import for_head, for_maps
+from npyolo.engine.runner import packed_filters
 from npyolo.graph.ops import Conv, Op
 from npyolo.net.own import copy_blocks
 from npyolo.net.quantized import as_tree, from_tree, rewired
-from npyolo_convert import Checkpoint, save
+from npyolo.vision.letterbox import LEAST_STRIDE, Letterbox
+from npyolo_convert import Checkpoint, load, save
 from npyolo_convert.npz import QUANTIZED
+from npyolo_kernels.cpu import storing
 from npyolo_kernels.cpu.families.panels import pack_ahead
 from npyolo_kernels.cpu.library import PREBUILT
-from npyolo_kernels.cpu.target import TARGETS, Target, host_target
+from npyolo_kernels.cpu.target import TARGETS, Target, host_target, variants
+from npyolo_kernels.steps import round_up
 
 FOLDERS = Path(__file__).parent, Path(npyolo_kernels.__path__[0]), Path(npyolo_convert.__path__[0])
 PACKAGES = {folder.name: folder for folder in FOLDERS}
@@ -29,8 +37,9 @@ LEFT_OUT = {  # What prediction and tracking do not need.
     "npyolo": "bundle demo measure page parity profile quantize",
     "npyolo/cli": "compare convert demo export info profile quantize trace val",
     "npyolo_kernels": "cuda",
-    "npyolo_kernels/cpu": "compiler dialect jit link roofline",
+    "npyolo_kernels/cpu": "compiler dialect jit link roofline storing",
 }
+SHAPES = (1, 1), (3, 4), (4, 3), (2, 3), (3, 2), (9, 16), (16, 9)  # Of most cameras' pictures.
 # Patterns for the modules that get no byte code, which is larger than its source. An int8 model has no blocks.
 SELDOM_USED = r"net.(arguments|callables|config|config_file|head_makers|info|makers|weights)\.py$|video.\w+\.py$"
 SELDOM_USED_IN_INT8 = (
@@ -66,6 +75,8 @@ def export(
         _copy_source(draft, SELDOM_USED_IN_INT8 if int8 else SELDOM_USED)
         save(_packed(checkpoint, chosen) if int8 else checkpoint, draft / "model.npz", mapped=int8)
         link(chosen, system, linker, int8, draft / KERNELS)
+        if int8:
+            _plan_ahead(load(draft / "model.npz"), chosen, draft / KERNELS)
         _move_in(draft, folder, Path(scratch))
     return chosen.name
 
@@ -78,6 +89,22 @@ def _packed(checkpoint: Checkpoint, target: Target) -> Checkpoint:
         if isinstance(op, Conv) and op.scale is not None and op.groups == 1 and (grid := op.inputs[0].grid):
             new[op] = replace(new[op], weight=pack_ahead(np.asarray(op.weight), grid, target))  # type: ignore[call-arg]
     return replace(checkpoint, network=as_tree(rewired(network, new), checkpoint.network.attrs))
+
+
+def _plan_ahead(checkpoint: Checkpoint, target: Target, kernels: Path) -> None:
+    """Store the tables that `predict` needs for pictures of the usual shapes."""
+    network = from_tree(checkpoint.network)
+    source, head, whole = network.input, network.head, network.layers[-1].outputs
+    stride, planner, plans = max(network.stride, LEAST_STRIDE), Planner(whole), {}
+    size = tuple(round_up(side, stride) for side in checkpoint.imgsz)
+    for canvas in {Letterbox.fit(shape, size, None if head.logits else stride).canvas for shape in SHAPES}:
+        given = ((source, canvas),)
+        with suppress(ValueError):  # The device would refuse that size too.
+            request = for_maps(given, [head.logits]) if head.logits else for_head(given, head, sparse=True)
+            plan = planner.plan(request)
+            plans[request.name(checkpoint.checksum or 0)] = plan.steps, plan.arena
+    checksum = zlib.crc32((kernels / PREBUILT.name).read_bytes())
+    storing.write(plans, packed_filters(whole), list(variants(target)), checksum, kernels)
 
 
 def _copy_source(draft: Path, uncompiled: str) -> None:

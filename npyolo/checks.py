@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npyolo_kernels.record import record
+
 StrPath = str | os.PathLike[str]
 
 
@@ -60,7 +62,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f": choose from {', '.join(map(repr, known[:12]))}{', ...' if len(known) > 12 else ''}"
 
 
-class Kind(NamedTuple):
+@record
+class Kind:
     """A kind of value. Without a check here, whoever uses the value checks it."""
 
     check: Callable[[str, Any], None] = lambda name, value: None

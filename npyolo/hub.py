@@ -8,7 +8,6 @@ from typing import BinaryIO
 
 from npyolo.address import Address, as_typed
 from npyolo_convert import ModelError, load
-from npyolo_convert.atomic import atomic_write
 from npyolo_convert.limits import MAX_DOWNLOAD
 from npyolo_kernels.system import user_cache
 
@@ -59,6 +58,8 @@ def models_folder() -> Path:
 def download(url: str, path: Path) -> None:
     """Fetch a model. Nothing appears at `path` unless all of it arrives and can be read as a model."""
     from http.client import HTTPException
+
+    from npyolo_convert.atomic import atomic_write
 
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

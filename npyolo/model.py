@@ -15,7 +15,6 @@ import numpy as np
 from npyolo.arrays import Array, Pair
 from npyolo.checks import StrPath, check_flag, suggestion
 from npyolo.engine.head import forward, raw_maps
-from npyolo.engine.reference import Functions
 from npyolo.engine.runner import Runner
 from npyolo.graph.network import Task
 from npyolo.hub import find_model
@@ -42,6 +41,7 @@ from npyolo_kernels.devices import device_name
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from npyolo.engine.reference import Functions
     from npyolo.parity.report import Report
 
 NOT_SETTINGS = ("name", "project", "data", "split")  # Arguments whose names people also use for notes of their own.
@@ -124,9 +124,8 @@ class YOLO:
     def _make_runner(self, device: str, **changes: Any) -> Runner:
         if self.is_int8 and device.startswith("cuda"):
             raise ValueError('int8 runs on the CPU only: use device="cpu", or the float32 model on CUDA')
-        return Runner.on(
-            device, self.network.layers[-1].outputs, **{"threads": self.threads, "ops": self.ops, **changes}
-        )
+        settings = {"threads": self.threads, "ops": self.ops, **changes}
+        return Runner.on(device, self.network.layers[-1].outputs, checksum=self.checkpoint.checksum, **settings)
 
     def loaded(self, device: object = None, int8: bool = False) -> Loaded:
         name, files = device_name(self.device if device is None else device), (self.path, self.weights_file)
@@ -326,6 +325,7 @@ class YOLO:
         target: str | None = None,
         cc: str | None = None,
         data: Any = None,
+        imgsz: int | Sequence[int] | None = None,
         **others: Any,
     ) -> str:
         """Write a bundle that runs on NumPy alone into the folder `out`, as `npyolo export` does, and return `out`."""
@@ -337,7 +337,8 @@ class YOLO:
                 "`npyolo export MODEL --out DIR`. For ONNX and other formats, use Ultralytics"
             )
         model = self.quantize(data) if Options.parse(others).int8 or data is not None else self
-        export(model._stored(), out, target, cc)
+        size = self._predictor({"imgsz": imgsz}).size
+        export(replace(model._stored(), imgsz=size) if imgsz else model._stored(), out, target, cc)
         return os.fspath(out)
 
     def to(self, device: object) -> Self:

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from npyolo_kernels.record import record, value
 
-class Kind(NamedTuple):
+
+@record
+class Kind:
     module: str  # torch's class
     formula: Callable[[Any, float], Any]  # Of the values and the slope.
     setting: str = ""  # The module's attribute that holds the slope,
@@ -44,7 +46,7 @@ KINDS = {
 code = list(KINDS).index  # The number by which kernels know a kind. They rely on the order of the groups.
 
 
-@dataclass(frozen=True)
+@value
 class Activation:
     kind: str = "identity"
     slope: float = 0.0

@@ -13,13 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a .pt or .npz file, or a name such as yolov8n.pt")
     parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder, or an earlier bundle")
     parser.add_argument("--target", choices=TARGETS, help="a Linux device's instruction set (default: this machine)")
-    add_options(parser, "predict", ["int8"])
+    add_options(parser, "predict", ["int8", "imgsz"])
     parser.add_argument("--data", metavar="PATH", help="quantise it, and measure its ranges on these pictures")
     parser.add_argument("--cc", metavar="COMMAND", help="a C compiler to link with, in place of the extra's linker")
 
 
 def run(args: argparse.Namespace) -> int:
-    YOLO(args.model).export(args.out, args.target, args.cc, args.data, int8=args.int8)
+    YOLO(args.model).export(args.out, args.target, args.cc, args.data, args.imgsz, int8=args.int8)
     target = f"Linux on {args.target}" if args.target else f"this machine ({host_target().base})"
     code = f"from npyolo import YOLO; print(YOLO({args.out!r})('photo.jpg')[0].to_json())"
     quoted = shlex.quote(code) if set(code) & set('"$`\\!') else f'"{code}"'

@@ -1,17 +1,19 @@
 """What a caller asks of a runner: which maps it gives, and where in its arrays the results go."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from functools import cached_property
 
 from npyolo.arrays import Pair
 from npyolo.graph.network import Head
-from npyolo.graph.ops import Op, Selection, map_sizes
+from npyolo.graph.ops import Op, Selection, in_order, map_sizes
 from npyolo_kernels.activations import IDENTITY, Activation
 from npyolo_kernels.record import record
 from npyolo_kernels.steps import Picture, Planes
 
 Given = tuple[tuple[Op, Pair], ...]  # Maps, each with its size.
+MOST_CLIPPED = 0.003  # Of any one map. Nearly every photo clips a few values, and comes to no harm.
 
 
 @record
@@ -46,14 +48,20 @@ class Request:
         """How many arrays the caller gives and gets."""
         return max(output.dst.slot for output in self.outputs) + 1 if self.outputs else len(self.feeds)
 
+    def name(self, checksum: int) -> str:
+        """It differs between any two requests, of the model with that checksum or of another."""
+        outputs = [(op.name, op.dst) for op in self.outputs]
+        return f"{zlib.crc32(f'{checksum} {[*self.feeds.items()]} {outputs}'.encode()):08x}"
+
     @cached_property
     def rounded(self) -> dict[Op, int]:
         """The maps that are rounded to bytes, and how many values each has.
 
         If there are any, one more array follows the results: for each of them, the count of its clipped values.
         """
-        sizes = map_sizes(self.outputs, self.sizes)
-        ops = (op for op in sizes if op.grid and (op in self.feeds or not isinstance(op, Selection)))
+        ops = in_order(self.outputs, self.feeds)
+        ops = [op for op in ops if op.grid and (op in self.feeds or not isinstance(op, Selection))]
+        sizes = map_sizes(ops, self.sizes)
         return {op: op.channels * math.prod(sizes[op]) for op in ops}
 
 

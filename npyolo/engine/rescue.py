@@ -10,8 +10,6 @@ from npyolo.engine.requests import Request
 from npyolo.graph.levels import float_twins
 from npyolo.graph.ops import Op, in_order
 
-MOST_CLIPPED = 0.003  # Of any one map. Nearly every photo clips a few values, and comes to no harm.
-
 
 class Rescue:
     """Nothing is built until a picture needs it."""

@@ -1,22 +1,29 @@
 """Runs requests on one device, from any number of threads. Every array that it returns is the caller's."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, lru_cache, partial
-from typing import Any
+from copy import copy
+from functools import cache, cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from npyolo.arrays import Array, Pair
-from npyolo.engine.passes.place import Plan
-from npyolo.engine.planner import Planner
-from npyolo.engine.reference import Functions, Interpreter, checked_functions
-from npyolo.engine.requests import Request, for_head, for_maps
-from npyolo.engine.rescue import MOST_CLIPPED, Rescue
+from npyolo.engine.requests import MOST_CLIPPED, Request, for_head, for_maps
 from npyolo.graph.network import Head
-from npyolo.graph.ops import Op
+from npyolo.graph.ops import Op, in_order
+from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.devices import backend_for
+from npyolo_kernels.packed import Packed
 from npyolo_kernels.record import record
 from npyolo_kernels.steps import Backend, Program
+
+if TYPE_CHECKING:  # A bundle's first picture needs none of these.
+    from npyolo.engine.passes.place import Plan
+    from npyolo.engine.planner import Planner
+    from npyolo.engine.reference import Functions
+    from npyolo.engine.rescue import Rescue
 
 PLANS = 32  # Kept for each model. A plan is a few kilobytes, and takes a few milliseconds to make again.
 
@@ -25,8 +32,8 @@ PLANS = 32  # Kept for each model. A plan is a few kilobytes, and takes a few mi
 class Prepared:
     request: Request
     program: Program
-    plan: Plan | None  # The reference makes none.
-    rescue: Callable[[], "Prepared"] | None = None  # The same with float32 maps, for a picture that bytes do not fit.
+    plan: Plan | None  # The reference has none, nor has a table that was made at export.
+    rescue: Callable[[], Prepared] | None = None  # The same with float32 maps, for a picture that bytes do not fit.
 
     def arrays(self, count: int, dtype: Any = np.float32) -> list[Array]:
         """What the program writes to, for so many pictures."""
@@ -37,8 +44,9 @@ class Prepared:
         """The results as they come, and for each picture the share of each rounded map that was clipped."""
         outputs = self.arrays(len(inputs[0]), np.float64 if any(x.dtype == np.float64 for x in inputs) else np.float32)
         self.program.run(inputs, outputs)
-        counts = outputs.pop() if self.request.rounded else np.zeros((len(inputs[0]), 0))
-        return outputs, counts / list(self.request.rounded.values())
+        if not self.request.rounded:
+            return outputs, np.empty((len(inputs[0]), 0))
+        return outputs[:-1], outputs[-1] / list(self.request.rounded.values())
 
     def __call__(self, *inputs: Array) -> list[Array]:
         outputs, clipped = self.run(*inputs)
@@ -52,7 +60,8 @@ class Runner:
     """With a backend it plans. Without one it is the NumPy reference, in which `ops` replaces functions by name.
 
     `whole` is the last ops of the network. A part of it is planned as it would be in the whole.
-    Unless `rescues` is False, a picture that a quantised network clips too much is run again with float32 maps.
+    A picture that a quantised network clips too much is run again with float32 maps.
+    `checksum` is that of the model's file, by which a bundle knows the tables that were made for it.
     """
 
     def __init__(
@@ -60,23 +69,33 @@ class Runner:
         backend: Backend | None = None,
         whole: Iterable[Op] = (),
         ops: Functions | None = None,
-        rescues: bool = True,
+        checksum: int | None = None,
     ) -> None:
         if backend and ops:
             raise ValueError('ops= replaces functions of the NumPy reference, so it needs device="numpy"')
-        self.backend, self.ops = backend, checked_functions(ops or {})
-        self._whole = whole = tuple(whole)
-        planner = Planner(whole)
-        rescue = Rescue(whole) if rescues else None
-        self.prepare = lru_cache(PLANS)(partial(_prepare, backend, planner, self.ops, rescue))
+        if ops:
+            from npyolo.engine.reference import checked_functions
 
-    def bare(self) -> "Runner":
+            ops = checked_functions(ops)
+        self.backend, self.ops = backend, ops or {}
+        self._maker = _Maker(backend, tuple(whole), self.ops, checksum)
+        self.prepare = lru_cache(PLANS)(partial(self._maker.prepare, True))
+
+    def bare(self) -> Runner:
         """One that never runs a picture again: for looking at what int8 itself does."""
-        return Runner(self.backend, self._whole, self.ops, rescues=False)
+        twin = copy(self)
+        twin.prepare = lru_cache(PLANS)(partial(self._maker.prepare, False))
+        return twin
 
     @staticmethod
-    def on(device: object, whole: Iterable[Op], threads: int | None = None, ops: Functions | None = None) -> "Runner":
-        return Runner(backend_for(device, threads), whole, ops)
+    def on(
+        device: object,
+        whole: Iterable[Op],
+        threads: int | None = None,
+        ops: Functions | None = None,
+        checksum: int | None = None,
+    ) -> Runner:
+        return Runner(backend_for(device, threads), whole, ops, checksum)
 
     def prepare_head(self, source: Op, head: Head, size: Pair, sparse: bool) -> Prepared:
         return self.prepare(for_head, ((source, size),), head, sparse)
@@ -102,19 +121,56 @@ class Runner:
         return x if x.dtype == np.float64 and not self.backend else np.require(x, np.float32, ["C", "A", "E"])
 
 
-def _prepare(
-    backend: Backend | None,
-    planner: Planner,
-    ops: Functions,
-    rescue: Rescue | None,
-    make: Callable[..., Request],
-    *details: Any,
-) -> Prepared:
-    request = make(*details)
-    plan = planner.plan(request) if backend else None
-    program = backend.prepare(plan.steps, plan.arena) if backend and plan else Interpreter(request, ops)
-    if not (rescue and request.rounded):
-        return Prepared(request, program, plan)
-    return Prepared(
-        request, program, plan, cache(lambda: _prepare(backend, rescue.planner, ops, None, rescue, request))
-    )
+@record
+class _Maker:
+    """Makes a runner's programs. It is apart from their cache, so that no cycle keeps a model's memory."""
+
+    backend: Backend | None
+    whole: tuple[Op, ...]
+    ops: Functions
+    checksum: int | None
+
+    @cached_property
+    def planner(self) -> Planner:
+        from npyolo.engine.planner import Planner
+
+        return Planner(self.whole)
+
+    @cached_property
+    def rescue(self) -> Rescue:
+        from npyolo.engine.rescue import Rescue
+
+        return Rescue(self.whole)
+
+    def prepare(self, rescues: bool, make: Callable[..., Request], *details: Any) -> Prepared:
+        request = make(*details)
+        again = cache(lambda: self._in_floats(request)) if rescues and request.rounded else None
+        if table := self._stored(request):
+            return Prepared(request, table, None, again)
+        return Prepared(request, *self._program(request, self.planner), again)
+
+    def _stored(self, request: Request) -> Program | None:
+        def planned() -> Any:
+            return self._program(request, self.planner)[0]
+
+        if not (request.rounded and self.checksum and isinstance(self.backend, CpuBackend)):
+            return None
+        return self.backend.stored(request.name(self.checksum), packed_filters(self.whole), planned)
+
+    def _in_floats(self, request: Request) -> Prepared:
+        request = self.rescue(request)
+        return Prepared(request, *self._program(request, self.rescue.planner))
+
+    def _program(self, request: Request, planner: Planner) -> tuple[Program, Plan | None]:
+        if self.backend:
+            plan = planner.plan(request)
+            return self.backend.prepare(plan.steps, plan.arena), plan
+        from npyolo.engine.reference import Interpreter
+
+        return Interpreter(request, self.ops), None
+
+
+def packed_filters(whole: Iterable[Op]) -> list[Array]:
+    """Those of a bundle's model, in the order in which its stored tables count them."""
+    weights = [getattr(op, "weight", None) for op in in_order(whole)]
+    return [weight.panels for weight in weights if isinstance(weight, Packed)]

@@ -7,7 +7,7 @@ them, often float16: whoever computes with them widens them first.
 In a quantised network some ops have a `grid`: their map is rounded to it, and stored in bytes.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field
 
 from npyolo.arrays import Array, Pair
@@ -28,7 +28,7 @@ class Op:
         """The (height, width) of its map, given those of its inputs."""
         if not sizes:
             raise ValueError(f"{self.name} has no value: it is neither given nor computed from what is given")
-        if len(set(sizes)) != 1:
+        if sizes.count(sizes[0]) != len(sizes):
             shown = " and ".join(f"{h}x{w}" for h, w in sizes)
             raise ValueError(
                 f"{self.name} joins maps of {shown}: the input's sides must be multiples of the largest stride"
@@ -41,7 +41,7 @@ class Op:
 
     def rewired(self, new: Mapping["Op", "Op"]) -> "Op":
         """The same op on other inputs."""
-        inputs = tuple(new[source] for source in self.inputs)
+        inputs = tuple(map(new.__getitem__, self.inputs))
         return self if inputs == self.inputs else changed(self, inputs=inputs)
 
     def __repr__(self) -> str:
@@ -227,24 +227,27 @@ class Concat(Selection):
 def in_order(outputs: Iterable[Op], given: Container[Op] = ()) -> list[Op]:
     """Every op that the outputs need, each after its inputs. The search stops at the `given` ops."""
     done: dict[Op, None] = {}
-    stack = [(op, False) for op in reversed(list(outputs))]
-    while stack:
-        op, expanded = stack.pop()
-        if op in done:
-            continue
-        if expanded or op in given:
-            done[op] = None
+    path: list[tuple[Op, Iterator[Op]]] = []  # The ops that wait for an input, and the search that each interrupted.
+    waiting = iter(outputs)
+    while True:
+        for op in waiting:
+            if op not in done:
+                path.append((op, waiting))
+                waiting = iter(() if op in given else op.inputs)
+                break
         else:
-            stack += [(op, True), *((source, False) for source in reversed(op.inputs))]
-    return list(done)
+            if not path:
+                return list(done)
+            op, waiting = path.pop()
+            done[op] = None
 
 
 def map_sizes(outputs: Iterable[Op], given: Mapping[Op, Pair]) -> dict[Op, Pair]:
     """The (height, width) of every op that the outputs need, in running order, from those of `given`."""
     sizes: dict[Op, Pair] = {}
     for op in in_order(outputs, given):
-        sizes[op] = given[op] if op in given else op.size_from([sizes[source] for source in op.inputs])
-        if min(sizes[op]) < 1:
+        size = sizes[op] = given[op] if op in given else op.size_from([*map(sizes.__getitem__, op.inputs)])
+        if size[0] < 1 or size[1] < 1:
             raise ValueError(
                 "{} gets a {}x{} map, which is smaller than its window".format(op.name, *sizes[op.inputs[0]])
             )

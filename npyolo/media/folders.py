@@ -1,17 +1,23 @@
 """The folders that runs save into."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from npyolo.media.stems import Stems
 from npyolo.text import numbered
+from npyolo_kernels.record import changed, record
 from npyolo_kernels.system import SETUP
 
+if TYPE_CHECKING:
+    from npyolo.media.stems import Stems
 
-class Run(NamedTuple):
+
+@record
+class Run:
     folder: Path
     stems: Stems
     is_new: bool  # Whether this very call has made the folder, so that it holds no file of the user's.
@@ -25,13 +31,15 @@ class Runs:
         self.latest: Path | None = None
 
     def join(self, wanted: Path, exist_ok: bool) -> Run:
+        from npyolo.media.stems import Stems
+
         if exist_ok:
             is_new = not wanted.is_dir()
             return Run(make_folder(wanted, exist_ok), Stems(), is_new)
         key = os.getpid(), os.path.abspath(wanted)
         with SETUP:
             if (earlier := self._runs.get(key)) and earlier.folder.is_dir():
-                return earlier._replace(is_new=False)
+                return changed(earlier, is_new=False)
             run = self._runs[key] = Run(make_folder(wanted), Stems(), is_new=True)
             return run
 

@@ -1,13 +1,14 @@
 """One picture on its way to the network."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from npyolo.arrays import Array
-from npyolo_kernels.record import record
+from npyolo_kernels.record import record, value
+
+UNREADABLE = (OSError, ValueError, ImportError)  # What is raised for an input that cannot be read.
 
 
-@dataclass(frozen=True)
+@value
 class VideoInfo:
     """Where in its video a frame is."""
 

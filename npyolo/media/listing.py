@@ -1,6 +1,5 @@
 """From what a user types (a file, a folder, a pattern or a list) to the files that it means."""
 
-import glob
 import json
 import os
 import re
@@ -120,6 +119,8 @@ def _matches(pattern: str) -> list[str]:
     folder = next((parent for parent in Path(pattern).parents if os.path.isdir(parent)), None)
     if folder is None:
         return []
+    import glob
+
     names = glob.glob(str(Path(pattern).relative_to(folder)), root_dir=folder, recursive=True)
     return [str(folder / name) for name in names]
 

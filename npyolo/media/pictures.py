@@ -15,10 +15,8 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from npyolo.arrays import Array, Pair
-from npyolo.media import tiff
 from npyolo.media.arrays import ORDINARY, check_bands, check_channels, check_size, from_array
 from npyolo.media.depth import Depth, narrowed
-from npyolo.media.png import without_metadata
 from npyolo.text import printable
 
 if TYPE_CHECKING:
@@ -121,6 +119,8 @@ def decode(file: IO[bytes], name: str, bands: int = 3, bits: int | None = None) 
         file = file if hasattr(file, "seekable") and file.seekable() else read_stream(file)
         image = _open(file)
         if image is None or (image.format == "TIFF" and bands not in ORDINARY):
+            from npyolo.media import tiff
+
             return tiff.read_bands(file, bands, bits, _loaded)
         if bands == 1:
             image.draft("L", None)
@@ -142,6 +142,8 @@ def picture_size(path: str | os.PathLike[str]) -> Pair:
     with open(path, "rb") as file, _naming_damage(os.fspath(path)):
         image = _open(file)
         if image is None or image.format == "TIFF":
+            from npyolo.media import tiff
+
             return next(tiff.pages(file)).size
         width, height = image.size
         return (width, height) if _orientation(image) >= 5 else (height, width)
@@ -178,9 +180,13 @@ def _open(file: IO[bytes]) -> Any:
     except ImportError as error:
         raise ValueError(_MISSING.get(kind, f"picture files need Pillow ({error}): pip install pillow")) from None
     if kind == "Tiff":
+        from npyolo.media import tiff
+
         return tiff.open_page(file, next(tiff.pages(file)))
     significant_bits = None
     if kind == "Png":
+        from npyolo.media.png import without_metadata
+
         file, significant_bits = without_metadata(file)
         file.seek(0)
     image = getattr(plug_in, f"{kind}ImageFile")(file)

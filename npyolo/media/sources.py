@@ -13,9 +13,8 @@ from npyolo.address import Address, as_typed
 from npyolo.arrays import Array, is_torch_tensor
 from npyolo.media import listing
 from npyolo.media.arrays import check_channels, from_tensor, tensor_picture
-from npyolo.media.frame import Frame
+from npyolo.media.frame import UNREADABLE, Frame
 from npyolo.media.pictures import decode, picture_format, read_picture, read_stream
-from npyolo.media.together import UNREADABLE, Source, Together
 from npyolo.text import printable
 from npyolo_kernels.record import record
 
@@ -158,6 +157,8 @@ class Frames(Iterator[Frame]):
                 yield from self._read_numbered(one, number)
 
     def _read_together(self, inputs: list[Any]) -> Generator[Frame, None, None]:
+        from npyolo.media.together import Source, Together
+
         self.names = [_name(one, number) for number, one in enumerate(inputs)]
         sources = [
             Source(partial(self._read_numbered, one, number), name, _is_remote(one), _looks_recorded(name))

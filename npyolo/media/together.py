@@ -15,9 +15,8 @@ from time import monotonic
 from typing import NamedTuple
 
 from npyolo.media.ahead import PATIENCE
-from npyolo.media.frame import Frame
+from npyolo.media.frame import UNREADABLE, Frame
 
-UNREADABLE = (OSError, ValueError, ImportError)
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 8.0  # Seconds between attempts to open a camera that is down. They double.
 SCOUT_AFTER = 1.0  # Seconds without a first answer, after which one more address is tried.
 MOST_UNDECIDED = 32  # Sources that are open at once, not counting cameras. A list may hold a million recordings.

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from npyolo.arrays import Array
 from npyolo.engine.agreement import disagreements
-from npyolo.engine.requests import for_maps
-from npyolo.engine.rescue import MOST_CLIPPED
+from npyolo.engine.requests import MOST_CLIPPED, for_maps
 from npyolo.engine.runner import Runner
 from npyolo.graph.network import Network
 from npyolo.graph.ops import in_order

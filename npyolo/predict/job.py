@@ -1,23 +1,26 @@
 """Prediction over a whole source: reading ahead of the network, and writing behind it, in order."""
 
+from __future__ import annotations
+
 import os
 import sys
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from npyolo.media.ahead import WriteBehind, read_ahead
 from npyolo.media.folders import Runs
 from npyolo.media.frame import Frame
 from npyolo.media.sources import Frames
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
 from npyolo.predict.predictor import Predictor
-from npyolo.results.mot import MotFile
 from npyolo.results.results import Results
 from npyolo.text import printable
+
+if TYPE_CHECKING:
+    from npyolo.results.mot import MotFile
 
 DEPTH = 2  # Frames that wait on either side of the network.
 BATCH_BYTES = 48 << 20  # Of pictures that wait to run together.
@@ -32,7 +35,7 @@ class Follower(Protocol):
     def begin(self, is_video: bool) -> None: ...
     def __call__(self, results: Results) -> Results: ...
     def end(self) -> None: ...
-    def beside(self, lane: int) -> "Follower": ...
+    def beside(self, lane: int) -> Follower: ...
 
 
 class Job:
@@ -114,6 +117,8 @@ class Job:
         return f"{place} {printable(result.path)}: {result.verbose()}{milliseconds:.1f}ms"
 
     def _read_ahead(self) -> Generator[Frame, None, None]:
+        from npyolo.media.ahead import read_ahead
+
         def frames() -> Iterator[Frame]:
             with closing(self.frames):  # On the reader's thread, which may still be inside it.
                 yield from self.frames
@@ -125,6 +130,7 @@ class Job:
         options = self.options
         if not (options.show or options.save or options.save_txt or options.save_crop or options.save_mot):
             return None
+        from npyolo.media.ahead import WriteBehind
         from npyolo.predict.output import Output
 
         output = stack.enter_context(

@@ -14,7 +14,6 @@ from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options, class_indices
 from npyolo.predict.postprocess import choose, in_picture
 from npyolo.results.results import Results
-from npyolo.vision.crop import Recipe
 from npyolo.vision.letterbox import LEAST_STRIDE, Letterbox, for_channels, image_size, network_input
 from npyolo.vision.nms import Rule
 from npyolo_kernels import reference
@@ -38,7 +37,11 @@ class Predictor:
         # An object is merged from its pieces in several tiles, which need not be the best that each tile has.
         max_det = max(options.max_det, Options.max_det) if options.tile else options.max_det
         self.rule = Rule(options.conf, options.iou, max_det, classes, options.agnostic_nms, one2one=one2one)
-        self.recipe = Recipe.of(model.checkpoint) if self.head.task == "classify" else None
+        self.recipe = None
+        if self.head.task == "classify":
+            from npyolo.vision.crop import Recipe
+
+            self.recipe = Recipe.of(model.checkpoint)
         if options.tile:
             if self.recipe:
                 raise ValueError("tile= merges boxes, and a classifier gives none: leave it out")
@@ -46,8 +49,7 @@ class Predictor:
 
             plan_views((1, 1), options.tile, options.overlap)  # Refuses bad settings before any picture is read.
         self.runner = model.runner
-        tools = self.runner.backend if isinstance(self.runner.backend, CpuBackend) else reference
-        self.tools, self.resize, self.suppress = tools, tools.resize, tools.suppress
+        self.tools = tools = self.runner.backend if isinstance(self.runner.backend, CpuBackend) else reference
         # A picture for each thread, or so many small ones that they share each pass over the weights.
         each = min(max(SMALL_PIXELS // (self.size[0] * self.size[1]), 1), 32)
         self.best_batch = each * tools.threads if isinstance(tools, CpuBackend) else 1
@@ -127,7 +129,7 @@ class Predictor:
         clock.append(perf_counter())
         return [
             in_picture(
-                choose(self.head, some, self.rule, self.suppress), self.head, letterbox, self.options.retina_masks
+                choose(self.head, some, self.rule, self.tools.suppress), self.head, letterbox, self.options.retina_masks
             )
             for some, letterbox in zip(batch, letterboxes, strict=True)
         ]
@@ -151,5 +153,5 @@ class Predictor:
     def _canvases(self, frames: Sequence[Frame], letterboxes: Sequence[Letterbox]) -> Array:
         canvases = np.empty((len(frames), *letterboxes[0].canvas, self.network.input.channels), dtype=np.uint8)
         for frame, letterbox, canvas in zip(frames, letterboxes, canvases, strict=True):
-            letterbox.paint(self._picture(frame), canvas, self.resize)
+            letterbox.paint(self._picture(frame), canvas, self.tools.resize)
         return canvases

@@ -19,7 +19,6 @@ from npyolo.results.containers import OBB, Boxes, Keypoints, Masks, Objects, Pro
 from npyolo.results.style import Style
 from npyolo.results.tensor import OnHost
 from npyolo.text import file_name, printable
-from npyolo_convert.atomic import atomic_write
 
 if TYPE_CHECKING:
     from npyolo.media.frame import VideoInfo
@@ -164,6 +163,8 @@ class Results(OnHost):
 
     def save_txt(self, txt_file: StrPath, save_conf: bool = False) -> str:
         """Write a label file, a line an object. With no objects no file is made, and an old one is emptied."""
+        from npyolo_convert.atomic import atomic_write
+
         check_flag("save_conf", save_conf)
         path = self._not_the_input(txt_file)
         text = records.label_text(self, save_conf)

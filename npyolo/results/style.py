@@ -1,27 +1,28 @@
 """What to draw, and how."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any
 
 from npyolo.arrays import as_array
 from npyolo.checks import ANY, FLAG, PATH, PIXELS, StrPath, one_of, option
+from npyolo_kernels.record import value
 
 Colour = tuple[int, int, int]  # BGR
 
 
-def as_colour(name: str, value: Any) -> Colour:
+def as_colour(name: str, given: Any) -> Colour:
     """A user's three numbers. A fourth, the alpha, is left out."""
-    levels = as_array(value)
+    levels = as_array(given)
     if (
         levels.shape not in ((3,), (4,))
         or levels.dtype.kind not in "fiu"
         or not 0 <= levels.min() <= levels.max() <= 255
     ):
-        raise ValueError(f"{name} must be three numbers from 0 to 255, not {value!r}")
+        raise ValueError(f"{name} must be three numbers from 0 to 255, not {given!r}")
     return int(levels[0]), int(levels[1]), int(levels[2])
 
 
-@dataclass(frozen=True)
+@value
 class Style:
     """`plot` takes each of these, and `predict` those that name an argument. A size that is None suits the picture."""
 
@@ -41,5 +42,5 @@ class Style:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            if (value := getattr(self, field.name)) is not field.default:
-                field.metadata["option"].kind.check(field.name, value)
+            if (given := getattr(self, field.name)) is not field.default:
+                field.metadata["option"].kind.check(field.name, given)

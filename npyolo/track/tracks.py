@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING, Any
 
-from npyolo.results.mot import MotFile
 from npyolo_kernels.system import SETUP
 
 if TYPE_CHECKING:
@@ -19,10 +18,10 @@ class Tracks:
     """The state of one camera or video."""
 
     __slots__ = ("_tracker", "is_busy", "is_crowded", "is_video", "mot_file", "thread")
+    _tracker: ByteTrack | None
 
     def __init__(self) -> None:
-        self._tracker: ByteTrack | None = None
-        self.mot_file = MotFile()
+        self.reset()
         self.thread = 0  # That used them last.
         self.is_busy = self.is_video = False
         self.is_crowded = False  # Another video was followed at the same time.
@@ -36,7 +35,10 @@ class Tracks:
 
     def reset(self) -> None:
         """Forget every track, and count ids from 1 again."""
-        self._tracker, self.mot_file = None, MotFile()
+        from npyolo.results.mot import MotFile
+
+        self._tracker = None
+        self.mot_file = MotFile()
 
     reset_id = reset
 

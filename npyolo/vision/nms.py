@@ -6,7 +6,6 @@ import numpy as np
 
 from npyolo.arrays import Array
 from npyolo.checks import check_count, check_flag, check_fraction
-from npyolo.vision.rotated import suppress_rotated
 from npyolo_kernels.record import record
 from npyolo_kernels.reference.boxes import suppress
 
@@ -80,6 +79,8 @@ def select(
     if rule.one2one or len(boxes) < 2:
         kept = np.arange(min(len(boxes), rule.max_det))
     elif rotated:
+        from npyolo.vision.rotated import suppress_rotated
+
         shifted = np.concatenate([boxes[:, :2] + shift, boxes[:, 2:], values[-1, anchors, None]], axis=1)
         kept = suppress_rotated(shifted, groups, rule.iou, rule.max_det)
     else:

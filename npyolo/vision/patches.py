@@ -6,7 +6,6 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from npyolo.arrays import Array, Pair
-from npyolo.vision.contours import outlines
 from npyolo.vision.letterbox import Letterbox
 from npyolo_kernels.record import record
 
@@ -46,6 +45,8 @@ class Patches:
 
     def polygons(self, picture: Pair) -> list[Array]:
         """Each mask's outline (P, 2), in the pixels of a picture of the given shape."""
+        from npyolo.vision.contours import outlines
+
         rings = [ring + corner for ring, corner in zip(outlines(self.patches), self.corners, strict=True)]
         if not any(map(len, rings)):
             return [np.zeros((0, 2), np.float32) for _ in rings]

@@ -1,4 +1,5 @@
 import math
+import sysconfig
 from types import SimpleNamespace
 
 import pytest
@@ -51,5 +52,5 @@ def test_default_threads_are_the_smaller_of_affinity_and_quota(monkeypatch, core
 def test_the_machine_is_that_of_the_process(monkeypatch, system, computer, process, largest, expected):
     monkeypatch.setattr(target, "sys", SimpleNamespace(platform=system, maxsize=largest))
     monkeypatch.setattr(target.platform, "machine", lambda: computer)
-    monkeypatch.setattr(target.sysconfig, "get_platform", lambda: process)
+    monkeypatch.setattr(sysconfig, "get_platform", lambda: process)
     assert target.host_machine() == expected

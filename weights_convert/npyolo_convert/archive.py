@@ -43,6 +43,7 @@ class Archive:
         except _DAMAGE:
             raise not_an_archive(start) from None
         self.sizes = {entry.filename: entry.file_size for entry in self._zip.infolist()}
+        self.checksum = zlib.crc32(str([entry.CRC for entry in self._zip.infolist()]).encode())
         if not any(entry.CRC for entry in self._zip.infolist()):  # Torch can be told to compute no checksums.
             for entry in self._zip.infolist():
                 del entry.CRC  # zipfile then checks none.

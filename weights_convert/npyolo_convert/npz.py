@@ -95,7 +95,9 @@ def read(archive: Archive) -> Checkpoint:
             reader = _TreeReader(archive, manifest.get("mapped") is True)
             root = reader.module(network, "", 0)
             reader.check_all_is_used()
-            return checked_checkpoint(root, names, imgsz)
+            checkpoint = checked_checkpoint(root, names, imgsz)
+            checkpoint.checksum = archive.checksum
+            return checkpoint
     raise ModelError("its manifest is damaged: the version, network, names or imgsz is missing")
 
 

@@ -1,6 +1,6 @@
 """The CPU as a `steps.Backend`, with the kernels that run outside a plan."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -9,57 +9,13 @@ from numpy.typing import NDArray
 
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call
-from npyolo_kernels.cpu.families import (
-    attention,
-    conv,
-    copy,
-    depthwise,
-    marks,
-    nms,
-    pool,
-    product,
-    resize,
-    shuffle,
-    softmax,
-    stem,
-    transpose,
-    wide,
-    winograd,
-)
+from npyolo_kernels.cpu.families import nms, resize
 from npyolo_kernels.cpu.library import Library, load_library
-from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.packing import Packer
-from npyolo_kernels.cpu.schemes import SCHEMES
 from npyolo_kernels.cpu.table import ALONE, Group, Table, Workspaces, run_alone
 from npyolo_kernels.cpu.target import Target
 from npyolo_kernels.record import changed
 from npyolo_kernels.system import SETUP
-
-LOWER: dict[type, Callable[[Any, Lowering], Call]] = {
-    steps.Depthwise: lambda step, plan: (wide if wide.suits(step) else depthwise).lower(step, plan),
-    steps.Pool: pool.lower,
-    steps.Mean: pool.lower_mean,
-    steps.Copy: copy.lower,
-    steps.Multiply: product.lower,
-    steps.Largest: pool.lower_largest,
-    steps.Shuffle: shuffle.lower,
-    steps.Softmax: softmax.lower,
-    steps.Attend: attention.lower,
-    steps.Mark: marks.lower,
-    steps.Load: transpose.lower_load,
-    steps.Store: transpose.lower_store,
-}
-
-
-def calls_for(step: steps.Step, plan: Lowering) -> Iterator[Call]:
-    if not isinstance(step, steps.Convolve):
-        yield LOWER[type(step)](step, plan)
-    elif not isinstance(step.src, steps.View):
-        yield stem.lower(step, step.src, plan)
-    elif (algorithm := winograd.fastest(step, plan) if step.algorithm == "fastest" else step.algorithm) in SCHEMES:
-        yield from winograd.lower(step, step.src, SCHEMES[algorithm], plan)
-    else:
-        yield from conv.lower(step, step.src, plan, algorithm == "widened")
 
 
 def _direct(step: steps.Step) -> steps.Step:
@@ -90,19 +46,35 @@ class CpuBackend:
         return table
 
     def _table(self, listed: Sequence[steps.Step], arena: int, group: Group = ALONE) -> Table:
+        from npyolo_kernels.cpu.dispatch import calls_for
+        from npyolo_kernels.cpu.lowering import Lowering
+
         with SETUP:
             plan = Lowering(self.library, self._packer, self.threads, arena, group)
             calls = [call for step in listed for call in calls_for(step, plan)]
             self._packer.fill(self.threads)
-            table = Table(self.library, calls, plan.arena, self.threads, self._arenas, plan.owned, group)
-        table.together = cache(partial(self._table, listed, arena))
+            table = Table.of(self.library, calls, plan.arena, self.threads, self._arenas, group)
+        table.owned, table.together = plan.owned, cache(partial(self._table, listed, arena))
+        return table
+
+    def stored(self, name: str, filters: Sequence[NDArray[Any]], plan: Callable[[], Table]) -> Table | None:
+        """The table that was made for this bundle at export, if there is one. `plan` makes its like on this machine."""
+        if not self.library.is_prebuilt:
+            return None
+        from npyolo_kernels.cpu import stored
+
+        if table := stored.read(name, filters, self.library, self.threads, self._arenas):
+            planned = cache(plan)
+            table.together = lambda group: planned().together(group)  # type: ignore[misc]
+            if self.threads != stored.THREADS or not self.library.target.features:
+                table.successor = lambda: (planned().successor or planned)()
         return table
 
     def call(self, call: Call, *arrays: NDArray[Any]) -> None:
         """Run one kernel on the caller's arrays, which are its slots."""
         if self.threads == 1 or call.chunks <= 2:
             return run_alone(self.library, call, arrays)
-        table = Table(self.library, [call], 0, min(self.threads, call.chunks), self._small_spaces)
+        table = Table.of(self.library, [call], 0, min(self.threads, call.chunks), self._small_spaces)
         table.run([array[None] for array in arrays], [])
 
     def resize(self, picture: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:

@@ -69,9 +69,9 @@ class Call(NamedTuple):
 def flatten(row: tuple[Any, ...], integers: list[int], dtypes: list[str]) -> None:
     """Append the integers of a row, and the types of its pointers. A float travels as the bits of its float32."""
     for field in row:
-        if isinstance(field, int):
+        if type(field) is int:
             integers.append(field)
-        elif isinstance(field, Address):
+        elif type(field) is Address:
             integers.append(field.offset << REGION_BITS | field.region)
             dtypes.append(field.dtype)
         elif isinstance(field, tuple):

@@ -5,13 +5,14 @@ import json
 import sys
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from npyolo_kernels.cpu.calls import Call
 from npyolo_kernels.cpu.target import ELSEWHERE, TARGETS, Target, host_machine, host_target, variants
+from npyolo_kernels.record import value
 from npyolo_kernels.system import SETUP
 
 PREFIX = "npyolo_"  # Of every symbol.
@@ -19,7 +20,7 @@ DRIVER = f"{PREFIX}drive"
 PREBUILT = Path(__file__).with_name("kernels.json")  # Only a bundle has it: what the libraries beside it are for.
 
 
-@dataclass(frozen=True)
+@value
 class Family:
     """What is compiled together: one kernel in all its forms, for rows whose pointers have those types."""
 
@@ -38,10 +39,11 @@ class Family:
 
 
 class Library:
-    """`find` gives the address of a symbol of a family, or of the driver for None."""
+    """`find` gives the address of a symbol of a family, or of the driver for None. A bundle's needs no family."""
 
-    def __init__(self, target: Target, find: Callable[[Family | None, str], int], is_prebuilt: bool = False) -> None:
-        self.target, self._find, self.is_prebuilt = target, find, is_prebuilt
+    def __init__(self, target: Target, find: Callable[[Family | None, str], int], checksum: int | None = None) -> None:
+        self.target, self.find, self.checksum = target, find, checksum
+        self.is_prebuilt = checksum is not None  # Only a bundle's has one: that of its kernels.json.
         self._known: dict[tuple[Any, ...], int] = {}
         self.drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 10)(find(None, DRIVER))  # ctypes releases the GIL.
 
@@ -49,7 +51,7 @@ class Library:
         if (key := (call.kernel, call.form, dtypes)) not in self._known:
             family = Family(call.kernel, tuple(call.family or [call.form]), dtypes, call.row)
             with SETUP:
-                self._known[key] = self._find(family, family.symbol(call.form))
+                self._known[key] = self.find(family, family.symbol(call.form))
         return self._known[key]
 
 
@@ -61,7 +63,7 @@ def load_library(target: Target | None = None) -> Library:
 
 @cache
 def _prebuilt() -> Library:
-    facts = json.loads(PREBUILT.read_bytes())
+    facts = json.loads(text := PREBUILT.read_bytes())
     base = TARGETS[facts["target"]]
     if facts["system"] != sys.platform:
         advice = f"with --target {base.name}" if sys.platform == "linux" else "on this kind of system, with no --target"
@@ -79,13 +81,13 @@ def _prebuilt() -> Library:
             raise OSError(f"{path} is damaged or was not copied whole: copy or export the bundle again")
         return ctypes.CDLL(str(path))
 
-    def find(family: Family | None, symbol: str) -> int:
-        function = getattr(shared((target if family and family.is_int8 else base).name), symbol, None)
+    def find(_: Family | None, symbol: str) -> int:
+        function = getattr(shared(target.name), symbol, None) or getattr(shared(base.name), symbol, None)
         if function is None:
             raise OSError("this bundle has no kernels for that model: export the model itself")
         return ctypes.cast(function, ctypes.c_void_p).value or 0
 
-    return Library(target, find, is_prebuilt=True)
+    return Library(target, find, zlib.crc32(text))
 
 
 @cache

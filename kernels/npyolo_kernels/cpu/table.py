@@ -50,39 +50,44 @@ class Group(NamedTuple):
 
 
 ALONE = Group(1, 0)
+Sizes = tuple[int, int, int, Group]  # A table's steps, and its bytes of arena and of each thread's scratch.
 
 
 class Table:
-    """Implements `steps.Program`. `owned` keeps alive the arrays whose addresses stand in the rows."""
+    """Implements `steps.Program`. `integers` has a header for each of its `steps`, and then the rows."""
+
+    calls: Sequence[Call] = ()  # Those that it was made from,
+    owned: Sequence[NDArray[Any]] = ()  # and the arrays whose addresses stand in the rows.
+    successor: "Callable[[], Table] | None" = None  # Gives the same bits sooner, but takes a while to make.
+    together: "Callable[[Group], Table] | None" = None  # Gives the same bits for a group.
 
     def __init__(
-        self,
-        library: Library,
-        calls: Sequence[Call],
-        arena: int,
-        threads: int,
-        spaces: Workspaces,
-        owned: object = None,
-        group: Group = ALONE,
+        self, library: Library, integers: NDArray[np.int64], sizes: Sizes, threads: int, spaces: Workspaces
     ) -> None:
-        self.library, self.calls, self.threads, self.spaces, self.owned = library, calls, threads, spaces, owned
-        self.successor: Callable[[], Table] | None = None  # Gives the same bits sooner, but takes a while to make.
-        self.together: Callable[[Group], Table] | None = None  # Gives the same bits for a group.
-        self._has_run, self._group = False, group
-        self.arena = group.pictures * group.stride or round_up(arena, LINE)
-        self.scratch = round_up(max((call.scratch for call in calls), default=0), LINE)
+        self.library, self.integers, self.threads, self.spaces = library, integers, threads, spaces
+        steps, self.arena, self.scratch, self._group = sizes
+        self._ends = [0, *integers[driver.END_CHUNK : steps * driver.HEADER : driver.HEADER].tolist()]
+        self._has_run = False
+
+    @staticmethod
+    def of(
+        library: Library, calls: Sequence[Call], arena: int, threads: int, spaces: Workspaces, group: Group = ALONE
+    ) -> "Table":
         repeats = [1 if call.is_for_all else group.pictures for call in calls]
         headers: list[int] = []
         fields: list[int] = []
-        self._ends = [0]  # Of each step's chunks.
+        steps, done = sum(repeats), 0
         for call, count in zip(calls, repeats, strict=True):
-            row, dtypes = driver.HEADER * sum(repeats) + len(fields), list[str]()
+            row, dtypes = driver.HEADER * steps + len(fields), list[str]()
             flatten(call.row, fields, dtypes)
             kernel = library.address(call, tuple(dtypes))
             for picture in range(count):
-                self._ends.append(self._ends[-1] + call.chunks)
-                headers += kernel, row, picture, *self._ends[-2:]
-        self.integers = np.array(headers + fields, np.int64)
+                headers += kernel, row, picture, done, (done := done + call.chunks)
+        scratch = round_up(max((call.scratch for call in calls), default=0), LINE)
+        sizes = steps, group.pictures * group.stride or round_up(arena, LINE), scratch, group
+        table = Table(library, np.array(headers + fields, np.int64), sizes, threads, spaces)
+        table.calls = calls
+        return table
 
     def run(self, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> None:
         if self.successor and self._has_run:

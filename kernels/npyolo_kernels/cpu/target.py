@@ -3,10 +3,9 @@
 import os
 import platform
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from npyolo_kernels.record import record, value
 from npyolo_kernels.steps import ITEM_BYTES, round_up
 
 
@@ -73,7 +73,7 @@ class Shape(NamedTuple):
         return f"{self.rows}x{self.width}"
 
 
-@dataclass(frozen=True)
+@value
 class Target:
     """An instruction set: a base, and maybe some features.
 
@@ -132,7 +132,8 @@ def best_tile(channels: int, tiles: list[Shape]) -> Shape:
     return min(tiles, key=lambda tile: round_up(channels, tile.width) * (1 + 0.15 / min(tile.vecs, 4)))
 
 
-class Feature(NamedTuple):
+@record
+class Feature:
     base: str
     llvm: str
     need: str
@@ -191,7 +192,11 @@ def host_machine() -> str:
 
     An Arm laptop runs an x64 Python under emulation, and a Raspberry Pi may run a 32-bit one on a 64-bit kernel.
     """
-    machine = (sysconfig.get_platform().removeprefix("win-") if sys.platform == "win32" else platform.machine()).lower()
+    machine = platform.machine().lower()
+    if sys.platform == "win32":
+        import sysconfig
+
+        machine = sysconfig.get_platform().removeprefix("win-")
     machine = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
     return machine if sys.maxsize > 2**32 else f"32-bit {machine}"
 

@@ -58,8 +58,9 @@ class Convolution(Op):
         return windows(sizes[0], *self.window)
 
     def but(self, src: Op | None = None, **changes: Any) -> "Convolution":
-        others = (changes.get(name, getattr(self, name)) for name in ("addend", "marks", "residual"))
-        return changed(self, inputs=(src or self.inputs[0], *filter(None, others)), **changes)
+        new = changed(self, **changes)
+        vars(new)["inputs"] = src or self.inputs[0], *filter(None, (new.addend, new.marks, new.residual))
+        return new
 
     def rewired(self, new: Mapping[Op, Op]) -> Op:
         if len(self.inputs) == 1:
@@ -112,7 +113,8 @@ class Graph:
         new: dict[Op, Op] = {}
         for op in self.ops:
             new[op] = rule(op, op.rewired(new))
-        return replace(self, outputs=tuple(new[op] for op in self.outputs))
+        outputs = tuple(new[op] for op in self.outputs)
+        return self if outputs == self.outputs else replace(self, outputs=outputs)
 
     def __str__(self) -> str:
         numbers = {op: number for number, op in enumerate(self.ops)}

@@ -132,7 +132,7 @@ class ObjectWalk(Walk):
         with self.timed("preprocess"):
             picture = for_channels(self.picture(path), self.predictor.network.input.channels)
             canvas = np.empty((1, *letterbox.canvas, picture.shape[2]), np.uint8)
-            letterbox.paint(picture, canvas[0], self.predictor.resize)
+            letterbox.paint(picture, canvas[0], self.predictor.tools.resize)
             return canvas, self._labels(path)
 
     def _tally(self, path: Path, canvas: Array, labels: Labels, letterbox: Letterbox) -> Found:
@@ -140,7 +140,7 @@ class ObjectWalk(Walk):
         with self.timed("inference"):
             [some] = candidates(runner, self.predictor.network.input, head, canvas, self.rule.conf)
         with self.timed("postprocess"):
-            found = choose(head, some, self.rule, self.predictor.suppress)
+            found = choose(head, some, self.rule, self.predictor.tools.suppress)
         if self.single_cls:
             found.rows[:, 5] = 0
         fits = overlaps(head.task, labels, found, letterbox, self.sigmas)

@@ -267,7 +267,7 @@ def pack(step: steps.Convolve, form: Form, plan: Lowering) -> Weights:
     row = WinogradWeights(slot(0, dtype), slot(1, taps.dtype), size, staged)
     family = [Form(other, taps) for other in _kin(scheme)]
     call = Call(transform_weights, Form(scheme, taps), row, panels, scratch.size, 0, family)
-    table = Table(plan.library, [call], 0, 1, Workspaces())
+    table = Table.of(plan.library, [call], 0, 1, Workspaces())
 
     def fill(weight: NDArray[Any], out: NDArray[Any]) -> None:
         fill_panels(weight, tile, direct := aligned(panels * 9 * size, dtype))
