@@ -3,6 +3,8 @@
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from npyolo.graph.ops import Op, in_order
 from npyolo.parity.dump import judge_dump
 from npyolo.parity.int8 import judge_int8
 from npyolo.parity.onnx import judge_onnx
-from npyolo.parity.references import NumpyReference, Outcome, Reference, input_for, outcome, run_ops
+from npyolo.parity.references import Outcome, input_for, outcome, run_ops
 from npyolo.parity.report import (
     ABSOLUTE,
     FLOAT64,
@@ -48,31 +50,30 @@ def compare(
         if model.network.is_int8:
             raise ValueError("an ONNX export is held to the float32 model: give that, and leave out --int8")
         return judge_onnx(model, Path(against), picture, options, tolerance)
-    if against not in ("torch", "numpy") and not Path(against).is_dir():
-        raise ValueError(
-            f"against must be torch, numpy, an .onnx file or a folder of .npy files, not {os.fspath(against)!r}"
-        )
     if against not in ("torch", "numpy"):
+        if not Path(against).is_dir():
+            raise ValueError(
+                f"against must be torch, numpy, an .onnx file or a folder of .npy files, not {os.fspath(against)!r}"
+            )
         return judge_dump(model, Path(against), picture, options, tolerance)
     x = input_for(model, picture, options)
     if model.network.is_int8:
         return judge_int8(model, None if original.is_int8 else original, x, tolerance)
-    reference = TorchReference.of(model) if against == "torch" else NumpyReference(model.network)
-    return _Comparison(model, reference, x, tolerance).report()
+    return _Comparison(model, TorchReference.of(model) if against == "torch" else None, x, tolerance).report()
 
 
 class _Comparison:
-    """One input through the reference and through the model, each in both precisions where that means something."""
+    """One input through the model and through torch, or else NumPy, in both precisions where that means something."""
 
-    def __init__(self, model: Loaded, reference: Reference, x: Array, tolerance: float | None) -> None:
-        self.model, self.reference, self.tolerance = model, reference, tolerance
+    def __init__(self, model: Loaded, torch: TorchReference | None, x: Array, tolerance: float | None) -> None:
+        self.model, self.torch, self.tolerance = model, torch, tolerance
         self.x = x
         self.local_limit = LOCAL if tolerance is None else tolerance
         self.ours = outcome(model.runner, model.network, x)
-        self.exact = reference.run(x.astype(np.float64))
-        self.rounded = reference.run(x)
+        reference = torch.run if torch else partial(outcome, Runner(), model.network)
+        self.exact, self.rounded = reference(x.astype(np.float64)), reference(x)
         # A reader's own kernel need only work in float32, and NumPy against itself in float64 would prove nothing.
-        plain = model.device == "numpy" and not model.runner.ops and reference.name == "torch"
+        plain = model.device == "numpy" and not model.runner.ops and torch
         self.ours64 = outcome(model.runner, model.network, x.astype(np.float64)) if plain else None
 
     def report(self) -> Report:
@@ -81,7 +82,7 @@ class _Comparison:
         wrong = next((layer for layer, check in zip(layers, checks, strict=True) if not check.passed), None)
         return Report(
             subject=f"{(self.model.weights_file or self.model.path).name} on {self.model.device}",
-            against=self.reference.name,
+            against="torch" if self.torch else "numpy",
             shape=self.x.shape,
             checks=(*checks, *self._check_forward(), *self._check_predict()),
             first_wrong_op=self._first_wrong_op(wrong) if wrong else self._wrong_decoding_op(),
@@ -111,7 +112,7 @@ class _Comparison:
         ops = [op for op in in_order(layer.outputs, layer.inputs) if op not in layer.inputs]
         feeds = {op: self.exact.maps[op] for op in layer.inputs}
         plain = run_ops(Runner(), feeds, ops)
-        theirs = self.reference.inside(layer, self.exact.maps)
+        theirs = self.torch.inside(layer, self.exact.maps) if self.torch else {}  # NumPy fills in the rest.
         ours = self._run_alone(layer.inputs, ops, feeds)
         for op, expected in plain.items():
             if not relative_error(ours[op], theirs.get(op.name, expected)) <= self.local_limit:
@@ -136,10 +137,9 @@ class _Comparison:
         ours64 = self._parts(self.ours64) if self.ours64 else None
         for (name, kind), theirs in exact.items():
             scale = Scale.of(kind, self.tolerance)
-            yardstick = scale.error(rounded[name, kind], theirs)
-            accumulated = scale.measure(scale.error(ours[name, kind], theirs), yardstick)
+            check = scale.check(f"forward: {name}", kind, ours[name, kind], theirs, rounded[name, kind])
             float64 = Measure(relative_error(ours64[name, kind], theirs), FLOAT64) if ours64 else None
-            yield Check(f"forward: {name}", kind, accumulated, yardstick, float64=float64)
+            yield replace(check, float64=float64)
 
     def _parts(self, found: Outcome) -> dict[tuple[str, str], Array]:
         parts = decoded_parts(self.model.network.head, found.output)
@@ -164,9 +164,7 @@ class _Comparison:
         ours = decoded_parts(head, output)
         exact, rounded = (decoded_parts(head, found.output[:1]) for found in (self.exact, self.rounded))
         for (name, kind), theirs in exact.items():
-            scale = Scale.of(kind, self.tolerance)
-            yardstick = scale.error(rounded[name, kind], theirs)
             whole = theirs.copy()
             whole[..., due] = ours[name, kind][..., due]
-            accumulated = scale.measure(scale.error(whole, theirs), yardstick)
-            yield Check(f"predict: {name}", kind, accumulated, yardstick, note=f"{len(due)} anchors")
+            check = Scale.of(kind, self.tolerance).check(f"predict: {name}", kind, whole, theirs, rounded[name, kind])
+            yield replace(check, note=f"{len(due)} anchors")

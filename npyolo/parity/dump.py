@@ -1,7 +1,6 @@
 """For people who port a model: every map and weight as .npy files, and a verdict on their files of the same names."""
 
 import json
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -191,14 +190,14 @@ def _judge(name: str, kind: str, array: Array, readings: Mapping[str, tuple[Arra
     """The best of the ways to read an array: the shape of an 80x80 map with 80 channels does not tell its layout."""
     checks = []
     for reading, (exact, rounded) in readings.items():
-        yardstick = scale.error(rounded, exact)
         for layout, theirs in _layouts(array, exact.shape).items():
-            measure = scale.measure(scale.error(theirs, exact), yardstick)
-            note = ", ".join(filter(None, (layout, reading)))
-            checks.append(Check(name, kind, measure, yardstick, cosine=cosine(theirs, exact), note=note))
-    note = f"its shape is {array.shape}, not {exact.shape}"
-    misfit = Check(name, kind, scale.measure(math.inf, yardstick), yardstick, note=note)
-    return min(checks, key=lambda check: check.accumulated.error, default=misfit)
+            check, note = scale.check(name, kind, theirs, exact, rounded), ", ".join(filter(None, (layout, reading)))
+            checks.append(replace(check, cosine=cosine(theirs, exact), note=note))
+    if checks:
+        return min(checks, key=lambda check: check.accumulated.error)
+    return replace(
+        scale.check(name, kind, array, exact, rounded), note=f"its shape is {array.shape}, not {exact.shape}"
+    )
 
 
 def _judge_output(network: Network, x: Array, array: Array, tolerance: float | None) -> Iterator[Check]:

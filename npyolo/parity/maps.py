@@ -1,11 +1,10 @@
-"""Hold any set of named maps to another, with the limits that suit the precision in which they were computed."""
+"""Hold one map to another, with the limits that suit the precision in which it was computed."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 from npyolo.arrays import Array
-from npyolo.parity.report import LOCAL, Check, Report, Scale, cosine, decibels, noise
+from npyolo.parity.report import LOCAL, Check, Scale, cosine, decibels, noise
 
 RESULTS = ("pixels", "scores", "relative")  # The kinds of `decoded_parts`.
 
@@ -42,25 +41,7 @@ LIMITS = {"float32": Limits(LOCAL), "float16": Limits(5e-3, 0.1), "int8": Limits
 
 def check_map(name: str, kind: str, found: Array, exact: Array, limits: Limits, rounded: Array | None = None) -> Check:
     """One row, with cosine and signal-to-noise ratio. `rounded` is the reference's own result in float32."""
-    scale = limits.scale(kind)
-    yardstick = None if rounded is None or limits.noise else scale.error(rounded, exact)
-    check = Check(name, kind, scale.measure(scale.error(found, exact), yardstick or 0), yardstick)
+    check = limits.scale(kind).check(name, kind, found, exact, None if limits.noise else rounded)
     if found.shape != exact.shape:
         return replace(check, note=f"its shape is {found.shape}, not {exact.shape}")
     return replace(check, cosine=cosine(found, exact), snr=decibels(noise(found, exact)))
-
-
-def compare_maps(
-    found: Mapping[str, Array],
-    expected: Mapping[str, Array],
-    limits: Limits,
-    subject: str,
-    against: str,
-    kinds: Mapping[str, str] = {},
-) -> Report:
-    """A row for each name that both have, in the order of `expected`. To have none in common is a failure."""
-    names = [name for name in expected if name in found]
-    checks = tuple(check_map(name, kinds.get(name, ""), found[name], expected[name], limits) for name in names)
-    wrong = next((check.name for check in checks if not check.passed), None)
-    precision = next((array.dtype.name for array in expected.values()), "float32")
-    return Report(subject, against, (), checks, wrong, paired=(len(names), len(expected)), precision=precision)

@@ -1,15 +1,15 @@
-"""What `compare` asks of a reference, the reference that needs no torch, and the input that both sides get."""
+"""One pass through a network, as `compare` looks at it, and the input that both sides get."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from npyolo.arrays import Array
 from npyolo.engine.head import forward
 from npyolo.engine.runner import Runner
-from npyolo.graph.network import Layer, Network
+from npyolo.graph.network import Network
 from npyolo.graph.ops import Op
 from npyolo.predict.forward import checked_input
 from npyolo.predict.loaded import Loaded
@@ -25,29 +25,6 @@ class Outcome:
     maps: dict[Op, Array]  # The input, and the outputs of every layer.
     output: Array  # Decoded: (N, 4 + nc + extra, anchors), or a classifier's (N, nc).
     protos: Array | None
-
-
-class Reference(Protocol):
-    name: str
-
-    def run(self, x: Array) -> Outcome:
-        """The whole network, in the precision of x."""
-
-    def inside(self, layer: Layer, maps: Mapping[Op, Array]) -> dict[str, Array]:
-        """Given the `maps` of a run, what it can show of one layer's ops, by name. NumPy fills in the rest."""
-
-
-class NumpyReference:
-    name = "numpy"
-
-    def __init__(self, network: Network) -> None:
-        self.network = network
-
-    def run(self, x: Array) -> Outcome:
-        return outcome(Runner(), self.network, x)
-
-    def inside(self, layer: Layer, maps: Mapping[Op, Array]) -> dict[str, Array]:
-        return {}
 
 
 def outcome(runner: Runner, network: Network, x: Array) -> Outcome:
@@ -71,10 +48,8 @@ def input_for(model: Loaded, picture: Any, options: Options) -> Array:
     if isinstance(picture, np.ndarray) and picture.ndim == 4 and picture.dtype.kind == "f":
         return checked_input(model.network, picture).astype(np.float32)
     if picture is None:
-        picture = _pattern(
-            *image_size(options.imgsz or model.checkpoint.imgsz, model.network.stride), model.network.input.channels
-        )
-        options = replace(options, imgsz=picture.shape[:2])
+        size = image_size(options.imgsz or model.checkpoint.imgsz, model.network.stride)
+        picture, options = _pattern(*size, model.network.input.channels), replace(options, imgsz=size)
     return Predictor(model, options).preprocess(picture)
 
 
@@ -82,10 +57,8 @@ def _pattern(height: int, width: int, channels: int) -> Array:
     """Squares of several sizes laid over one another, so that every stride has edges to see."""
     rng = np.random.default_rng(0)
     y, x = np.ogrid[:height, :width]
-    squares = [
-        rng.integers(0, 64, (height // side + 1, width // side + 1, 3 if channels == 1 else channels), np.uint8)[
-            y // side, x // side
-        ]
-        for side in (1, 7, 29, 83)
-    ]
-    return np.asarray(sum(squares))
+    pattern = np.zeros((height, width, 3 if channels == 1 else channels), np.uint8)
+    for side in (1, 7, 29, 83):
+        shades = rng.integers(0, 64, (height // side + 1, width // side + 1, pattern.shape[2]), np.uint8)
+        pattern += shades[y // side, x // side]
+    return pattern

@@ -116,6 +116,11 @@ class Scale:
     def measure(self, error: float, yardstick: float) -> Measure:
         return Measure(error, max(self.floor, self.headroom * yardstick if math.isfinite(yardstick) else 0))
 
+    def check(self, name: str, kind: str, found: Array, exact: Array, rounded: Array | None) -> Check:
+        """One row. The error of `rounded`, the reference's own result in float32, is the yardstick."""
+        yardstick = None if rounded is None else self.error(rounded, exact)
+        return Check(name, kind, self.measure(self.error(found, exact), yardstick or 0), yardstick)
+
 
 def decoded_parts(head: Head, output: Array) -> dict[tuple[str, str], Array]:
     """The rows of a decoded result by (name, kind): pixels would drown the scores in one common error."""
@@ -174,8 +179,8 @@ class Report:
         return json.dumps(report, allow_nan=False)
 
     def __repr__(self) -> str:
-        shape = f", on an input of {'x'.join(map(str, self.shape))}" if self.shape else ""
-        title = f"{self.subject} against {self.against} in {self.precision}{shape}"
+        shape = "x".join(map(str, self.shape))
+        title = f"{self.subject} against {self.against} in {self.precision}, on an input of {shape}"
         paired = ["Paired {} of {} ops.".format(*self.paired)] if self.paired else []
         unmatched = [f"{name} matches no op, weight or result of this model" for name in self.unmatched]
         return "\n".join(map(printable, [title, *self._table(), *paired, *self.notes, *unmatched, self._verdict()]))
@@ -188,13 +193,11 @@ class Report:
             "local": [_cell(check.local) for check in self.checks],
             "accumulated": [_cell(check.accumulated) for check in self.checks],
             "its limit": [f"{check.accumulated.limit:.1e}" for check in self.checks],
-            f"{self.against}'s float32": [
-                "" if check.yardstick is None else f"{check.yardstick:.1e}" for check in self.checks
-            ],
+            f"{self.against}'s float32": [_number(check.yardstick, ".1e") for check in self.checks],
             "float64": [_cell(check.float64) for check in self.checks],
-            "cosine": ["" if check.cosine is None else f"{check.cosine:.6f}" for check in self.checks],
-            "SNR, dB": ["" if check.snr is None else f"{check.snr:.1f}" for check in self.checks],
-            "clipped": ["" if check.clipped is None else f"{check.clipped:.3%}" for check in self.checks],
+            "cosine": [_number(check.cosine, ".6f") for check in self.checks],
+            "SNR, dB": [_number(check.snr, ".1f") for check in self.checks],
+            "clipped": [_number(check.clipped, ".3%") for check in self.checks],
             "": [check.note for check in self.checks],
         }
         shown = [[title, *cells] for title, cells in columns.items() if any(cells)]
@@ -204,16 +207,17 @@ class Report:
         failure = self.first_failure
         if self._paired_none:
             return "FAILED: no op could be paired by its checkpoint path, such as model.0.conv"
+        if self.passed:
+            return f"PASSED: all {len(self.checks)} checks"
         if failure is None:
-            count = len(self.checks)
-            return (
-                f"FAILED: {len(self.unmatched)} file(s) match nothing"
-                if self.unmatched
-                else f"PASSED: all {count} checks"
-            )
+            return f"FAILED: {len(self.unmatched)} file(s) match nothing"
         where = failure.name if failure.layer is None else f"layer {failure.layer} ({failure.kind})"
         inside = self.first_wrong_op not in (None, failure.name)
         return f"FAILED: first at {where}" + (f", in op {self.first_wrong_op}" if inside else "")
+
+
+def _number(value: float | None, form: str) -> str:
+    return "" if value is None else format(value, form)
 
 
 def _cell(measure: Measure | None) -> str:

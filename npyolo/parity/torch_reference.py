@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -23,8 +24,6 @@ INSTEAD = "use --against numpy"
 
 
 class TorchReference:
-    name = "torch"
-
     @staticmethod
     def of(model: Loaded) -> "TorchReference":
         """Torch's own reading of the file that the weights are from. Bare weights go into the file that was opened."""
@@ -47,6 +46,7 @@ class TorchReference:
         self.head.end2end = False
 
     def run(self, x: Array) -> Outcome:
+        """The whole network, in the precision of x."""
         modules = self._modules_by_op()
         self.head.shape = None  # Or it would reuse anchors of another type.
         with _recording(modules) as calls:
@@ -57,12 +57,11 @@ class TorchReference:
         return Outcome({self.network.input: x, **maps}, *decoded)
 
     def inside(self, layer: Layer, maps: Mapping[Op, Array]) -> dict[str, Array]:
+        """Given the `maps` of a run, what torch can show of one layer's ops, by name."""
         module = self.model.model[layer.index]
         # By torch's own wiring, since ours may be the fault.
-        earlier = [maps[before.outputs[0]] for before in self.network.layers[: layer.index]] or [
-            maps[self.network.input]
-        ]
-        inputs = [earlier[source] for source in (module.f if isinstance(module.f, list) else [module.f])]
+        earlier = [before.outputs[0] for before in self.network.layers[: layer.index]] or [self.network.input]
+        inputs = [maps[earlier[source]] for source in (module.f if isinstance(module.f, list) else [module.f])]
         self.head.shape = None
         with _recording(dict(module.named_modules(prefix=f"model.{layer.index}"))) as calls:
             self._call(module, inputs, as_list=isinstance(module.f, list))
@@ -142,14 +141,11 @@ def _recording(modules: Mapping[Any, Any]) -> Iterator[dict[Any, list[Array]]]:
     """Every tensor that the modules return meanwhile, copied before an in-place activation can change it."""
     calls: dict[Any, list[Array]] = defaultdict(list)
 
-    def hook(key: Any) -> Any:
-        def record(module: Any, inputs: Any, output: Any) -> None:
-            if hasattr(output, "numpy"):
-                calls[key].append(output.numpy().copy())
-
-        return record
+    def record(key: Any, module: Any, inputs: Any, output: Any) -> None:
+        if hasattr(output, "numpy"):
+            calls[key].append(output.numpy().copy())
 
     with contextlib.ExitStack() as hooks:
         for key, module in modules.items():
-            hooks.enter_context(module.register_forward_hook(hook(key)))
+            hooks.enter_context(module.register_forward_hook(partial(record, key)))
         yield calls

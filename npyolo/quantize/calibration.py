@@ -1,17 +1,17 @@
 """Ranges as measured on pictures, and how far int8 then drifts from float32 on others."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from npyolo.arrays import Array
-from npyolo.engine.head import forward
 from npyolo.graph.ops import Op
 from npyolo.measure.val.dataset import open_dataset, pictures_under
 from npyolo.media.sources import Frames
+from npyolo.parity.references import decoded
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
 from npyolo.predict.predictor import Predictor
@@ -36,7 +36,8 @@ def inputs_from(model: Loaded, data: Any) -> tuple[list[Array], list[Array]]:
     predictor, source = Predictor(model, Options()), _pictures_of(data, model)
     frames = Frames(source, bands=predictor.bands)
     if frames.files and frames.total == len(frames.files) > MOST_PICTURES:  # Files need not be read to be skipped.
-        frames = Frames(_spread(frames.files), bands=predictor.bands)
+        spread = [frames.files[index * frames.total // MOST_PICTURES] for index in range(MOST_PICTURES)]
+        frames = Frames(spread, bands=predictor.bands)
     kept: list[Array] = []
     stride = 1
     for index, frame in zip(range(MOST_FRAMES), frames, strict=False):
@@ -46,10 +47,6 @@ def inputs_from(model: Loaded, data: Any) -> tuple[list[Array], list[Array]]:
             kept, stride = kept[::2], 2 * stride
     frames.close()
     return [x for index, x in enumerate(kept) if index % 5 != 4], kept[4::5]
-
-
-def _spread(files: Sequence[str]) -> list[str]:
-    return [files[index * len(files) // MOST_PICTURES] for index in range(MOST_PICTURES)]
 
 
 def _pictures_of(data: Any, model: Loaded) -> Any:
@@ -89,9 +86,8 @@ def changes(ours: Array, exact: Array, nc: int, conf: float = CONFIDENT) -> Arra
 
 
 def drift(fast: Loaded, exact: Loaded, inputs: Iterable[Array]) -> Drift:
-    def result(model: Loaded, x: Array) -> Any:
-        found = forward(model.runner, {model.network.input: x.astype(np.float32)}, model.network.head)
-        return found[0] if isinstance(found, tuple) else found
+    def result(model: Loaded, x: Array) -> Array:
+        return decoded(model.runner, model.network, x.astype(np.float32))[0]
 
     found = np.hstack([changes(result(fast, x), result(exact, x), len(exact.names)) for x in inputs])
     score, box = found.sum(1) / max(found.shape[1], 1)

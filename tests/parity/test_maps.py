@@ -6,13 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npyolo.parity.maps import LIMITS, compare_maps
+from npyolo.parity.maps import LIMITS, check_map
+from npyolo.parity.report import Report
 
 MAP = np.array([3, 4, 0], np.float32)
 
 
 def report(found, precision="int8"):
-    return compare_maps(found, {"a": MAP, "b": MAP, "c": MAP}, LIMITS[precision], "mine", "yours")
+    checks = tuple(check_map(name, "", found[name], MAP, LIMITS[precision]) for name in "abc" if name in found)
+    return Report("mine", "yours", MAP.shape, checks, paired=(len(checks), 3))
 
 
 @given(st.floats(1e-3, 100))
@@ -26,7 +28,7 @@ def test_noise_at_right_angles_has_its_cosine_and_ratio(size):
 @pytest.mark.parametrize("precision", LIMITS)
 def test_the_first_wrong_map_is_named(wrong, precision):
     result = report({"c": wrong, "b": wrong, "a": MAP}, precision)
-    assert (result.passed, result.first_wrong_op, result.paired) == (False, "b", (3, 3))
+    assert (result.passed, [check.passed for check in result.checks]) == (False, [True, False, False])
     assert json.loads(result.to_json())["first_failure"] == "b" and str(result).endswith("FAILED: first at b")
 
 
