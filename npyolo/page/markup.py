@@ -1,6 +1,6 @@
 """HTML and SVG from Python values. Whatever `tag` did not make itself is text, so no name can become markup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from npyolo.text import printable
@@ -40,6 +40,11 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[Content]], kind: str = "
     return tag(
         "div", tag("table", tag("tr", (tag("th", head) for head in heads)), body), class_=f"scroll {kind}".strip()
     )
+
+
+def legend(texts: Mapping[str, str]) -> Markup:
+    """What each colour means, by its class in the style sheet."""
+    return tag("ul", (tag("li", text, class_=f"key {kind}") for kind, text in texts.items()), class_="legend")
 
 
 def chart(label: str, height: int, *marks: Content) -> Markup:

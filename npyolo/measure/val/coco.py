@@ -1,10 +1,10 @@
 """Predictions in COCO's results format, which pycocotools and the evaluation servers read."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +20,8 @@ from npyolo_convert.atomic import atomic_write
 COCO_CATEGORIES = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
-class Write(Protocol):
-    def __call__(self, picture: Path, found: Found, letterbox: Letterbox) -> None: ...
-
-
 @contextmanager
-def predictions_file(path: Path, head: Head, coco: bool) -> Iterator[Write]:
+def predictions_file(path: Path, head: Head, coco: bool) -> Iterator[Callable[[Path, Found, Letterbox], None]]:
     """Yield a function that adds one picture's predictions to a JSON list, which is never held in memory."""
     categories = COCO_CATEGORIES if coco and head.nc <= len(COCO_CATEGORIES) else list(range(1, head.nc + 1))
     separator = b"\n"

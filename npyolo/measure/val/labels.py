@@ -41,11 +41,8 @@ class LabelError(ValueError):
     """A label file with bad lines. `problems` has a message for each."""
 
     def __init__(self, *problems: str) -> None:
-        super().__init__(*problems)
+        super().__init__(problems[0])
         self.problems = problems
-
-    def __str__(self) -> str:
-        return self.problems[0]
 
 
 def label_path(picture: Path) -> Path:

@@ -12,7 +12,7 @@ from npyolo.engine.head import candidates, forward, raw_maps
 from npyolo.measure.confusion import LABEL, PREDICTION, Picture, claims
 from npyolo.measure.losses import Loss, detection_loss
 from npyolo.measure.metrics import COCO_SIGMAS, Tally
-from npyolo.measure.val.coco import Write, predictions_file
+from npyolo.measure.val.coco import predictions_file
 from npyolo.measure.val.dataset import Dataset
 from npyolo.measure.val.labels import Labels, label_path, read_labels
 from npyolo.measure.val.output import Output
@@ -75,7 +75,7 @@ class ObjectWalk(Walk):
 
         losses, files = dict[int, Loss](), self.label_files(paths)
         with ExitStack() as stack:
-            write: Write | None = None
+            write = None
             if save_json:
                 self.saved["predictions"] = self.output.folder / "predictions.json"
                 write = stack.enter_context(

@@ -67,9 +67,7 @@ class Report(Tabular):
     backgrounds: int = 0  # how many of the pictures have no label
     loss: dict[str, float] | None = None
     save_dir: Path | None = None
-    saved: dict[str, Path] = field(
-        default_factory=dict
-    )  # "predictions", "label_files" and "page", if they were written
+    saved: dict[str, Path]  # "predictions", "label_files" and "page", if they were written
 
     @property
     @abstractmethod
@@ -200,14 +198,12 @@ class DetectionReport(Report):
         return {"pictures": self.pictures, "labels": int(self.nt_per_class.sum()), **figures}
 
     def _rows(self, normalize: bool, decimals: int) -> list[dict[str, Any]]:
-        def at_peak(kind: str, metric: Metric) -> dict[str, Array]:
-            return {f"{TITLES[kind]}-{key}": getattr(metric, key.lower()) for key in ("P", "R", "F1")}
-
-        box, numbers = self.box, self.ap_class_index
+        numbers = self.ap_class_index
         columns = {"Images": self.nt_per_image[numbers], "Instances": self.nt_per_class[numbers]}
-        columns |= at_peak("box", box) | {"mAP50": box.ap50, "mAP75": box.all_ap[:, 5], "mAP50-95": box.ap}
         for kind, metric in self.metrics.items():
-            columns |= at_peak(kind, metric)
+            columns |= {f"{TITLES[kind]}-{key}": getattr(metric, key.lower()) for key in ("P", "R", "F1")}
+            if kind == "box":
+                columns |= {"mAP50": metric.ap50, "mAP75": metric.all_ap[:, 5], "mAP50-95": metric.ap}
         return [
             {"Class": self.confusion_matrix.name(number)}
             | {key: round(column[row].item(), decimals) for key, column in columns.items()}
@@ -230,21 +226,12 @@ class ClassificationReport(Report):
     ranks: Array  # by picture: how many classes come before its own
 
     @property
-    def top1_hits(self) -> Array:
-        """By class."""
-        return np.bincount(self.truth[self.ranks < 1], minlength=len(self.nt_per_class))
-
-    @property
-    def top5_hits(self) -> Array:
-        return np.bincount(self.truth[self.ranks < 5], minlength=len(self.nt_per_class))
-
-    @property
     def top1(self) -> float:
-        return float(self.top1_hits.sum() / self.pictures)
+        return float(np.mean(self.ranks < 1))
 
     @property
     def top5(self) -> float:
-        return float(self.top5_hits.sum() / self.pictures)
+        return float(np.mean(self.ranks < 5))
 
     @property
     def results_dict(self) -> dict[str, float]:
@@ -252,7 +239,7 @@ class ClassificationReport(Report):
         return {"metrics/accuracy_top1": self.top1, "metrics/accuracy_top5": self.top5, "fitness": fitness}
 
     def summary(self) -> list[dict[str, Any]]:
-        top1, top5 = self.top1_hits, self.top5_hits
+        top1, top5 = (np.bincount(self.truth[self.ranks < n], minlength=len(self.nt_per_class)) for n in (1, 5))
         return [
             {
                 "class": number,

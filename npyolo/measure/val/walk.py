@@ -26,11 +26,8 @@ class Walk:
     """What all tasks share: the walk over the pictures, with its progress bar, its clock and what it leaves out."""
 
     def __init__(self, model: Loaded, options: Options, output: Output) -> None:
-        self.predictor, self.model_file, self.output = (
-            Predictor(model, options),
-            model.weights_file or model.path,
-            output,
-        )
+        self.predictor, self.output = Predictor(model, options), output
+        self.model_file = model.weights_file or model.path
         self.seen: list[Picture] = []
         self.saved: dict[str, Path] = {}
         self.left_out = LeftOut()

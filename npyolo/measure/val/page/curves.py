@@ -7,7 +7,7 @@ import numpy as np
 from npyolo.arrays import Array
 from npyolo.measure.metrics import CURVES
 from npyolo.measure.val.report import TITLES, Report
-from npyolo.page.markup import Content, Markup, chart, percent, section, table, tag
+from npyolo.page.markup import Content, Markup, chart, legend, percent, section, table, tag
 
 MOST_CLASSES = 100  # More thin lines would only make a grey area.
 SIDES = ("first", "second")
@@ -36,7 +36,7 @@ def curves_section(reports: Mapping[str, Report]) -> Markup:
     lead = "At an overlap of 0.5. A thick line is the mean of the classes, and the dashed one marks the threshold."
     if len(reports) == 1:
         lead += " A thin line is one class: point at it for its name."
-    keys = (tag("li", title, class_=f"key {side}") for title, side in zip(reports, SIDES, strict=False))
+    key = legend(dict(zip(SIDES, reports, strict=True))) if len(reports) > 1 else None
     groups = (
         (
             tag("h3", TITLES[kind]) if len(first.metrics) > 1 else None,
@@ -44,7 +44,7 @@ def curves_section(reports: Mapping[str, Report]) -> Markup:
         )
         for kind in first.metrics
     )
-    return section("curves", "Curves", lead, tag("ul", keys, class_="legend") if len(reports) > 1 else None, groups)
+    return section("curves", "Curves", lead, key, groups)
 
 
 def _figure(reports: list[Report], kind: str, name: str) -> Markup:

@@ -10,7 +10,7 @@ from npyolo.measure.val.report import Report
 from npyolo.measure.val.side_by_side import SHOWN, SideBySide
 from npyolo.media.arrays import visible
 from npyolo.media.pictures import read_picture
-from npyolo.page.markup import Content, Markup, section, tag
+from npyolo.page.markup import Content, Markup, legend, section, tag
 from npyolo.page.pictures import thumbnail
 
 WORST = 12
@@ -31,30 +31,18 @@ def worst_section(report: Report) -> Markup:
     lead += " Where the model is right and the label is not, mend the label."
     shots = [_shot(picture, picture.path.name, report, conf) for picture in worst]
     grid = tag("div", shots, class_="pairs" if report.metrics else "pairs small")
-    return section("pictures", "The worst pictures", lead if worst else "No picture has an error.", _key(report), grid)
+    key = legend(KINDS) if report.metrics else None
+    return section("pictures", "The worst pictures", lead if worst else "No picture has an error.", key, grid)
 
 
 def disagreements_section(both: SideBySide) -> Markup:
-    rows = (
-        (
-            tag("h3", a.path.name),
-            tag(
-                "div",
-                _shot(a, both.titles[0], both.first, both.conf),
-                _shot(b, both.titles[1], both.second, both.conf),
-                class_="pairs",
-            ),
-        )
-        for _, a, b in both.disagreements[:SHOWN]
-    )
+    rows = []
+    for _, a, b in both.disagreements[:SHOWN]:
+        shots = _shot(a, both.titles[0], both.first, both.conf), _shot(b, both.titles[1], both.second, both.conf)
+        rows += [tag("h3", a.path.name), tag("div", shots, class_="pairs")]
     lead = "The pictures with the most labels that only one model gets right, or false objects that only one finds."
     lead = lead if both.disagreements else "The two get the same labels right in every picture."
-    return section("pictures", "Where they disagree most", lead, _key(both.first), rows)
-
-
-def _key(report: Report) -> Markup | None:
-    keys = (tag("li", text, class_=f"key {kind}") for kind, text in KINDS.items())
-    return tag("ul", keys, class_="legend") if report.metrics else None
+    return section("pictures", "Where they disagree most", lead, legend(KINDS) if both.first.metrics else None, rows)
 
 
 def _shot(picture: Picture, title: str, report: Report, conf: float) -> Markup:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from npyolo.measure.confusion import OVERLAP, ConfusionMatrix
-from npyolo.page.markup import Content, Markup, section, table, tag
+from npyolo.page.markup import Content, Markup, legend, section, table, tag
 
 MOST_CLASSES = 100
 OTHERS = -1  # The row and the column of all the classes past those.
@@ -30,13 +30,10 @@ def matrix_section(confusion: ConfusionMatrix) -> Markup:
     if len(errors) > len(shown):
         lead += f" The {MOST_CLASSES} classes with the most errors are shown one by one."
         names[OTHERS] = "all others"
+    kinds = {"correct": "the right class", "mistaken": "another class"}
     if confusion.task != "classify":
         names[background] = confusion.name(background)
-    kinds = {
-        "correct": "the right class",
-        "mistaken": "another class",
-        **({} if confusion.task == "classify" else {"missed": "missed", "false": "false"}),
-    }
+        kinds |= {"missed": "missed", "false": "false"}
     mistakes = [
         (confusion.name(true), confusion.name(said), str(number))
         for (said, true), number in counts.most_common()
@@ -47,7 +44,7 @@ def matrix_section(confusion: ConfusionMatrix) -> Markup:
         "matrix",
         "Confusion matrix",
         lead,
-        tag("ul", (tag("li", text, class_=f"key {kind}") for kind, text in kinds.items()), class_="legend"),
+        legend(kinds),
         tag("div", _drawing(confusion, names), class_="scroll"),
         tag("p", "Classes that were neither labelled nor predicted are left out.", class_="note"),
         (tag("h3", "The commonest confusions"), commonest) if mistakes else None,
@@ -78,10 +75,8 @@ def _frame(names: dict[int, str], cell: int) -> Iterator[Content]:
         yield tag("rect", y=start, width=length, height=cell, class_="band")
         yield tag("rect", x=start, width=cell, height=length, class_="band")
     for place, name in enumerate(names.values()):
-        middle, text = (
-            (place + 0.5) * cell,
-            (name[: LETTERS - 1] + "…" if len(name) > LETTERS else name, tag("title", name)),
-        )
+        middle = (place + 0.5) * cell
+        text = name[: LETTERS - 1] + "…" if len(name) > LETTERS else name, tag("title", name)
         yield tag("text", text, x=-6, y=middle, class_="end")
         yield tag("text", text, x=6, y=middle, transform="rotate(-90)")
 
