@@ -8,14 +8,13 @@ import numpy as np
 from numba import njit
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ladder import Array, Limit, Run, Rung, climb, print_head, print_row, wants_small
+from ladder import Array, Limit, Run, Rung, climb, print_head, print_row, shipped, wants_small
 from npyolo.graph.ops import Conv, Input
+from npyolo.parity.report import decibels, noise
 from npyolo.quantize.ranges import Range
 from npyolo.quantize.rounding import grid_for, int8_filter
 from npyolo_kernels import reference
-from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.roofline import peak_flops
-from npyolo_kernels.cpu.table import aligned
 from npyolo_kernels.grid import Grid
 from npyolo_kernels.steps import LINE, Convolve, Filter, View, round_up
 
@@ -110,15 +109,7 @@ def shipped_kernel(x: Array, weight: Array, algorithm: str = "direct") -> Run:
     src = View.dense(0, x.shape[2], x.shape[3], x.shape[1], grid)
     dst = View.dense(round_up(src.end + LINE, LINE), src.height, src.width, len(whole))
     step = Convolve(src, dst, Filter(whole.shape, lambda: (whole, bias), scale), padding=(1, 1), algorithm=algorithm)
-    table = CpuBackend().prepare([step], dst.end)
-    space = aligned(table.arena + table.scratch)
-    space[: src.end] = levels.ravel()
-
-    def run() -> Array:
-        table.run_on(space, [], range(1))
-        return space[dst.offset : dst.end].view(np.float32).reshape(dst.height, dst.width, -1)
-
-    return run
+    return shipped([step], levels, dst)
 
 
 def winograd(x: Array, weight: Array) -> Run:
@@ -143,18 +134,14 @@ RUNGS = [
 def case(side: int, channels: int, filters: int) -> list[Array]:
     """A smooth map after SiLU. A filter has learnt to weigh its narrow channels up."""
     rng = np.random.default_rng(0)
-    noise = sliding_window_view(rng.standard_normal((1, channels, side + 3, side + 3)), (4, 4), (2, 3)).sum((4, 5)) / 4
+    blur = sliding_window_view(rng.standard_normal((1, channels, side + 3, side + 3)), (4, 4), (2, 3)).sum((4, 5)) / 4
     widths = np.exp(rng.normal(0.5, 0.8, (channels, 1, 1)))
     weight = rng.standard_normal((filters, channels, 3, 3)) / widths
-    return [reference.silu(noise * widths).astype(np.float32), weight.astype(np.float32)]
+    return [reference.silu(blur * widths).astype(np.float32), weight.astype(np.float32)]
 
 
 def channels_last(x: Array, weight: Array) -> Array:
     return np.asarray(errors_that_cancel(x, weight)[0].transpose(1, 2, 0))
-
-
-def decibels(ours: Array, exact: Array) -> float:
-    return float(10 * np.log10(np.square(exact).sum() / np.square(ours - exact).sum()))
 
 
 def main() -> None:
@@ -162,7 +149,7 @@ def main() -> None:
     x, weight = cases[-1]
     print_head(f"Rounding a 3x3 convolution on {'x'.join(map(str, x.shape[1:]))}", "Rung", "Signal/noise")
     for number, (name, rounding) in enumerate(ROUNDINGS.items(), 1):
-        print_row(f"{number}. {name}", f"{decibels(rounding(x, weight), convolve(x, weight)):.1f} dB")
+        print_row(f"{number}. {name}", f"{decibels(noise(rounding(x, weight), convolve(x, weight))):.1f} dB")
     limit = Limit("the peak for bytes", 2 * weight.size * x[0, 0].size / peak_flops(dtype="int8"))
     climb("\nComputing rung 4", RUNGS, channels_last, cases, limit, first=len(ROUNDINGS) + 1)
 

@@ -111,7 +111,7 @@ def shipped(steps: Sequence[Step], given: Array, result: View | Array, threads: 
     end = result.end if isinstance(result, View) else given.nbytes
     table = CpuBackend(threads).prepare(steps, end)
     space = blank((table.arena + threads * table.scratch) // 4)
-    space[: given.size] = given.ravel()
+    space.view(given.dtype)[: given.size] = given.ravel()
     if isinstance(out := result, View):
         out = space[out.offset // 4 : end // 4].reshape(out.height, out.width, -1)
 

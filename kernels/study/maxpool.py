@@ -73,7 +73,7 @@ def in_a_row(x: Array) -> Run:
 
 
 def shipped_kernel(x: Array) -> Run:
-    """Rung 5, `max_pool` in cpu/code/pool.py: the same steps, with the running maxima in registers.
+    """Rung 5, `max_pool` in cpu/families/pool.py: the same steps, with the running maxima in registers.
 
     It goes down and across one row at a time, so the map between the two stays in the first-level cache. And
     each pool writes straight into its own channels of the result, so nothing is left to join.

@@ -70,7 +70,7 @@ def fused(logits: Array) -> Run:
 
 
 def shipped_kernel(logits: Array) -> Run:
-    """Rung 4, `store_planes` in cpu/code/moves.py: each SIMD lane has a softmax of its own.
+    """Rung 4, `store_planes` in cpu/families/transpose.py: each SIMD lane has a softmax of its own.
 
     A maximum or a sum along a vector is slow. So it transposes, until a vector holds one bin of many anchors.
     Then rung 3's loop runs on whole vectors, with a polynomial for exp as in silu.py.
