@@ -1,10 +1,10 @@
 """The arguments that several commands share. Those of `predict`, `track` and `val` are declared in `Options`."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from npyolo.checks import FLAG, WORDS, Kind
+from npyolo.checks import FLAG, WORDS
 from npyolo.model import YOLO
 from npyolo.predict.options import DECLARED, NEGATED, UNSUPPORTED, is_argument
 
@@ -22,7 +22,7 @@ def add_options(parser: argparse.ArgumentParser, command: str, names: Iterable[s
         if kind is FLAG or isinstance(default, bool):
             form: dict[str, Any] = {"action": "store_true" if default is False else argparse.BooleanOptionalAction}
         else:
-            form = {"type": _Parse(kind), "metavar": kind.shown_as}
+            form = {"type": _explaining(kind.parse), "metavar": kind.shown_as}
             form |= {"nargs": "+", "action": "extend"} if kind is WORDS else {}
             help += f" (default: {default})" if help and default is not None else ""
         parser.add_argument(f"--{name.replace('_', '-')}", default=None, help=help or argparse.SUPPRESS, **form)
@@ -38,16 +38,16 @@ def add_all_options(parser: argparse.ArgumentParser, command: str) -> None:
         parser.add_argument(f"--{name.replace('_', '-')}", type=int, help=argparse.SUPPRESS)
 
 
-class _Parse:
-    def __init__(self, kind: Kind) -> None:
-        self._parse, self.__name__ = kind.parse, kind.parse.__name__
+def _explaining(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Argparse shows only its own kind of error. For a type such as int it has words of its own."""
 
-    def __call__(self, word: str) -> Any:
-        """Argparse shows only its own kind of error."""
+    def parsed(word: str) -> Any:
         try:
-            return self._parse(word)
+            return parse(word)
         except ValueError as error:
-            raise error if isinstance(self._parse, type) else argparse.ArgumentTypeError(error) from None
+            raise argparse.ArgumentTypeError(error) from None
+
+    return parse if isinstance(parse, type) else parsed
 
 
 def arguments(args: argparse.Namespace, model: YOLO) -> dict[str, Any]:
@@ -67,6 +67,7 @@ def _classes(word: str, names: dict[int, str]) -> list[str]:
     return [word] if word in names.values() else [item.strip(" '\"") for item in word.strip("[](), ").split(",")]
 
 
-def open_model(args: argparse.Namespace) -> YOLO:
-    model = YOLO(args.model, device=getattr(args, "device", None), threads=getattr(args, "threads", None))
+def open_model(args: argparse.Namespace, other: str | None = None) -> YOLO:
+    """The command's model, or another with the same settings."""
+    model = YOLO(args.model if other is None else other, device=getattr(args, "device", None), threads=args.threads)
     return model.quantize() if getattr(args, "int8", False) or getattr(args, "quantize", None) == 8 else model

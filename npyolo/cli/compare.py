@@ -2,7 +2,8 @@
 
 import argparse
 
-from npyolo.cli.common import add_model_arguments, arguments, open_model
+from npyolo.cli.common import add_model_arguments, arguments
+from npyolo.model import YOLO
 from npyolo.parity.compare import compare
 
 
@@ -17,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    model = open_model(argparse.Namespace(**vars(args) | {"int8": False}))
+    model = YOLO(args.model, device=args.device, threads=args.threads)  # Not quantised: int8 is held to this one.
     options = model.options(arguments(args, model))
     report = compare(model.loaded(int8=options.int8), model.network, args.source, options, args.against, args.tolerance)
     print(report.to_json() if args.json else report)

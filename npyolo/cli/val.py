@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         report = measure(model.loaded(), options)
     else:
         checked_data(model.loaded(), options)  # The second word may be a data set that lacks its --data.
-        other = open_model(argparse.Namespace(**vars(args) | {"model": args.other}))
+        other = open_model(args, args.other)
         report = measure_both(model.loaded(), other.loaded(), options)
     print(report.to_json() if args.json else report)
     return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,8 +18,6 @@ from npyolo.results.results import Results, stem_of
 from npyolo.text import numbered
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
-
     from npyolo.media.video.writer import VideoWriter
 
 
@@ -48,7 +46,7 @@ class _Lane:
                 mot.close()
 
 
-class Output:
+class Output(AbstractContextManager["Output"]):
     """Saves and shows the Results of one run, in order.
 
     The folder is `project/name`, or runs/<task>/predict. If it exists, a number is added, unless `exist_ok`: then
@@ -97,13 +95,7 @@ class Output:
         if self._run:
             results.save_dir = str(self._run.folder)
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *error: object) -> None:
-        self.close()
-
-    def close(self) -> None:
         """Finish the videos in hand."""
         self.end(list(self._lanes))
         if self._shows_video:

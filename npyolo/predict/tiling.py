@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,12 +21,7 @@ EDGE = 0.01  # A box this near to a tile's edge, as a share of the tile, is take
 # Only the best detections wait to be merged: so many for each of `max_det`, as several views show one object.
 POOL_PER_OBJECT, LEAST_POOL = 8, 2000
 
-
-class _Found(NamedTuple):
-    """One view's detections, in its own pixels."""
-
-    view: int
-    results: Results
+Found = dict[int, Results]  # By view: its detections, in its own pixels.
 
 
 def predict_tiled(
@@ -45,14 +40,14 @@ def predict_tiled(
     (whole,) = predict([frame])
     if len(views) == 1:
         return whole[:max_det]
-    speed, found, waiting = dict(whole.speed), [_Found(0, whole)], len(whole)
+    speed, found, waiting = dict(whole.speed), {0: whole}, len(whole)
     pool = max(POOL_PER_OBJECT * max_det, LEAST_POOL)
     groups_of_views = (views[start : start + batch] for start in range(1, len(views), batch))
     each = (results for some in groups_of_views for results in predict([_cut_out(frame, view) for view in some]))
     for view, results in enumerate(each, 1):
         speed = {stage: (time or 0) + (results.speed[stage] or 0) for stage, time in speed.items()}
         if len(results):
-            found.append(_Found(view, results))
+            found[view] = results
             waiting += len(results)
         if waiting > 2 * pool:
             found, waiting = _best(found, pool), pool
@@ -94,32 +89,31 @@ def _rows(results: Results) -> Array:
     return results.objects.data.numpy()
 
 
-def _best(found: list[_Found], count: int) -> list[_Found]:
+def _best(found: Found, count: int) -> Found:
     """Only the `count` highest scores of all views. The first view stays, even if it is left empty."""
-    scores = [_rows(results)[:, -2] for _, results in found]
+    scores = [_rows(results)[:, -2] for results in found.values()]
     ranks = np.argsort(np.argsort(-np.concatenate(scores), kind="stable"))
     chosen = np.split(ranks < count, np.cumsum([len(some) for some in scores])[:-1])
-    return [_Found(v, results[keep]) for (v, results), keep in zip(found, chosen, strict=True) if keep.any() or v == 0]
+    return {view: found[view][keep] for view, keep in zip(found, chosen, strict=True) if keep.any() or view == 0}
 
 
 class _Pieces:
     """The detections of all views, best first, in the picture's pixels."""
 
-    def __init__(self, found: list[_Found], views: Array) -> None:
-        counts = [len(results) for _, results in found]
-        rows = np.concatenate([_rows(results) for _, results in found])
+    def __init__(self, found: Found, views: Array) -> None:
+        rows = np.concatenate([_rows(results) for results in found.values()])
         order = np.argsort(-rows[:, -2], kind="stable")
-        owners = [(results, index) for _, results in found for index in range(len(results))]
+        owners = [(results, index) for results in found.values() for index in range(len(results))]
         self._owners = [owners[index] for index in order]
-        self.seen_in = np.repeat([view for view, _ in found], counts)[order]
+        self.seen_in = np.repeat(list(found), [len(results) for results in found.values()])[order]
         self._origins = views[self.seen_in, :2]
         self.rows = rows[order]
         self.rows[:, :2] += self._origins
-        if found[0].results.obb is None:
+        if found[0].obb is None:
             self.rows[:, 2:4] += self._origins
             self.hulls = self.rows[:, :4]
         else:
-            self.hulls = OBB(self.rows, found[0].results.orig_shape).xyxy.numpy()
+            self.hulls = OBB(self.rows, found[0].orig_shape).xyxy.numpy()
 
     def assemble(self, objects: list[Stitched], whole: Results) -> dict[str, Any]:
         """The arguments of `Results.update` for these objects. `whole` shows which parts the task has."""

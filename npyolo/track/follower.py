@@ -36,10 +36,8 @@ class Follower:
         if task == "classify":
             raise ValueError("tracking follows boxes, and a classifier finds none: use predict")
         self._store, self._persist, self._has_masks = store, options.persist, task == "segment"
-        choice, latest = (
-            dict(options.tracker) if isinstance(options.tracker, Mapping) else options.tracker,
-            store.latest or (None, Settings()),
-        )
+        choice = dict(options.tracker) if isinstance(options.tracker, Mapping) else options.tracker
+        latest = store.latest or (None, Settings())
         self._settings = latest[1] if self._persist and latest[0] == choice else read_settings(choice, self._say_once)
         store.latest = choice, self._settings
         # Low enough for the tracker to see its doubtful detections.
