@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -178,3 +179,43 @@ def test_a_c_compiler_can_link_too(tmp_path):
     need(shutil.which("cc"), "a C compiler")
     YOLO(MODEL).export(tmp_path / "out", cc="cc")
     assert on_device(tmp_path / "out", tmp_path, "model.warmup()").returncode == 0
+
+
+PLANNER = "import sys; print('npyolo.engine.planner' in sys.modules)"
+
+
+@pytest.mark.parametrize("shape", [(300, 400), (400, 300), (360, 640), (200, 200)])
+def test_an_int8_bundle_runs_a_usual_shape_without_planning(int8_bundle, tmp_path, shape):
+    PIL.Image.fromarray(make_scene(1).image).resize(shape[::-1]).save(tmp_path / "scene.png")
+    show = "print(*(result.to_json() for result in model({}, conf=0.05)))"
+    code = f"{show.format(repr('scene.png'))}; {PLANNER}; {show.format(['scene.png'] * 5)}"
+    done = on_device(int8_bundle, tmp_path, code)
+    assert done.returncode == 0, done.stderr
+    (expected,) = YOLO(MODEL).quantize()(tmp_path / "scene.png", conf=0.05)
+    assert len(expected)
+    assert done.stdout.splitlines() == [expected.to_json(), "False", " ".join([expected.to_json()] * 5)]
+
+
+@pytest.mark.parametrize("change", ["model", "constants", "table"])
+def test_stored_tables_that_do_not_fit_are_not_used(int8_bundle, tmp_path, change):
+    copy, model = shutil.copytree(int8_bundle, tmp_path / "copy"), YOLO(MODEL).quantize()
+    tables = copy / "npyolo_kernels/cpu/tables"
+    if change == "model":
+        model = YOLO(MODEL).quantize([make_scene(seed).image for seed in range(4)])
+        model.save(copy / "model.npz")
+    elif change == "constants":
+        (tables / "constants").write_bytes(zlib.compress(bytes(100)))
+    else:
+        for path in tables.glob("*-*"):
+            os.truncate(path, 100)
+    PIL.Image.fromarray(make_scene(0).image).save(tmp_path / "scene.png")
+    done = on_device(copy, tmp_path, f"print(model('scene.png')[0].to_json()); {PLANNER}")
+    assert done.stdout.splitlines() == [model(tmp_path / "scene.png")[0].to_json(), "True"], done.stderr
+
+
+def test_a_bundle_is_for_the_size_that_it_was_exported_at(tmp_path):
+    assert main(["export", str(MODEL), "--out", str(tmp_path / "small"), "--int8", "--imgsz", "160"]) == 0
+    PIL.Image.fromarray(make_scene(0).image).save(tmp_path / "scene.png")
+    done = on_device(tmp_path / "small", tmp_path, f"print(model('scene.png')[0].to_json()); {PLANNER}")
+    expected = YOLO(MODEL).quantize()(tmp_path / "scene.png", imgsz=160)[0].to_json()
+    assert done.stdout.splitlines() == [expected, "False"], done.stderr

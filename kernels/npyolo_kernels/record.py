@@ -29,13 +29,10 @@ def record(cls: type[T]) -> type[T]:
     check = getattr(made, "__post_init__", None)
 
     def __init__(self: Any, *values: Any, **named: Any) -> None:
-        own = vars(self)
-        own.update(defaults)
-        own.update(zip(in_order, values, strict=False), **named)
-        if len(values) > len(in_order) or own.keys() != names:
-            raise TypeError(
-                f"{cls.__name__} {'has no' if own.keys() - names else 'needs'} {own.keys() ^ names or names}"
-            )
+        given = dict(zip(in_order, values, strict=False), **named)
+        vars(self).update(defaults, **given)
+        if len(given) != len(values) + len(named) or vars(self).keys() != names:
+            raise TypeError(f"{cls.__name__} takes {', '.join(in_order)}, not {len(values)} values and {list(named)}")
         if check:
             check(self)
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from npyolo_kernels import steps
 from npyolo_kernels.activations import KINDS, Activation
 from npyolo_kernels.cpu.backend import CpuBackend
+from npyolo_kernels.cpu.library import Library, load_library
 from npyolo_kernels.cpu.schemes import SCHEMES
 from npyolo_kernels.cpu.table import aligned
 from npyolo_kernels.steps import Filter, Picture, Planes, View, output_size
@@ -73,9 +74,10 @@ class Case:
         return arena
 
 
-def run(target, step, arena, items=(), threads=1):
+def run(target, step, arena, items=(), threads=1, as_bundle=False):
     """The arena and the outside arrays after the step. Scratch starts as NaN, and has guards after it."""
-    table = CpuBackend(threads, target).prepare([step], arena.nbytes)
+    library = Library(target, load_library(target).find, checksum=0) if as_bundle else None
+    table = CpuBackend(threads, target, library).prepare([step], arena.nbytes)
     space = aligned((table.arena + threads * table.scratch) // 4 + 256, "float32")
     space[:], space[: len(arena)], space[-256:] = np.nan, arena, GUARD
     items = [item.copy() for item in items]

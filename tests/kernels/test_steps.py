@@ -55,6 +55,13 @@ def test_winograd_convolution(target, scheme, seed):
     check(target, three_by_three(case, scheme), case.arena(), tolerance=2e-5)
 
 
+@given(seeds, st.sampled_from(["f4", "f6", "f4s2"]))
+def test_a_bundle_gives_the_same_bits_from_weights_that_it_transforms_as_it_goes(target, seed, scheme):
+    case = Case(seed)
+    step, arena = three_by_three(case, scheme), case.arena()
+    np.testing.assert_array_equal(run(target, step, arena, threads=2, as_bundle=True)[0], run(target, step, arena)[0])
+
+
 @given(seeds, st.sampled_from(["direct", "f4", "f6"]))
 def test_a_sparse_convolution_gives_the_same_bits_where_it_is_needed(target, seed, scheme):
     case = Case(seed)

@@ -172,8 +172,11 @@ def test_the_files_of_a_streams_list_take_turns_and_each_is_finished_at_its_end(
     counting_clip(tmp_path / "short.mp4", 3), counting_clip(tmp_path / "long.mp4", 40)
     (tmp_path / "two.streams").write_text("# Both on a line\nlong.mp4 short.mp4\n")
     seen = []
-    for result in model.track("two.streams", stream=True, imgsz=64, save=True):
+    for result in model.track("two.streams", stream=True, imgsz=64, save=True, batch=1):
         seen.append((result.source, result.frame))
+        time.sleep(
+            0.02
+        )  # No lane waits for another, so a reader that is never held up could finish the long one first.
         if seen[-1] == (0, 39):
             assert len(list(read_video("runs/detect/track/short.mp4"))) == 3
     assert sorted(seen, key=lambda pair: pair[0]) == [(0, n) for n in range(40)] + [(1, n) for n in range(3)]

@@ -4,7 +4,9 @@ For m outputs of a 3-tap filter g on inputs d, y = AT [(G g) * (BT d)], where * 
 one multiplication a point instead of 3m. In two dimensions each matrix is applied down and then across.
 """
 
-from functools import cached_property
+from functools import cache, cached_property, reduce
+from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +20,7 @@ Dense = NDArray[np.float64]
 
 @record
 class Scheme:
-    """Its matrices are worked out only when a kernel is compiled."""
+    """Its matrices are worked out when they are first needed."""
 
     name: str
     stride: int
@@ -54,6 +56,11 @@ class Scheme:
         return _frozen(self._matrices[1])
 
     @cached_property
+    def factors(self) -> NDArray[Any]:
+        """G, as an array."""
+        return self._matrices[1].astype(np.float32 if self.denominator == 1 else np.int16)
+
+    @cached_property
     def outputs(self) -> Product:
         """AT"""
         halves, signs = _butterflies(self._matrices[2].T, monic=False)
@@ -78,11 +85,16 @@ class Scheme:
 def toom_cook(points: tuple[float, ...], taps: int) -> tuple[Dense, Dense, Dense]:
     """BT, G and AT for the finite `points` and the point at infinity."""
     outputs = len(points) + 2 - taps
-    others = [np.delete(points, index) for index in range(len(points))]
-    bt = [np.append(np.poly(roots)[::-1], 0) for roots in others] + [np.poly(points)[::-1]]
-    g = [point ** np.arange(taps) / np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
+    others = [points[:index] + points[index + 1 :] for index in range(len(points))]
+    bt = [[*_polynomial(roots), 0] for roots in others] + [_polynomial(points)]
+    g = [p ** np.arange(taps) / prod(p - root for root in roots) for p, roots in zip(points, others, strict=True)]
     a = [point ** np.arange(outputs) for point in points]
     return np.array(bt), np.array([*g, np.eye(taps)[-1]]), np.array([*a, np.eye(outputs)[-1]]).T
+
+
+def _polynomial(roots: tuple[float, ...]) -> Any:
+    """Its coefficients, from the constant up."""
+    return reduce(np.convolve, (np.array([-root, 1.0]) for root in roots))
 
 
 def strided(points: tuple[float, ...]) -> tuple[Dense, Dense, Dense]:
@@ -137,3 +149,9 @@ SCHEMES = {
         Scheme("i4s2", 2, (0, 1, -1, 2), 6),
     )
 }
+
+
+@cache
+def kin(scheme: Scheme) -> list[Scheme]:
+    """Those that are compiled together. No network uses F2, so no first prediction waits for it."""
+    return [s for s in SCHEMES.values() if (s.multiple > 1, s.side == 2) == (scheme.multiple > 1, scheme.side == 2)]

@@ -13,26 +13,38 @@ all of its outputs, so a NaN spreads over the patch.
 With bytes, the transformed inputs and weights are 16-bit integers, and the result is exactly the direct one.
 """
 
+from functools import cache
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, outline, slot
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, outline
 from npyolo_kernels.cpu.families.conv import is_worth_widening, multiply, padding_of
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
 from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, Map, Tile, at, map_of, pixels
-from npyolo_kernels.cpu.families.panels import Weights, Work, cut, fill_panels, finished, packed, share
+from npyolo_kernels.cpu.families.panels import Weights, Work, cut, finished, panels, share
+from npyolo_kernels.cpu.families.winograd_weights import pack, transform_row
 from npyolo_kernels.cpu.lowering import Lowering
-from npyolo_kernels.cpu.schemes import SCHEMES, Product, Scheme
-from npyolo_kernels.cpu.table import Table, Workspaces, aligned
+from npyolo_kernels.cpu.schemes import SCHEMES, Product, Scheme, kin
 from npyolo_kernels.cpu.target import Shape, Target, best_tile
 from npyolo_kernels.steps import ITEM_BYTES, pieces, round_up
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import a_line, full, load, masked_load, masked_store, mix, prefetch, spaced, store
+    from npyolo_kernels.cpu.dialect import (
+        a_line,
+        address,
+        full,
+        listed,
+        load,
+        masked_load,
+        masked_store,
+        mix,
+        prefetch,
+        spaced,
+        store,
+    )
 
 PATCHES_AHEAD = 2  # How far ahead the maps are prefetched.
 # The input channels and output pixels from which a scheme beats direct convolution, by the instruction for bytes.
@@ -60,6 +72,11 @@ class Form(NamedTuple):
         return self.line.of("float32" if self.tile.dtype == "float32" else "int16")
 
     @property
+    def taps(self) -> Shape:
+        """A row of the filter."""
+        return self.inputs._replace(rows=3)
+
+    @property
     def column(self) -> Shape:
         """A side of an output patch."""
         return self.line.floats._replace(rows=self.scheme.side)
@@ -83,7 +100,11 @@ class Winograd(NamedTuple):
     sums_step: int
     staged: Pointer
     staged_sums: Pointer
-    edge: Pointer  # A patch as it would lie in the source.
+    edge: Pointer  # A patch as it would lie in the source,
+    places: Pointer  # and the address of each of its pixels.
+    lean: int  # Whether the weights are not yet transformed. If so, a row of points at a time is,
+    factors: Pointer  # by G,
+    row: Pointer  # into here.
 
 
 def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering) -> list[Call]:
@@ -98,20 +119,33 @@ def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering)
     point = round_up(work.block * max(depth * item // 4, tile.width), 2 * FLOATS_A_LINE) + FLOATS_A_LINE
     last_sums, inputs = scratch.take(point, tile.dtype), scratch.take(points * point * 4 // item, line.dtype)
     staged = scratch.take(points * line.lanes, line.dtype)
+    lean = is_lean(step, scheme, plan)
+    weights = panels(step, tile, plan) if lean else pack(step, scheme, tile, form.taps, plan)
     row = Winograd(
-        *(map_of(src), epilogue_of(step, plan), pack(step, form, plan), padding_of(src, plan), work),
+        *(map_of(src), epilogue_of(step, plan), weights, padding_of(src, plan), work),
         *(round_up(src.channels, tile.dot), depth, inputs, point * 4 // item),
         *(scratch.take(points * point if work.panels > 1 else 0, tile.dtype), last_sums, point),
         *(staged, staged._replace(dtype=tile.dtype), scratch.take(points * line.lanes, src.dtype)),
+        *(scratch.take(points, "int64"), lean, plan.constant(scheme.factors)),
+        row=scratch.take(lean * scheme.patch * src.channels * tile.width, line.dtype),
     )
     flops = 2 * products * pieces(step.dst.height, scheme.side) * pieces(step.dst.width, scheme.side)
-    family = [Form(*pair) for pair in product(_kin(scheme), tiles)]
+    family = _family(scheme, *tiles)
     return [*calls, Call(winograd, form, row, work.blocks * work.shares, scratch.size, flops, family)]
 
 
-def _kin(scheme: Scheme) -> list[Scheme]:
-    """Those that are compiled together. No network uses F2, so no first prediction waits for it."""
-    return [s for s in SCHEMES.values() if (s.multiple > 1, s.side == 2) == (scheme.multiple > 1, scheme.side == 2)]
+def is_lean(step: steps.Convolve, scheme: Scheme, plan: Lowering) -> bool:
+    """Whether to transform the weights for each picture anew, which gives the same bits from a quarter of the memory.
+
+    A bundle does so where few patches share them. A board is short of memory, and reads it slower than it does that.
+    """
+    patches = pieces(step.dst.height, scheme.side) * pieces(step.dst.width, scheme.side)
+    return plan.library.is_prebuilt and scheme.multiple == 1 and (patches <= 30 or step.only is not None)
+
+
+@cache
+def _family(scheme: Scheme, *tiles: Shape) -> list[Form]:
+    return [Form(*pair) for pair in product(kin(scheme), tiles)]
 
 
 def has_exact_schemes(target: Target) -> bool:
@@ -152,16 +186,22 @@ def mix_rows(line: Shape, matrix: Product, src: Pointer, row: int, step: int, ou
         store(out + i * line.lanes, line.rows * line.lanes, mix(matrix, load(line, src + i * row, step)))
 
 
-def stage_patch(line: Shape, a: Winograd, y: int, x: int, c: int) -> None:
-    """Copy what exists of a patch at the edge, or of its last channels, onto padding."""
-    src, size, lanes, vector = a.src, line.rows, line.lanes, line.vector
-    padding = full(line, load(vector, a.zeros + c, 0))
+def locate_patch(size: int, a: Winograd, y: int, x: int) -> None:
+    """List the address of each pixel of a patch, which is that of the padding outside the map."""
+    src = a.src
     for i in range(size):
-        masked_store(spaced(line, a.edge + i * size * lanes, lanes, size), lanes, padding)
-    for i in range(max(-y, 0), min(size, src.height - y)):
-        for j in range(max(-x, 0), min(size, src.width - x)):
-            pixel = at(src, y + i, x + j) + c
-            masked_store(a.edge + (i * size + j) * lanes, lanes, masked_load(vector, pixel, src.channels - c))
+        width = src.width if 0 <= y + i < src.height else 0
+        for j in range(size):
+            is_inside = (x + j >= 0) & (x + j < width)
+            a.places[i * size + j] = address(at(src, y + i, x + j)) if is_inside else address(a.zeros)
+
+
+def stage_patch(line: Shape, a: Winograd, c: int, count: int) -> None:
+    """Copy `count` channels of a patch at the edge, or of any patch if they are its last and fill no vector."""
+    size, lanes = line.rows, line.lanes
+    for i in range(size):
+        seen = masked_load(line, listed(line, a.places + i * size, a.src.data) + c, count)
+        masked_store(spaced(line, a.edge + i * size * lanes, lanes, size), lanes, seen)
 
 
 @outline
@@ -172,13 +212,16 @@ def transform_inputs(line: Shape, scheme: Scheme, a: Winograd, first: int, count
         top, left = corner(scheme, a, first + patch)
         y, x = top * scheme.stride - 1, left * scheme.stride - 1
         inside = (y >= 0) & (x >= 0) & (y + size <= src.height) & (x + size <= src.width)
+        is_ragged = src.channels % lanes != 0 and scheme.multiple == 1
+        if not inside or is_ragged:
+            locate_patch(size, a, y, x)
         for v in range(pieces(src.channels, lanes)):
             c = v * lanes
             for i in range(size if c % a_line(src.data) == 0 else 0):
                 prefetch(spaced(line, at(src, y + i, x + PATCHES_AHEAD * step) + c, src.pixel, size))
             square, row, pixel = at(src, y, x) + c, src.row, src.pixel
-            if not inside or (c + lanes > src.channels and scheme.multiple == 1):
-                stage_patch(line, a, y, x, c)
+            if not inside or (is_ragged and c + lanes > src.channels):
+                stage_patch(line, a, c, src.channels - c if is_ragged else lanes)
                 square, row, pixel = a.edge, size * lanes, lanes
             mix_rows(line, scheme.inputs, square, row, pixel, a.staged)
             for j in range(size):
@@ -187,10 +230,12 @@ def transform_inputs(line: Shape, scheme: Scheme, a: Winograd, first: int, count
 
 
 @outline
-def multiply_points(tile: Shape, a: Winograd, points: int, count: int, weights: Pointer, sums: Pointer) -> None:
+def multiply_points(
+    tile: Shape, a: Winograd, start: int, stop: int, count: int, weights: Pointer, sums: Pointer
+) -> None:
     channels, tiles = a.channels, pieces(count, tile.rows)
     pace = pieces(tile.width, tiles)
-    for point in range(points):
+    for point in range(start, stop):
         inputs, out = a.inputs + point * a.step, sums + point * a.sums_step
         ahead = weights + channels * tile.width
         for t in range(tiles):
@@ -239,7 +284,7 @@ def transform_outputs(
 def winograd(form: Form, a: Winograd, chunk: int) -> None:
     """One block of patches times one share of the panels."""
     scheme, tile, line, column = form.scheme, form.tile, form.line, form.column
-    dst, points = a.epilogue.dst, scheme.patch * scheme.patch
+    dst, side, size = a.epilogue.dst, scheme.patch, a.channels * tile.width
     first, count, first_panel = share(a.work, pieces(dst.height, scheme.side) * pieces(dst.width, scheme.side), chunk)
     if count <= 0:
         return
@@ -248,41 +293,10 @@ def winograd(form: Form, a: Winograd, chunk: int) -> None:
     for panel in range(first_panel, last_panel + 1):
         # The last panel writes each point's sums over the inputs of the point before, which are still in the cache.
         sums = a.last_sums if panel == last_panel else a.sums
-        multiply_points(tile, a, points, count, a.weights.data + panel * points * a.channels * tile.width, sums)
+        if scheme.multiple == 1 and a.lean:
+            for i in range(side):
+                transform_row(form.taps, scheme, a.factors + 3 * i, a.weights.data + panel * 9 * size, size, a.row)
+                multiply_points(tile, a, i * side, (i + 1) * side, count, a.row, sums)
+        else:
+            multiply_points(tile, a, 0, side * side, count, a.weights.data + panel * side * side * size, sums)
         transform_outputs(line, column, scheme, a, first, count, panel * tile.width, tile.width, sums)
-
-
-class WinogradWeights(NamedTuple):
-    src: Pointer  # (panels, 9, size)
-    dst: Pointer  # (panels, points, size)
-    size: int
-    staged: Pointer
-
-
-def pack(step: steps.Convolve, form: Form, plan: Lowering) -> Weights:
-    (scheme, tile), scratch, taps = form, Scratch(), form.inputs._replace(rows=3)
-    panels, size = pieces(step.filter.shape[0], tile.width), round_up(step.filter.shape[1], tile.dot) * tile.width
-    dtype = "float32" if step.filter.scale is None else "int8"
-    staged = scratch.take(3 * scheme.patch * taps.lanes, taps.dtype)
-    row = WinogradWeights(slot(0, dtype), slot(1, taps.dtype), size, staged)
-    family = [Form(other, taps) for other in _kin(scheme)]
-    call = Call(transform_weights, Form(scheme, taps), row, panels, scratch.size, 0, family)
-    table = Table.of(plan.library, [call], 0, 1, Workspaces())
-
-    def fill(weight: NDArray[Any], out: NDArray[Any]) -> None:
-        fill_panels(weight, tile, direct := aligned(panels * 9 * size, dtype))
-        table.run([direct[None]], [out[None]])
-
-    return packed(step, tile, form, (panels * scheme.patch**2 * size, taps.dtype), fill, plan, scheme.gain)
-
-
-def transform_weights(form: Form, a: WinogradWeights, chunk: int) -> None:
-    """G g GT for one panel of weights that are packed for direct convolution."""
-    scheme, taps = form.scheme, form.tile
-    size, lanes = scheme.patch, taps.lanes
-    src, dst = a.src + chunk * 9 * a.size, a.dst + chunk * size * size * a.size
-    for v in range(pieces(a.size, lanes)):
-        mix_rows(taps, scheme.weights, src + v * lanes, 3 * a.size, a.size, a.staged)
-        for j in range(size):
-            out = dst + (j * a.size + v * lanes)
-            store(out, size * a.size, mix(scheme.weights, load(taps, a.staged + j * 3 * lanes, lanes)))
