@@ -28,10 +28,10 @@ def outer_borders(masks: Sequence[Array]) -> list[list[Array]]:
     borders: list[list[Array]] = [[] for _ in masks]
     tops = list(accumulate((len(mask) + 1 for mask in masks), initial=0))
     each = [_run_ends(mask) + top * ROW for mask, top in zip(masks, tops, strict=False)]
-    if longest := max(map(len, each), default=0):
+    if any(map(len, each)):
         ends = np.concatenate(each)
         following = _following(ends)
-        corners, counts = _corners(ends, following, *_walks(following, longest))
+        corners, counts = _corners(ends, following, *_walks(following))
         points, start = np.stack([corners & (ROW - 1), corners // ROW], axis=1), 0
         for stop in counts.tolist():
             ring = points[start : max(stop - 1, start + 1)]  # It ends as it began.
@@ -68,35 +68,40 @@ def _following(ends: Array) -> Array:
     return following - count * (following >= count)
 
 
-def _walks(following: Array, longest: int) -> tuple[Array, Array]:
+def _walks(following: Array) -> tuple[Array, Array]:
     """The ends around each piece that lies in no hole, one walk after another, and where each walk stops.
 
-    Each end looks back along its ring, twice as far in each round, for the ring's first end and how far back that is.
+    While rows have equally many runs, a walk's index changes by a fixed step. It takes such a stretch in one stride.
     """
-    indices = np.arange(len(following), dtype=np.int64)
-    back, best = np.empty_like(following), indices << 32
-    back[following] = indices
-    for power in range(longest.bit_length()):
-        np.minimum(best, best.take(back) + (1 << power), out=best)
-        back = back.take(back)
-    first = best >> 32
-    starts = np.flatnonzero(first == indices)
-    outer: dict[int, None] = {}  # A hole's ring starts at a right end. A piece in a hole has no outer ring to its left.
-    for start, to_the_left in zip(starts.tolist(), first[starts - 1].tolist(), strict=True):
-        if start % 2 == 0 and (start == 0 or to_the_left in outer):
-            outer[start] = None
-    lengths = np.zeros_like(indices)
-    lengths[list(outer)] = np.bincount(first)[list(outer)]
-    stops, kept = lengths.cumsum(), np.flatnonzero(lengths.take(first) != 0)
-    walk = np.empty_like(kept)
-    walk[((stops - lengths).take(first) + (best & 0xFFFFFFFF)).take(kept)] = kept
-    return walk, stops[list(outer)]
+    step = following - np.arange(len(following))
+    tops = 2 * np.flatnonzero(step[1::2] == -1)  # The left ends of the runs with nothing above them.
+    is_last = step.take(following) != step
+    is_last[tops - 1] = is_last[tops + 1] = True
+    lasts = np.flatnonzero(is_last)
+    firsts = following[lasts]  # Stretch i comes after lasts[i]. In one order, firsts and lasts pair off.
+    by_first, by_last = (np.lexsort((end, end % step[end], step[end])) for end in (firsts, lasts))
+    after = by_last[by_first.argsort()].tolist()
+    taken: dict[int, int] = {}  # The stretches of the walks, each with its next.
+    stops = []
+    for to_the_left, stretch in lasts.searchsorted(tops[:, None] + [-1, 1]).tolist():
+        if stretch not in taken and (not taken or to_the_left in taken):  # A piece in a hole has no walk to its left.
+            while stretch not in taken:
+                taken[stretch], stretch = after[stretch], after[stretch]
+            stops.append(len(taken) - 1)
+    firsts, lasts = firsts[np.fromiter(taken, int)], lasts[np.fromiter(taken.values(), int)]
+    lengths = (lasts - firsts) // step[firsts] + 1
+    totals, moves = lengths.cumsum(), step[firsts].repeat(lengths)
+    moves[totals - lengths] = firsts - np.concatenate([[0], lasts[:-1]])
+    return moves.cumsum(), totals[stops]
 
 
 def _corners(ends: Array, following: Array, walk: Array, stops: Array) -> tuple[Array, Array]:
     """The pixels at which the walks turn, each walk's first again at its end, and where each walk stops among them."""
     pixels = ends.copy()
     pixels[1::2] -= 1
+    move = (pixels.take(following) - pixels).take(walk)
+    (kept,) = ((np.abs(move) != ROW) | _differs(move)).nonzero()  # An upright line needs only its first end.
+    walk, stops = walk.take(kept), kept.searchsorted(stops)
     here, there, down = pixels.take(walk), pixels.take(following.take(walk)), 1 - 2 * (walk & 1)
     row, next_row = here & -ROW, there & -ROW
     sideways = np.sign((there - next_row) - (here - row))
@@ -104,14 +109,17 @@ def _corners(ends: Array, following: Array, walk: Array, stops: Array) -> tuple[
     lane = row + hollow * down * ROW
     leave, arrive = here + hollow * (lane - row + sideways), there + (lane != next_row) * (lane - next_row - sideways)
     path = np.stack([here, leave, arrive], axis=1).ravel()
-    steps = np.empty_like(path)
-    np.subtract(path[1:], path[:-1], out=steps[:-1])
-    steps = np.where(np.abs(steps) < ROW // 2, np.sign(steps), steps)
-    steps[3 * stops - 1] = -2 - np.arange(len(stops))  # No direction, and none like another.
+    steps = np.concatenate([path[1:], [0]]) - path
+    steps[3 * stops - 1] = ROW // 2 + stops  # No direction, and none like another.
     moves = np.flatnonzero(steps != 0)
     steps = steps.take(moves)
-    turns = moves[np.concatenate([[True], steps[1:] != steps[:-1]])]
+    turns = moves[_differs(np.where(np.abs(steps) < ROW // 2, np.sign(steps), steps))]
     return path.take(turns), turns.searchsorted(3 * stops)
+
+
+def _differs(values: Array) -> Array:
+    """Whether each is unlike the one before it."""
+    return np.concatenate([[True], values[1:] != values[:-1]])
 
 
 def _bridged(rings: list[Array]) -> Array:
