@@ -1,7 +1,7 @@
 """Every check that protects the kernels, which check nothing. A graph passes here whichever front end made it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,15 +13,16 @@ from npyolo.graph.ops import Op, in_order, map_sizes
 from npyolo_convert import ModelError, limits
 from npyolo_kernels.activations import KINDS
 
+_WINDOW, _PADDING = set(range(1, limits.MAX_WINDOW + 1)), set(range(limits.MAX_WINDOW + 1))
 
-def validate(network: Network) -> Network:
-    """The network with its true `stride`, if it is sound and within the limits. A ModelError names the layer."""
+
+def validate(network: Network, sound: Container[Op] = ()) -> Network:
+    """The network with its true `stride`, if it is within the limits. The `sound` ops have passed `problems`."""
     picture, layers, heads = network.input, network.layers, [head for head in (network.head, network.one2one) if head]
     own = {layer: [op for op in in_order(layer.outputs, layer.inputs) if op not in layer.inputs] for layer in layers}
-    for layer, found in own.items():
-        for op in found:
-            for problem in problems(op):
-                raise _error(layer, f"at {op.name}, {problem}")
+    for layer, op in ((layer, op) for layer, found in own.items() for op in found if op not in sound):
+        for problem in problems(op):
+            raise _error(layer, f"at {op.name}, {problem}")
     for problem in (problem for head in heads for problem in _head_problems(head)):
         raise _error(layers[-1], problem)
     for problem in _grid_problems(picture):
@@ -34,9 +35,9 @@ def validate(network: Network) -> Network:
         return replace(network, stride=1)
     pooled: set[Op] = set()  # A gate's maps have one size whatever the picture's is.
     for op in sizes:
-        if isinstance(op, ops.AvgPool | ops.PixelMax) or (op.inputs and pooled.issuperset(op.inputs)):
+        if isinstance(op, (ops.AvgPool, ops.PixelMax)) or (op.inputs and pooled.issuperset(op.inputs)):
             pooled.add(op)
-    stride = limits.PROBE // min(min(size) for op, size in sizes.items() if op not in pooled)
+    stride = limits.PROBE // min(map(min, {size for op, size in sizes.items() if op not in pooled}))
     small = stride * math.lcm(*(op.areas for op in sizes if isinstance(op, ops.Attention))), 3 * stride
     _check_strides(layers[-1], heads, _follow_sizes(picture, layers, small), small)
     return replace(network, stride=stride)
@@ -46,9 +47,8 @@ def problems(op: Op) -> Iterator[str]:
     """What is wrong with one op, given that its inputs are sound. Only the first is sure to make sense."""
     if not 1 <= op.channels <= limits.MAX_CHANNELS:
         yield f"it makes {op.channels:,} channels, and the limit is {limits.MAX_CHANNELS:,}"
-    if not op.inputs or (
-        len(op.inputs) != 1 + isinstance(op, ops.Add | ops.Multiply) and not isinstance(op, ops.Concat)
-    ):
+    takes = 1 + isinstance(op, (ops.Add, ops.Multiply))
+    if not op.inputs or (len(op.inputs) != takes and not isinstance(op, ops.Concat)):
         yield f"it cannot take {len(op.inputs)} maps"
     gets = op.inputs[0].channels
     match op:
@@ -79,12 +79,12 @@ def problems(op: Op) -> Iterator[str]:
         case ops.Concat():
             if sum(part.channels for part in op.inputs) != op.channels:
                 yield f"its parts do not make {op.channels} channels"
-        case _ if any(source.channels != op.channels for source in op.inputs):
+        case _ if not gets == op.inputs[-1].channels == op.channels:
             yield f"it takes maps of {' and '.join(str(source.channels) for source in op.inputs)} channels"
         case ops.BatchNorm():
             yield from _vector_problems(op, op.weight, op.bias, op.mean, op.var)
-            if not float(op.var.min()) + op.eps > 1e-30:
-                yield f"its running_var plus eps must be positive, but is {float(op.var.min()) + op.eps:g}"
+            if not (least := op.var.item(op.var.argmin()) + op.eps) > 1e-30:
+                yield f"its running_var plus eps must be positive, but is {least:g}"
         case ops.MaxPool():
             yield from _window_problems((*op.size, *op.stride), op.padding)
             if 2 * op.padding[0] > op.size[0] or 2 * op.padding[1] > op.size[1]:
@@ -99,9 +99,9 @@ def problems(op: Op) -> Iterator[str]:
 
 
 def _grid_problems(op: Op) -> Iterator[str]:
-    if op.grid:
-        yield from _vector_problems(op, op.grid.step, op.grid.zero)
-        if op.grid.step.dtype != np.float32 or op.grid.zero.dtype != np.uint8 or not op.grid.step.min() > 1e-30:
+    if grid := op.grid:
+        yield from _vector_problems(op, grid.step, grid.zero)
+        if grid.step.dtype != np.float32 or grid.zero.dtype != np.uint8 or not grid.step[grid.step.argmin()] > 1e-30:
             yield "its steps must be positive float32, and its zero points bytes"
 
 
@@ -123,12 +123,13 @@ def fits_int8(op: ops.Conv | ops.ConvTranspose) -> bool:
 
 
 def _vector_problems(op: Op, *vectors: Array | None) -> Iterator[str]:
-    if any(vector is not None and vector.shape != (op.channels,) for vector in vectors):
-        yield f"it lacks a number for each of its {op.channels} channels"
+    for vector in vectors:
+        if vector is not None and vector.shape != (op.channels,):
+            yield f"it lacks a number for each of its {op.channels} channels"
 
 
 def _window_problems(sizes: Sequence[int], padding: Pair = (0, 0)) -> Iterator[str]:
-    if min(sizes) < 1 or min(padding) < 0 or max(*sizes, *padding) > limits.MAX_WINDOW:
+    if not (_WINDOW.issuperset(sizes) and _PADDING.issuperset(padding)):
         yield f"its window's size, stride, padding and dilation must be at most {limits.MAX_WINDOW}"
 
 

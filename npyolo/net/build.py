@@ -37,7 +37,7 @@ def build_network(root: Module) -> Network:
     outputs = dict.fromkeys(op for head in heads.values() for op in head.maps)
     layers.append(Layer(len(body), last.module, sources, inputs, tuple(outputs)))
 
-    return validate(Network(picture, tuple(layers), next(iter(heads.values())), 0, heads.get(ONE2ONE)))
+    return validate(Network(picture, tuple(layers), next(iter(heads.values())), 0, heads.get(ONE2ONE)), g.sound)
 
 
 def record_head(g: GraphBuilder, w: Scope, inputs: Sequence[Op]) -> Heads:

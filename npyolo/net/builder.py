@@ -1,7 +1,6 @@
 """Records the ops of blocks as they are called, and gives each op its name."""
 
 import reprlib
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypeVar
@@ -29,10 +28,10 @@ class GraphBuilder:
     def __init__(self, recorders: Mapping[str, Recorder]) -> None:
         self._recorders = recorders
         self._open: list[Scope] = []  # The blocks being recorded, outermost first.
-        self._names: Counter[str] = Counter()
-        self._modules = 0
-        self._parameters = 0
+        self._names: dict[str, int] = {}
+        self._modules = self._parameters = 0
         self._sizes: dict[Op, Pair] = {}
+        self.sound: set[Op] = set()  # The ops that have been checked.
         self.splits: dict[Op, list[int]] = {}  # For a map that torch hands on in pieces, the channels of each.
 
     def run(self, w: Scope, x: Op | Sequence[Op]) -> Op:
@@ -77,7 +76,10 @@ class GraphBuilder:
         op = kind(self.name(suffix), tuple(inputs), channels, *settings)
         for problem in problems(op):
             raise self._open[-1].error(problem)
-        self._sizes |= {x: (PROBE, PROBE) for x in inputs if isinstance(x, ops.Input)}
+        self.sound.add(op)
+        for x in inputs:
+            if isinstance(x, ops.Input):
+                self._sizes[x] = PROBE, PROBE
         return op
 
     def size(self, x: Op) -> Pair:
@@ -192,13 +194,14 @@ class GraphBuilder:
         """A new op's name: the current module's path. If that repeats, as SPPF's pool does, _2, _3 follow it."""
         self.spend(modules=1)
         name = self._open[-1].path + suffix
-        self._names[name] += 1
-        return name if self._names[name] == 1 else f"{name}_{self._names[name]}"
+        count = self._names[name] = self._names.get(name, 0) + 1
+        return name if count == 1 else f"{name}_{count}"
 
     def spend(self, *weights: Array, modules: int = 0) -> None:
         """Count towards the limits. A small file can use one module or array any number of times."""
         self._modules += modules
-        self._parameters += sum(weight.size for weight in weights)
+        for weight in weights:
+            self._parameters += weight.size
         if self._modules > MAX_OPS:
             raise self._open[-1].error(f"the network passes the limit of {MAX_OPS:,} modules and ops")
         if self._parameters > MAX_PARAMETERS:

@@ -28,7 +28,7 @@ def load_blocks(file: str | os.PathLike[str]) -> None:
 
 @cache
 def load_bundled() -> None:
-    for path in sorted(BUNDLED.glob("*.py")):
+    for path in sorted(BUNDLED.glob("*.py")) if BUNDLED.is_dir() else ():
         load_blocks(path)
 
 

@@ -3,8 +3,9 @@
 Blocks no longer describe it, so each layer holds its ops, in running order. docs/models.md has the layout.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from functools import cache
 from typing import Any, TypeVar, get_args
 
 import numpy as np
@@ -22,6 +23,8 @@ from npyolo_kernels.grid import Grid
 from npyolo_kernels.packed import Packed
 
 T = TypeVar("T")
+_FORMS: dict[Any, Any] = {Op | None: Op, Grid | None: Grid, tuple["Op", ...]: "ops"}
+_FORMS |= {Pair: "pair", Pair | None: "pair", Array: "array", Array | None: "array"}
 
 
 def as_tree(network: Network, attrs: dict[str, Any]) -> Module:
@@ -67,7 +70,7 @@ def _module(thing: Op | Head | Level, numbers: dict[Op, int]) -> Module:
 def from_tree(root: Module) -> Network:
     """What comes out is safe to hand to kernels that check nothing."""
     try:
-        return validate(_network(root))
+        return _network(root)
     except ModelError:
         raise
     except (LookupError, TypeError, ValueError, ArithmeticError) as error:
@@ -87,11 +90,9 @@ def _network(root: Module) -> Network:
             made.append(_made(kinds[child.kind], child, made))
             for problem in problems(made[-1]):  # At once, since the next op trusts its inputs.
                 raise ValueError(f"at {made[-1].name}, {problem}")
-        sources = _all(_whole, module.attrs["sources"])
-        inputs, outputs = (
-            tuple(maps[source] for source in sources),
-            _value(tuple[Op, ...], module.attrs["outputs"], made),
-        )
+        sources = tuple(map(_whole, module.attrs["sources"]))
+        inputs = tuple(maps[source] for source in sources)
+        outputs = _value("ops", module.attrs["outputs"], made)
         if set(in_order(outputs, inputs)) - set(inputs) != set(made[first:]):
             raise ValueError(f"the ops of layer {index} do not lead from its inputs to its outputs")
         layers.append(Layer(index, module, sources, inputs, outputs))
@@ -102,7 +103,8 @@ def _network(root: Module) -> Network:
     if not all(set(head.maps) <= set(layers[-1].outputs) and _is_whole(head) for head in heads.values()):
         raise ValueError("its head does not fit its last layer")
     head, one2one = heads["head"], heads.get("one2one")
-    return Network(made[0], tuple(layers), head, 0, head if one2one and one2one.maps == head.maps else one2one)
+    one2one = head if one2one and one2one.maps == head.maps else one2one
+    return validate(Network(made[0], tuple(layers), head, 0, one2one), set(made[1:]))
 
 
 def _is_whole(head: Head) -> bool:
@@ -118,37 +120,38 @@ def _made(kind: type[T], module: Module, made: Sequence[Op]) -> T:
     if "step" in given:
         given["grid"] = Grid(given.pop("step"), given.pop("zero"))
     if "panels" in given and kind is ops.Conv and "scale" in given and given.get("groups") == 1:
-        outputs, channels, rows, columns = _all(_whole, given.pop("shape"))
+        outputs, channels, rows, columns = map(_whole, given.pop("shape"))
         given["weight"] = Packed((outputs, channels, rows, columns), module.arrays["panels"], module.arrays["sums"])
         del given["panels"], given["sums"]
-    types = {field.name: field.type for field in fields(kind)}  # type: ignore[arg-type]
-    values = {name: _value(types[name], value, made) for name, value in given.items()}
+    forms = _forms(kind)  # type: ignore[arg-type]
+    values = {name: _value(forms[name], value, made) for name, value in given.items()}
     if kind is Head:
         values["levels"] = tuple(_made(Level, child, made) for child in module.children.values())
     return kind(**values)
 
 
-def _value(kind: Any, value: Any, made: Sequence[Op]) -> Any:
-    def op(number: Any) -> Op:
-        return made[range(len(made)).index(_whole(number))]
+@cache
+def _forms(kind: Any) -> dict[str, Any]:
+    """Comparing annotations is slow, so it is done once for each class."""
+    return {field.name: _FORMS.get(field.type, field.type) for field in fields(kind)}
 
-    if kind in (Op, Op | None):
-        return op(value)
-    if kind in (tuple[Op, ...], tuple["Op", ...]):
-        return _all(op, value)
-    if kind in (Pair, Pair | None):
-        first, second = _all(_whole, value)
+
+def _value(form: Any, value: Any, made: Sequence[Op]) -> Any:
+    if form is Op:
+        return made[range(len(made)).index(_whole(value))]
+    if form == "ops":
+        return tuple([_value(Op, number, made) for number in value])
+    if form == "pair":
+        first, second = map(_whole, value)
         return first, second
-    if kind == tuple[int, ...]:
-        return _all(_whole, value)
-    if kind is Activation:
+    if form is Activation:
         return Activation(str(value[0]), float(value[1]))
-    if kind in (Array, Array | None):
-        is_right = isinstance(value, np.ndarray | Packed) and value.dtype.kind in "fi"
-    elif kind == Grid | None:
-        is_right = isinstance(value, Grid) and all(isinstance(part, np.ndarray) for part in (value.step, value.zero))
+    if form == "array":
+        is_right = isinstance(value, (np.ndarray, Packed)) and value.dtype.kind in "fi"
+    elif form is Grid:
+        is_right = isinstance(value, Grid) and isinstance(value.step, np.ndarray) and isinstance(value.zero, np.ndarray)
     else:
-        is_right = value in get_args(Task) if kind == Task else type(value) is kind
+        is_right = value in get_args(Task) if form is Task else type(value) is form
     if not is_right:
         raise TypeError(f"a {type(value).__name__} stands where it cannot")
     return value
@@ -158,10 +161,6 @@ def _whole(value: Any) -> int:
     if type(value) is not int:
         raise TypeError(f"a {type(value).__name__} stands for a whole number")
     return value
-
-
-def _all(each: Callable[[Any], T], values: Any) -> tuple[T, ...]:
-    return tuple(map(each, values))
 
 
 def rewired(network: Network, new: Mapping[Op, Op]) -> Network:

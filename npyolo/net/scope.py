@@ -13,7 +13,8 @@ from npyolo.arrays import Array, Pair
 from npyolo_convert.limits import MAX_CHANNELS, MAX_WINDOW
 from npyolo_convert.tree import ModelError, Module
 
-FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_MAX = 2.0**128 - 2.0**104
+FLOATS = set(map(np.dtype, (np.float16, np.float32, np.float64)))
 SHOWN_PARTS = 12
 COUNTERS = ("num_batches_tracked", "total_ops", "total_params")  # Left by training and by profilers.
 
@@ -31,9 +32,9 @@ class Scope:
         return name in self.module.children
 
     def __getitem__(self, name: str) -> "Scope":
-        if name not in self:
+        if name not in self.module.children:
             raise self.error(f"its part {name!r} is missing")
-        self.skip(name)
+        self._read.add(name)
         return Scope(self.module.children[name], f"{self.path}.{name}", self._layer or self._title())
 
     def __iter__(self) -> Iterator["Scope"]:
@@ -86,7 +87,7 @@ class Scope:
 
     def number(self, name: str) -> float:
         value = self.module.attrs.get(name)
-        if not isinstance(value, int | float) or not abs(value) <= FLOAT32_MAX:
+        if not isinstance(value, (int, float)) or not abs(value) <= FLOAT32_MAX:
             raise self._bad(name, "a finite number")
         return float(value)
 
@@ -100,7 +101,7 @@ class Scope:
         """A setting for both axes, which torch stores as one number or as two."""
         value = self.module.attrs.get(name)
         both: Any = value if isinstance(value, list) else [value, value]
-        if len(both) != 2 or not all(_is_whole(each, least, most) for each in both):
+        if len(both) != 2 or not (_is_whole(both[0], least, most) and _is_whole(both[1], least, most)):
             raise self._bad(name, f"one or two whole numbers from {least} to {most}")
         return int(both[0]), int(both[1])
 
@@ -120,13 +121,13 @@ class Scope:
         array = self.module.arrays.get(name)
         if array is None:
             raise self.error(f"its {name} is missing")
-        self.skip(name)
-        if not all(0 < length <= MAX_CHANNELS for length in array.shape):
+        self._read.add(name)
+        if not 0 < array.size <= MAX_CHANNELS and not all(0 < length <= MAX_CHANNELS for length in array.shape):
             raise self.error(f"its {name} has the shape {array.shape}, but each side must be 1 to {MAX_CHANNELS:,}")
-        if array.ndim != len(shape) or any(a not in (None, b) for a, b in zip(shape, array.shape, strict=True)):
+        if shape != array.shape and not _fits(array.shape, shape):
             needed = str(shape).replace("None", "any")
             raise self.error(f"its {name} has the shape {array.shape}, but the layer needs {needed}")
-        if array.dtype not in (np.float16, np.float32, np.float64):
+        if array.dtype not in FLOATS:
             raise self.error(f"its {name} holds {array.dtype}, not floating-point numbers")
         return array
 
@@ -143,5 +144,9 @@ def kind_of(module: Module) -> str:
     return repr(module.kind[:80])[1:-1]
 
 
+def _fits(shape: tuple[int, ...], needed: tuple[int | None, ...]) -> bool:
+    return len(shape) == len(needed) and all(a in (None, b) for a, b in zip(needed, shape, strict=True))
+
+
 def _is_whole(value: object, least: int, most: int) -> bool:
-    return isinstance(value, int | float) and least <= value <= most and value == int(value)
+    return isinstance(value, (int, float)) and least <= value <= most and value == int(value)

@@ -59,7 +59,7 @@ class Archive:
             raise ModelError("it is compressed by a method other than deflate")
         data = np.empty(self.sizes[name], np.uint8)
         try:
-            if entry.compress_type == zipfile.ZIP_STORED and self._read_stored(entry, data):
+            if entry.compress_type == zipfile.ZIP_STORED and self._read_stored(entry, data.data):
                 return data
             with self._zip.open(name) as member:
                 for start in range(0, data.size, _CHUNK):
@@ -69,16 +69,16 @@ class Archive:
             raise ModelError(f"it is damaged: the entry {name[:80]!r} is cut short or fails its checksum") from None
         return data
 
-    def _read_stored(self, entry: zipfile.ZipInfo, data: NDArray[np.uint8]) -> bool:
+    def _read_stored(self, entry: zipfile.ZipInfo, data: memoryview) -> bool:
         """Whether the member could be read whole and sound. zipfile takes ten system calls and two copies for that."""
         self._file.seek(self._start(entry))
-        return self._file.readinto(data.data) == data.size and zlib.crc32(data.data) == getattr(entry, "CRC", None)
+        return self._file.readinto(data) == len(data) and zlib.crc32(data) == getattr(entry, "CRC", None)
 
     def _start(self, entry: zipfile.ZipInfo) -> int:
         """A member's bytes follow its name and its extra field, whose lengths end its header."""
         self._file.seek(entry.header_offset + 26)
-        lengths = self._file.read(4)
-        return entry.header_offset + 30 + int.from_bytes(lengths[:2], "little") + int.from_bytes(lengths[2:], "little")
+        lengths = int.from_bytes(self._file.read(4), "little")
+        return entry.header_offset + 30 + (lengths & 0xFFFF) + (lengths >> 16)
 
     def map(self, name: str) -> NDArray[np.uint8]:
         """As `read`, but left in the file, so that processes share it. Windows could then not replace the file."""

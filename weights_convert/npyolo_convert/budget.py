@@ -1,30 +1,21 @@
 """Holding a model file to the limits as it is read."""
 
+import math
+from collections.abc import Collection
 from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
-from npyolo_convert.limits import (
-    MAX_DEPTH,
-    MAX_GROWTH,
-    MAX_INDEX,
-    MAX_MODULES,
-    MAX_NAME,
-    MAX_RANK,
-    MAX_SETTINGS,
-    MAX_UNPACKED,
-    MIB,
-)
+from npyolo_convert import limits
+from npyolo_convert.limits import MAX_DEPTH, MAX_NAME, MAX_RANK, MAX_SETTINGS, MIB
 from npyolo_convert.tree import ModelError
 
-# For floats of each size, the largest as a signed integer, and the lowest as an unsigned one.
+# For floats of each size: the integers of that size, and the bits of the largest float that float32 holds too.
 _LARGEST = {
-    size: [
-        (bits, np.array(end, f"f{size}").view(bits)[()])
-        for bits, end in ((np.dtype(f"i{size}"), most), (np.dtype(f"u{size}"), -most))
-    ]
-    for size, most in ((2, np.finfo(np.float16).max), (4, np.finfo(np.float32).max), (8, np.finfo(np.float32).max))
+    2: (np.int16, np.uint16, 0x7BFF),
+    4: (np.int32, np.uint32, 0x7F7FFFFF),
+    8: (np.int64, np.uint64, 0x47EFFFFFE0000000),
 }
 
 
@@ -32,25 +23,27 @@ class Budget:
     """Counts what one file asks for. A few bytes can refer to a large thing many times over."""
 
     def __init__(self, file_size: int) -> None:
-        self.max_bytes = min(MAX_GROWTH * file_size + MAX_INDEX, MAX_UNPACKED)
+        self.max_bytes = min(limits.MAX_GROWTH * file_size + limits.MAX_INDEX, limits.MAX_UNPACKED)
         self._modules = self._settings = self._bytes = 0
+        self._names: set[str] = set()
 
     def module(self, depth: int) -> None:
         self._modules += 1
-        if self._modules > MAX_MODULES:
-            raise ModelError(f"it has more than {MAX_MODULES:,} modules")
+        if self._modules > limits.MAX_MODULES:
+            raise ModelError(f"it has more than {limits.MAX_MODULES:,} modules")
         if depth > MAX_DEPTH:
             raise ModelError(f"its modules are nested more than {MAX_DEPTH} deep")
 
-    def settings(self, count: int) -> None:
+    def settings(self, count: int, depth: int = 0) -> None:
         self._settings += count
         if self._settings > MAX_SETTINGS:
             raise ModelError(f"its modules have too many settings and tensors (the limit is {MAX_SETTINGS:,} values)")
-
-    def setting(self, value: object, depth: int) -> None:
-        self.settings(1 + (len(value) // 8 if isinstance(value, str) else 0))
-        if depth > MAX_DEPTH:
+        if depth > MAX_DEPTH and count:
             raise ModelError(f"a setting is nested more than {MAX_DEPTH} deep, or contains itself")
+
+    def check_names(self, names: Collection[Any]) -> None:
+        if not self._names.issuperset(names):
+            self._names.update(map(checked_name, names))
 
     def array(self, size: int) -> None:
         self.settings(16)
@@ -71,21 +64,24 @@ def is_count(value: object) -> TypeGuard[int]:
 
 
 def checked_shape(shape: object, where: str) -> tuple[int, ...]:
-    if not (isinstance(shape, list | tuple) and len(shape) <= MAX_RANK and all(map(is_count, shape))):
+    if not (isinstance(shape, (list, tuple)) and len(shape) <= MAX_RANK and all(map(is_count, shape))):
         raise ModelError(f"{where} has a damaged shape")
-    volume = 1
-    for side in shape:
-        volume *= side or 1
-    if not is_count(volume):
+    if not is_count(math.prod(filter(None, shape))):
         raise ModelError(f"{where} has the impossible shape {tuple(shape)}")
     return tuple(shape)
 
 
+def is_finite(array: NDArray[Any]) -> bool:
+    """Floats of one sign order like their bits, and NumPy compares integers far quicker than float16."""
+    if array.dtype.kind != "f" or not array.size:
+        return True
+    signed, unsigned, most = _LARGEST[array.itemsize]
+    positive, negative, sign = array.view(signed), array.view(unsigned), 1 << (8 * array.itemsize - 1)
+    return bool(positive.item(positive.argmax()) <= most and negative.item(negative.argmax()) <= sign + most)
+
+
 def checked_finite(array: NDArray[Any], where: str) -> NDArray[Any]:
     """Refuse NaN, infinity, and a float64 that would become infinite in float32."""
-    if array.dtype.kind != "f" or not array.size:
-        return array
-    # Floats of one sign order like their bits, and NumPy compares integers far quicker than float16.
-    if any(np.maximum.reduce(array.view(bits), None) > most for bits, most in _LARGEST[array.itemsize]):
+    if not is_finite(array):
         raise ModelError(f"{where} holds non-finite weights (NaN or infinity): did its training diverge?")
     return array

@@ -1,7 +1,8 @@
 """Open and write model files. A file's content tells its format, not its name."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,6 @@ from numpy.typing import NDArray
 
 from npyolo_convert import npz
 from npyolo_convert.archive import Archive, Source, open_archive
-from npyolo_convert.atomic import atomic_write
 from npyolo_convert.tree import Checkpoint, ModelError, Module
 
 if TYPE_CHECKING:
@@ -39,9 +39,11 @@ def save(checkpoint: Checkpoint, path: str | os.PathLike[str], mapped: bool = Fa
 
     Readers of a `mapped` file use its int8 filters in place, so it must not be written into while they run.
     """
-    if os.path.exists(path) and not _is_converted(path):
+    from npyolo_convert.atomic import atomic_write
+
+    if os.path.exists(path) and npz.MANIFEST not in _members(path):
         raise FileExistsError(f"{os.fspath(path)} exists and is not a converted model: choose another name")
-    if os.path.exists(path) and checkpoint.network.kind == npz.QUANTIZED and not _is_quantized(path):
+    if os.path.exists(path) and checkpoint.network.kind == npz.QUANTIZED and "int8.npy" not in _members(path):
         raise FileExistsError(f"{os.fspath(path)} is a float32 model, which int8 cannot give back: choose another name")
     with atomic_write(path) as file:
         npz.write(checkpoint, file, mapped)
@@ -63,17 +65,10 @@ def _pt_file(archive: Archive) -> "PtFile":
     return PtFile(archive)
 
 
-def _is_converted(path: str | os.PathLike[str]) -> bool:
-    try:
-        with open_archive(path) as archive:
-            return npz.MANIFEST in archive.sizes
-    except ModelError:
-        return False
-
-
-def _is_quantized(path: str | os.PathLike[str]) -> bool:
-    with open_archive(path) as archive:
-        return "int8.npy" in archive.sizes
+def _members(path: str | os.PathLike[str]) -> Collection[str]:
+    with suppress(ModelError), open_archive(path) as archive:
+        return archive.sizes
+    return ()
 
 
 def _state(module: Module, prefix: str) -> Iterator[tuple[str, NDArray[Any]]]:

@@ -23,13 +23,13 @@ _FIRST_BYTES = {
     rb'ptrt|ftrt|..\0\0\{"': f"it is a TensorRT engine; {WHAT_WE_RUN}",
 }
 
-_CLASSES = {
+_CLASSES: dict[str | tuple[str, ...], str] = {  # By the start of a class's name. A line break stands for its end.
     "RTDETR": "an RT-DETR model",
     "World": "a YOLO-World model",
     "YOLOE": "a YOLOE model",
-    "Depth(Model)?$": "a depth model",
+    ("Depth\n", "DepthModel\n"): "a depth model",
     "SemanticSegment": "a semantic segmentation model",
-    r"models\.yolo\.": "a model of the older, anchor-based YOLOv5 project, or of a fork of it such as YOLOv7",
+    "models.yolo.": "a model of the older, anchor-based YOLOv5 project, or of a fork of it such as YOLOv7",
 }
 
 
@@ -58,6 +58,6 @@ def refuse_foreign_archive(members: Collection[str]) -> None:
 
 @lru_cache(64)
 def refuse_foreign_class(kind: str) -> None:
-    for pattern, what in _CLASSES.items():
-        if re.match(pattern, kind):
+    for start, what in _CLASSES.items():
+        if f"{kind}\n".startswith(start):
             raise ModelError(f"it is {what} ({kind}); {WHAT_WE_RUN}")

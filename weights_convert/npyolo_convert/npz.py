@@ -7,16 +7,16 @@ a few large reads, and no two arrays can overlap. docs/models.md has the manifes
 
 import json
 import math
-import re
 import struct
 import zipfile
+from collections.abc import Collection
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_convert.archive import Archive
-from npyolo_convert.budget import checked_finite, checked_name, checked_shape
+from npyolo_convert.budget import checked_finite, checked_name, checked_shape, is_finite
 from npyolo_convert.foreign import refuse_foreign_class
 from npyolo_convert.limits import MAX_INDEX, MIB
 from npyolo_convert.metadata import checked_checkpoint
@@ -27,10 +27,8 @@ QUANTIZED = "QuantizedModel"  # The kind of its root.
 MANIFEST = "npyolo.npy"
 
 _LOCAL_HEADER = 50  # Bytes before a member, besides its name and our padding.
+_FIELDS = ("kind", "attrs", "arrays", "children")
 _TYPES = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
-_NPY_HEADER = re.compile(
-    rb"\x93NUMPY\x01\x00..\{'descr': '(...)', 'fortran_order': False, 'shape': \((\d{1,12}),\), \} *\n", re.DOTALL
-)
 
 
 def write(checkpoint: Checkpoint, file: BinaryIO, mapped: bool = False) -> None:
@@ -104,32 +102,34 @@ def read(archive: Archive) -> Checkpoint:
 def _elements(member: NDArray[np.uint8], name: str) -> NDArray[Any]:
     """The content of a .npy file, which must be a flat array of the type `name`."""
     dtype = np.dtype(name).newbyteorder("<")
-    header = _NPY_HEADER.match(member[:256].tobytes())
-    if not header or header[1] != dtype.str.encode() or header.end() + int(header[2]) * dtype.itemsize != member.size:
+    head = member[:256].tobytes()
+    start = head.find(b"\n", 10) + 1
+    count, rest = divmod(member.size - start, dtype.itemsize)
+    header = f"{{'descr': '{dtype.str}', 'fortran_order': False, 'shape': ({count},), }}".encode().ljust(start - 11)
+    if rest or head[:8] != b"\x93NUMPY\x01\x00" or head[10:start] != header + b"\n":
         raise ModelError(f"it is damaged: an entry is not the flat {name} array that it should be")
-    return member[header.end() :].view(dtype)
+    return member[start:].view(dtype)
 
 
 class _TreeReader:
     def __init__(self, archive: Archive, is_mapped: bool) -> None:
-        self._archive, self._is_mapped = archive, is_mapped
+        self._archive, self._budget, self._is_mapped = archive, archive.budget, is_mapped
         self._unread: dict[str, NDArray[Any]] = {}
+        self._is_finite = True  # Each member is checked whole. If one fails, each array is, to name the culprit.
 
     def module(self, node: object, prefix: str, depth: int) -> Module:
-        self._archive.budget.module(depth)
-        match node:
-            case {"kind": kind, "attrs": dict(attrs), "arrays": dict(arrays), "children": dict(children)}:
-                module = Module(checked_name(kind), attrs)
-                refuse_foreign_class(module.kind)
-                for key, value in attrs.items():
-                    checked_name(key)
-                    self._count(value, 0)
-                for key, entry in arrays.items():
-                    module.arrays[key] = self._array(entry, prefix + checked_name(key))
-                for key, child in children.items():
-                    module.children[key] = self.module(child, f"{prefix}{checked_name(key)}.", depth + 1)
-                return module
-        raise ModelError(f"its manifest is damaged at {prefix[:-1] or 'the root'}")
+        self._budget.module(depth)
+        kind, attrs, arrays, children = map((node if isinstance(node, dict) else {}).get, _FIELDS)
+        if kind is None or not (isinstance(attrs, dict) and isinstance(arrays, dict) and isinstance(children, dict)):
+            raise ModelError(f"its manifest is damaged at {prefix[:-1] or 'the root'}")
+        refuse_foreign_class(checked_name(kind))
+        self._budget.check_names((*attrs, *arrays, *children))
+        self._count(attrs.values(), 0)
+        for key, entry in arrays.items():
+            arrays[key] = self._array(entry, prefix + key)
+        for key, child in children.items():
+            children[key] = self.module(child, f"{prefix}{key}.", depth + 1)
+        return Module(kind, attrs, children, arrays)
 
     def check_all_is_used(self) -> None:
         """Left-over values mean that a shape is wrong, and with it every later array."""
@@ -137,13 +137,15 @@ class _TreeReader:
             if rest.size:
                 raise ModelError(f"its shapes do not fit its weights: {rest.size:,} {name} values are left over")
 
-    def _count(self, value: object, depth: int) -> None:
-        self._archive.budget.setting(value, depth)
-        if isinstance(value, list | dict):
-            for item in value.values() if isinstance(value, dict) else value:
-                self._count(item, depth + 1)
-        elif isinstance(value, int) and value.bit_length() > 64:
-            raise ModelError("its manifest is damaged: a setting has more than 64 bits")
+    def _count(self, values: Collection[Any], depth: int) -> None:
+        self._budget.settings(len(values), depth)
+        for value in values:
+            if (kind := type(value)) is int and value.bit_length() > 64:
+                raise ModelError("its manifest is damaged: a setting has more than 64 bits")
+            if kind is str:
+                self._budget.settings(len(value) // 8)
+            elif kind is list or kind is dict:
+                self._count(value if kind is list else value.values(), depth + 1)
 
     def _array(self, entry: object, where: str) -> NDArray[Any]:
         if not (isinstance(entry, list) and len(entry) == 2 and entry[0] in _TYPES):
@@ -152,9 +154,10 @@ class _TreeReader:
         if name not in self._unread:
             read = self._archive.map if self._is_mapped and name == "int8" else self._archive.read
             self._unread[name] = _elements(read(f"{name}.npy"), name)
+            self._is_finite &= is_finite(self._unread[name])
         pool, size = self._unread[name], math.prod(shape)
         if size > pool.size:
             raise ModelError(f"{where} reaches past its storage: it needs {size:,} elements of {pool.size:,}")
-        self._archive.budget.array(size * pool.itemsize)
-        self._unread[name] = pool[size:]
-        return checked_finite(pool[:size].reshape(shape), where)
+        self._budget.array(size * pool.itemsize)
+        array, self._unread[name] = pool[:size].reshape(shape), pool[size:]
+        return array if self._is_finite else checked_finite(array, where)

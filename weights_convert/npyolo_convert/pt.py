@@ -1,5 +1,7 @@
 """Read what torch.save wrote: a zip of one pickle and the storages that it refers to."""
 
+from collections.abc import Collection, Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from npyolo_convert.tree import Checkpoint, ModelError, Module
 from npyolo_convert.unpickle import Call, unpickle
 
 _OPAQUE = object()  # A value with no JSON form, such as a loss object or a bound method.
+_SMALL = {bool, float, type(None)}
 _NUMPY_NUMBERS = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 
 
@@ -24,6 +27,8 @@ class PtFile:
         self._top = unpickle(archive.read_index(pickle).tobytes())
         self._tensors = Tensors(archive, pickle.removesuffix("data.pkl"))
         self._budget = archive.budget
+        # Most of a module is torch's own bookkeeping, and modules of one class have the same keys.
+        self._public = cache(lambda keys: [checked_name(key) for key in keys if not str(key).startswith("_")])
         # The average of the weights (ema) is the better network; a finished run moves it into "model".
         entries = self._top if isinstance(self._top, dict) else {}
         found = (entries.get(key) for key in ("ema", "model", "state_dict", "model_state_dict"))
@@ -43,7 +48,7 @@ class PtFile:
         network = self._module(_unwrapped(self._network), "", ())
         top = _fields(self._top)  # A checkpoint; or Ultralytics' YOLO object, which holds one; or a bare network.
         train_args = _fields(_fields(top.get("ckpt", top)).get("train_args", top.get("args")))
-        imgsz = self._plain(train_args.get("imgsz"))
+        [imgsz] = self._plain([train_args.get("imgsz")])
         if train_args.get("single_cls") is True:
             network.attrs["single_cls"] = True
         names = network.attrs.pop("names", None)
@@ -58,49 +63,54 @@ class PtFile:
         if source in parents:
             raise ModelError(f"its module tree has a cycle: {prefix[:-1]} contains itself")
         self._budget.module(len(parents))
-        module = Module(_kind(source))
+        module, state = Module(_kind(source.path), {}, {}, {}), source.state
         refuse_foreign_class(module.kind)
-        self._budget.settings(len(source.state))
-        for key, value in source.state.items():
-            if isinstance(key, str) and key.startswith("_"):  # Most of a module is torch's own bookkeeping.
-                continue
-            checked_name(key)
-            if is_tensor(value):
-                module.arrays[key] = self._tensors.array(value, prefix + key)
-            elif (setting := self._transforms(value) if key == "transforms" else self._plain(value)) is not _OPAQUE:
+        self._budget.settings(len(state))
+        keys = self._public(tuple(state))
+        for key, setting in zip(keys, self._plain([state[key] for key in keys]), strict=True):
+            if setting is _OPAQUE and is_tensor(state[key]):
+                module.arrays[key] = self._tensors.array(state[key], prefix + key)
+            elif (setting := self._transforms(state[key]) if key == "transforms" else setting) is not _OPAQUE:
                 module.attrs[key] = setting
         for group in ("_parameters", "_buffers"):
-            for key, tensor in self._entries(source.state.get(group)):
+            for key, tensor in self._entries(state.get(group)):
                 if tensor is not None:
                     module.arrays[key] = self._tensors.array(tensor, prefix + key)
-        for key, child in self._entries(source.state["_modules"]):
+        for key, child in self._entries(state["_modules"]):
             if child is not None:
                 module.children[key] = self._module(child, f"{prefix}{key}.", (*parents, source))
         return module
 
-    def _entries(self, source: object) -> list[tuple[str, Any]]:
+    def _entries(self, source: object) -> Iterable[tuple[str, Any]]:
         if not source:
-            return []
-        entries = [(checked_name(key), value) for key, value in _fields(source).items()]
-        self._budget.settings(len(entries))
-        return entries
+            return ()
+        self._budget.check_names(fields := _fields(source))
+        self._budget.settings(len(fields))
+        return fields.items()
 
-    def _plain(self, value: Any, depth: int = 0) -> Any:
-        """A pickled value as a JSON value, or _OPAQUE. A dict loses only its opaque entries."""
-        self._budget.setting(value, depth)
-        if value is None or type(value) in (bool, float, str) or (type(value) is int and value.bit_length() <= 64):
-            return value
+    def _plain(self, values: Collection[Any], depth: int = 0) -> list[Any]:
+        """Each pickled value as a JSON value, or _OPAQUE. A dict loses only its opaque entries."""
+        self._budget.settings(len(values), depth)
+        return [
+            v if (v.bit_length() <= 64 if type(v) is int else type(v) in _SMALL) else self._large(v, depth + 1)
+            for v in values
+        ]
+
+    def _large(self, value: Any, depth: int) -> Any:
+        if isinstance(value, (tuple, list)):
+            items = self._plain(value, depth)
+            return _OPAQUE if _OPAQUE in items else items
         match value:
-            case list() | tuple():
-                items = [self._plain(item, depth + 1) for item in value]
-                return _OPAQUE if any(item is _OPAQUE for item in items) else items
+            case str():
+                self._budget.settings(len(value) // 8)
+                return value
             case dict():
-                pairs = [(str(self._plain(key)), self._plain(item, depth + 1)) for key, item in value.items()]
-                return {key: item for key, item in pairs if item is not _OPAQUE}
+                pairs = zip(self._plain(value), self._plain(value.values(), depth), strict=True)
+                return {str(key): item for key, item in pairs if item is not _OPAQUE}
             case Call("torch.Size" | "torchvision.transforms.functional.InterpolationMode", (content,)):
-                return self._plain(content, depth + 1)
+                return self._plain([content], depth)[0]
             case Call("numpy.core.multiarray.scalar" | "numpy._core.multiarray.scalar", (dtype, data)):
-                return self._plain(_numpy_scalar(dtype, data), depth + 1)
+                return self._plain([_numpy_scalar(dtype, data)], depth)[0]
         return _OPAQUE
 
     def _transforms(self, compose: object) -> Any:
@@ -118,9 +128,9 @@ class PtFile:
                 array = self._tensors.array(value, f"transforms.{key}")
                 self._budget.settings(array.size)
                 value = array.ravel().tolist()
-            if not key.startswith("_") and (setting := self._plain(value, depth=2)) is not _OPAQUE:
+            if not key.startswith("_") and (setting := self._plain([value], depth=2)[0]) is not _OPAQUE:
                 settings[key] = setting
-        return settings | {"kind": _kind(step).rpartition(".")[2] if isinstance(step, Call) else "unnamed"}
+        return settings | {"kind": _kind(step.path).rpartition(".")[2] if isinstance(step, Call) else "unnamed"}
 
 
 def _fields(value: object) -> dict[Any, Any]:
@@ -130,7 +140,7 @@ def _fields(value: object) -> dict[Any, Any]:
 
 
 def _is_module(value: object) -> bool:
-    return isinstance(value, Call) and isinstance(_fields(value).get("_modules"), dict)
+    return isinstance(value, Call) and isinstance(value.state, dict) and isinstance(value.state.get("_modules"), dict)
 
 
 def _unwrapped(module: Any) -> Any:
@@ -141,11 +151,10 @@ def _unwrapped(module: Any) -> Any:
     return module
 
 
-def _kind(instance: Call) -> str:
+def _kind(path: str) -> str:
     """The last part of the path for torch's and Ultralytics' classes, whose homes vary by release."""
-    path = instance.path or "unnamed"
     known = path.startswith(("torch.nn.modules.", "ultralytics.nn."))
-    return checked_name(path.rpartition(".")[2] if known else path)
+    return checked_name(path.rpartition(".")[2] if known else path or "unnamed")
 
 
 def _numpy_scalar(dtype: object, data: object) -> Any:

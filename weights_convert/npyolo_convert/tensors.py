@@ -1,6 +1,7 @@
 """Turn the tensors that a checkpoint's pickle describes into arrays."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 from npyolo_convert.archive import Archive
 from npyolo_convert.budget import checked_finite, checked_name, checked_shape, is_count
 from npyolo_convert.tree import ModelError
-from npyolo_convert.unpickle import Call, Global, Persistent
+from npyolo_convert.unpickle import PERSISTENT, Call, Global
 
 _BFLOAT16 = "torch.BFloat16Storage"
+_PARAMETERS = ("torch._utils._rebuild_parameter", "torch._utils._rebuild_parameter_with_state")
 _DTYPES = {
     "torch.HalfStorage": "f2",
     "torch.FloatStorage": "f4",
@@ -41,16 +43,12 @@ class Tensors:
         self._dtypes = {storage: np.dtype(sign + code) for storage, code in _DTYPES.items()}
 
     def array(self, tensor: object, where: str) -> NDArray[Any]:
-        match tensor:
-            case Call(
-                path="torch._utils._rebuild_parameter" | "torch._utils._rebuild_parameter_with_state", args=(data, *_)
+        if type(tensor) is Call and tensor.path in _PARAMETERS and tensor.args:
+            tensor = tensor.args[0]
+        match tensor.args[:4] if type(tensor) is Call and tensor.path == "torch._utils._rebuild_tensor_v2" else None:
+            case (mark, ("storage", Global(path=storage), str() as key, *_)), offset, shape, strides if (
+                mark is PERSISTENT and storage in _DTYPES
             ):
-                tensor = data
-        match tensor:
-            case Call(
-                path="torch._utils._rebuild_tensor_v2",
-                args=(Persistent(key=("storage", Global(path=storage), str(key), *_)), offset, shape, strides, *_),
-            ) if storage in _DTYPES:
                 array = self._view(key, self._dtypes[storage], offset, shape, strides, where)
                 if storage == _BFLOAT16:
                     array = (array.astype(np.uint32).ravel() << 16).view(np.float32).reshape(array.shape)
@@ -65,12 +63,11 @@ class Tensors:
         if checked_name(key) not in self._storages:
             self._storages[key] = self._archive.read(f"{self._folder}data/{key}")
         storage = self._storages[key]
-        needed = 1 + offset + sum((side - 1) * stride for side, stride in zip(shape, strides, strict=True))
+        needed = 1 + offset + sum(map(operator.mul, shape, strides)) - sum(strides)
         if needed > (held := storage.size // dtype.itemsize) and 0 not in shape:
             raise ModelError(f"{where} reaches past its storage: it needs {needed:,} elements of {held:,}")
         self._archive.budget.array(math.prod(shape) * dtype.itemsize)
         if 0 in shape:
-            return np.empty(shape, dtype.newbyteorder("="))
+            return np.empty(shape, dtype.type)
         steps = [stride * dtype.itemsize for stride in strides]
-        view: NDArray[Any] = np.ndarray(shape, dtype, storage, offset * dtype.itemsize, steps)
-        return view.astype(dtype.newbyteorder("="), order="C", copy=False)
+        return np.asarray(np.ndarray(shape, dtype, storage, offset * dtype.itemsize, steps), dtype.type, "C")
