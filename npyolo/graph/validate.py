@@ -13,6 +13,7 @@ from npyolo.graph.ops import Op, in_order, map_sizes
 from npyolo_convert import ModelError, limits
 from npyolo_kernels.activations import KINDS
 
+_BINARY = ops.Add, ops.Multiply
 _WINDOW, _PADDING = set(range(1, limits.MAX_WINDOW + 1)), set(range(limits.MAX_WINDOW + 1))
 
 
@@ -27,8 +28,7 @@ def validate(network: Network, sound: Container[Op] = ()) -> Network:
         raise _error(layers[-1], problem)
     for problem in _grid_problems(picture):
         raise _error(layers[0], problem)
-    probe = limits.PROBE, limits.PROBE
-    sizes = _follow_sizes(picture, layers, probe)
+    sizes = _follow_sizes(picture, own, probe := (limits.PROBE, limits.PROBE))
     _check_cost(own, sizes)
     _check_strides(layers[-1], heads, sizes, probe)
     if network.head.task == "classify":
@@ -39,7 +39,7 @@ def validate(network: Network, sound: Container[Op] = ()) -> Network:
             pooled.add(op)
     stride = limits.PROBE // min(map(min, {size for op, size in sizes.items() if op not in pooled}))
     small = stride * math.lcm(*(op.areas for op in sizes if isinstance(op, ops.Attention))), 3 * stride
-    _check_strides(layers[-1], heads, _follow_sizes(picture, layers, small), small)
+    _check_strides(layers[-1], heads, _follow_sizes(picture, own, small), small)
     return replace(network, stride=stride)
 
 
@@ -47,8 +47,7 @@ def problems(op: Op) -> Iterator[str]:
     """What is wrong with one op, given that its inputs are sound. Only the first is sure to make sense."""
     if not 1 <= op.channels <= limits.MAX_CHANNELS:
         yield f"it makes {op.channels:,} channels, and the limit is {limits.MAX_CHANNELS:,}"
-    takes = 1 + isinstance(op, (ops.Add, ops.Multiply))
-    if not op.inputs or (len(op.inputs) != takes and not isinstance(op, ops.Concat)):
+    if not op.inputs or (len(op.inputs) != 1 + isinstance(op, _BINARY) and not isinstance(op, ops.Concat)):
         yield f"it cannot take {len(op.inputs)} maps"
     gets = op.inputs[0].channels
     match op:
@@ -154,15 +153,17 @@ def check_memory(needed: int, size: Pair) -> None:
         )
 
 
-def _follow_sizes(picture: Op, layers: Sequence[Layer], size: Pair) -> dict[Op, Pair]:
+def _follow_sizes(picture: Op, own: Mapping[Layer, list[Op]], size: Pair) -> dict[Op, Pair]:
     """Every map's size, for a picture of this size. Maps that are joined must be equal."""
     sizes = {picture: size}
-    for layer in layers:
+    for layer, found in own.items():
         try:
-            sizes |= map_sizes(layer.outputs, {op: sizes[op] for op in layer.inputs})
+            for op in found:
+                height, width = sizes[op] = op.size_from([sizes[source] for source in op.inputs])
+                if height < 1 or width < 1:
+                    map_sizes([op], {source: sizes[source] for source in op.inputs})  # It words the error.
         except ValueError as error:
-            problem = str(error).partition(":")[0]
-            raise _error(layer, f"for a {size[0]}x{size[1]} picture, {problem}") from None
+            raise _error(layer, f"for a {size[0]}x{size[1]} picture, {str(error).partition(':')[0]}") from None
     return sizes
 
 
@@ -185,10 +186,10 @@ def _check_cost(own: Mapping[Layer, list[Op]], sizes: Mapping[Op, Pair]) -> None
     """A few bytes of padding or upsampling can ask for terabytes."""
     work = total = 0
     for layer, op in ((layer, op) for layer, found in own.items() for op in found):
-        pixels = sizes[op][0] * sizes[op][1]
-        values = pixels * max(op.channels, pixels // op.areas if isinstance(op, ops.Attention) else 0)
+        pixels = math.prod(size := sizes[op])
+        values = pixels * (max(op.channels, pixels // op.areas) if isinstance(op, ops.Attention) else op.channels)
         total += values
-        work += values * op.size[0] * op.size[1] if isinstance(op, ops.MaxPool) else op.flops(sizes[op])
+        work += values * op.size[0] * op.size[1] if isinstance(op, ops.MaxPool) else op.flops(size)
         if values > limits.MAX_MAP_VALUES or total > limits.MAX_TOTAL_VALUES or work > limits.MAX_FLOPS:
             need = "arithmetic" if work > limits.MAX_FLOPS else "memory"
             raise _error(layer, f"at {op.name}, the network passes the limit on {need} for one picture")

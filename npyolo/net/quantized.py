@@ -78,8 +78,7 @@ def from_tree(root: Module) -> Network:
 
 
 def _network(root: Module) -> Network:
-    made: list[Op] = []
-    made.append(_made(ops.Input, root.children["input"], made))
+    made: list[Op] = [_made(ops.Input, root.children["input"], [])]
     kinds = {name: kind for name, kind in vars(ops).items() if isinstance(kind, type) and issubclass(kind, Op)}
     kinds = {name: kind for name, kind in kinds.items() if kind not in (Op, ops.Selection, ops.Input)}
     layers: list[Layer] = []

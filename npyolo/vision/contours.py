@@ -86,7 +86,7 @@ def _walks(following: Array) -> tuple[Array, Array]:
     for to_the_left, stretch in lasts.searchsorted(tops[:, None] + [-1, 1]).tolist():
         if stretch not in taken and (not taken or to_the_left in taken):  # A piece in a hole has no walk to its left.
             while stretch not in taken:
-                taken[stretch], stretch = after[stretch], after[stretch]
+                stretch = taken.setdefault(stretch, after[stretch])
             stops.append(len(taken) - 1)
     firsts, lasts = firsts[np.fromiter(taken, int)], lasts[np.fromiter(taken.values(), int)]
     lengths = (lasts - firsts) // step[firsts] + 1

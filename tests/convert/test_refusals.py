@@ -163,9 +163,12 @@ def test_a_small_file_that_spells_a_huge_setting(tmp_path):
         (b"\x80\x02})" + b"q\0h\0\x86" * 200 + b"Ns.", "no network"),  # A key that takes 2**200 steps to hash.
         (b"\x80\x02(ios\ngetcwd\n.", "instruction INST"),
         (b"\x80\x02R.", "damaged"),
+        (b"\x80\x02N", "damaged"),  # No STOP.
+        (b"\x80\x02Nr\0\0", "damaged"),  # Half an index.
+        (b"\x80\x02ca\nb", "damaged"),  # A name with no end.
         (b"\x80\x02" + b"ca\nb\n" * 6000, "more than 5,000 classes"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_pickle_that_torch_would_not_write(tmp_path, program, cause):
     refused(write_zip(tmp_path / "a.pt", {"a/data.pkl": program}), cause, megabytes=5)

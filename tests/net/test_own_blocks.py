@@ -13,7 +13,7 @@ from npyolo import YOLO, ModelError
 from npyolo.cli import main
 from npyolo.demo import MODEL, make_scene
 from npyolo.engine.runner import Runner
-from npyolo.graph.ops import Input
+from npyolo.graph.ops import Input, Slice
 from npyolo.net import block, load_blocks, own
 from npyolo.net.blocks import BLOCKS
 from npyolo.net.builder import GraphBuilder
@@ -119,6 +119,12 @@ def test_an_op_follows_its_formula(name, thirds, height, width):
 def test_a_mistake_names_its_block(function, cause):
     with pytest.raises(ModelError, match=f"^Own: .*{cause}"):
         record(function)
+
+
+def test_an_op_that_a_block_makes_without_the_builder_is_checked_too(folder):
+    block("Wrapped")(lambda g, w, x: g.run(w["inner"], Slice("stray", (x,), x.channels, 1)))
+    with pytest.raises(ModelError, match="at stray, it takes channels 1 to"):
+        YOLO("own.npz")
 
 
 def test_the_decorator_needs_a_name():
