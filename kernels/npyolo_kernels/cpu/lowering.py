@@ -23,11 +23,13 @@ class Lowering:
 
     def constant(self, array: NDArray[Any]) -> Address:
         self.owned.append(array)
-        return Address(ABSOLUTE, array.ctypes.data, array.dtype.name)
+        return Address(ABSOLUTE, array.ctypes.data, array.dtype.type.__name__)
 
     def packed(self, key: Hashable, sizes: Sequence[tuple[int, str]], fill: Callable[..., None]) -> list[Address]:
         """See `Packer.reserve`."""
-        return [self.constant(array) for array in self._packer.reserve(key, sizes, fill)]
+        arrays, addresses = self._packer.reserve(key, sizes, fill)
+        self.owned += arrays
+        return addresses
 
     def shared(self, count: int) -> Address:
         """Room after the maps for integers that one call leaves for the next."""

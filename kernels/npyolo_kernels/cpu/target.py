@@ -47,6 +47,11 @@ class Shape(NamedTuple):
         return self._replace(vecs=1)
 
     @property
+    def short(self) -> "Shape":
+        """The fewest of its rows whose sums still keep the multiply-add units busy."""
+        return self._replace(rows=min(self.rows, -(-8 // self.vecs)))
+
+    @property
     def floats(self) -> "Shape":
         return self.of("float32")
 

@@ -32,8 +32,8 @@ def exp_factors(x: Tile, sign: float) -> tuple[Tile, Tile]:
     x = clamp(x, -88.0 if sign > 0 else -88.7, 88.7 if sign > 0 else 88.0)
     rounded = fma(x, sign * LOG2_E, ROUND)
     r = fma(x, sign * LOG2_E, ROUND - rounded)
-    p = fma(r, 0.0013264727, 0.009671513)
-    p = fma(fma(fma(fma(p, r, 0.055507336), r, 0.24022242), r, 0.693147), r, 1.0)
+    s = r * r  # The terms go in pairs, which do not wait for one another.
+    p = fma(fma(fma(r, 0.0013264727, 0.009671513), s, fma(r, 0.055507336, 0.24022242)), s, fma(r, 0.693147, 1.0))
     return as_exponent(rounded), p
 
 

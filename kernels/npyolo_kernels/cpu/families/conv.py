@@ -198,6 +198,34 @@ def finish_tile(tile: Shape, a: Convolve, sums: Pointer, pixel: int, channel: in
         epilogue(column, values, a.epilogue, dst, residual, n, PIXELS_AHEAD)
 
 
+class Pass(NamedTuple):
+    """A part of one panel's weights."""
+
+    weights: Pointer
+    channel: int  # The panel's first.
+    tap: int
+    taps: int
+    c: int
+    depth: int
+    is_first: bool  # Of the chunk's panels, and so the one that brings the inputs into the cache.
+
+
+def multiply_tile(tile: Shape, a: Convolve, p: Pass, pixel: int, place: Pointer, ahead: Pointer, pace: int) -> None:
+    """Add one pass to the sums of the tile that starts at that pixel of the block."""
+    sums = first_sums(p.weights, tile, a.weights, p.channel) if p.tap + p.c == 0 else load(tile, place, tile.width)
+    for k in range(p.taps):
+        entries = a.table + ((TAPS + p.tap + k) * a.work.block + pixel)
+        if tile.dot == 1 and is_all_padding(tile, entries, address(a.zeros)):
+            continue
+        x = listed(tile, entries, a.inputs)
+        for line in range(pieces(p.depth, a_line(x)) if p.is_first and tile.dot != 2 else 0):
+            prefetch(x + (p.c + PIXELS_AHEAD * a.across.stride * a.src.pixel + line * a_line(x)))
+        sums = multiply(
+            tile, sums, x + p.c, p.weights + k * p.depth * tile.width, p.depth, ahead + k * p.depth * pace, pace
+        )
+    store(place, tile.width, sums)
+
+
 def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
     """One block of pixels times one share of the panels.
 
@@ -216,29 +244,26 @@ def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
     for panel in range(first_panel, min(first_panel + a.work.panels, pieces(a.epilogue.dst.channels, tile.width))):
         tap = c = 0
         while tap < taps:
-            pass_taps, depth = min(a.taps, taps - tap), min(a.depth, channels - c)
-            last = tap + pass_taps == taps and c + depth == channels
-            ahead = next_weights = weights + pass_taps * depth * tile.width
+            p = Pass(
+                weights,
+                panel * tile.width,
+                tap,
+                min(a.taps, taps - tap),
+                c,
+                min(a.depth, channels - c),
+                panel == first_panel,
+            )
+            weights += p.taps * p.depth * tile.width
+            tap, c = (tap, c + p.depth) if c + p.depth < channels else (tap + p.taps, 0)
             for t in range(tiles):
-                place = a.sums + t * tile.rows * a.sums_step
-                if tap + c == 0:
-                    sums = first_sums(weights, tile, a.weights, panel * tile.width)
+                pixel, ahead = t * tile.rows, weights + t * p.taps * p.depth * pace
+                place = a.sums + pixel * a.sums_step
+                if tile.short.rows < tile.rows and count - pixel <= tile.short.rows:  # It counts on a tiny map.
+                    multiply_tile(tile.short, a, p, pixel, place, ahead, pace)
                 else:
-                    sums = load(tile, place, tile.width)
-                for k in range(pass_taps):
-                    entries = a.table + ((TAPS + tap + k) * a.work.block + t * tile.rows)
-                    if tile.dot == 1 and is_all_padding(tile, entries, address(a.zeros)):
-                        continue
-                    x = listed(tile, entries, a.inputs)
-                    for line in range(pieces(depth, a_line(x)) if panel == first_panel and tile.dot != 2 else 0):
-                        prefetch(x + (c + PIXELS_AHEAD * a.across.stride * a.src.pixel + line * a_line(x)))
-                    sums = multiply(tile, sums, x + c, weights + k * depth * tile.width, depth, ahead, pace)
-                    ahead += depth * pace
-                store(place, tile.width, sums)
-                if last:
-                    finish_tile(tile, a, place, t * tile.rows, panel * tile.width)
-            weights = next_weights
-            tap, c = (tap, c + depth) if c + depth < channels else (tap + pass_taps, 0)
+                    multiply_tile(tile, a, p, pixel, place, ahead, pace)
+                if tap == taps:
+                    finish_tile(tile, a, place, pixel, p.channel)
 
 
 class Peak(NamedTuple):

@@ -137,10 +137,11 @@ def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering)
 def is_lean(step: steps.Convolve, scheme: Scheme, plan: Lowering) -> bool:
     """Whether to transform the weights for each picture anew, which gives the same bits from a quarter of the memory.
 
-    A bundle does so where few patches share them. A board is short of memory, and reads it slower than it does that.
+    For a few patches that is quicker than reading them. A board's memory is slow and small, so a bundle goes further.
     """
     patches = pieces(step.dst.height, scheme.side) * pieces(step.dst.width, scheme.side)
-    return plan.library.is_prebuilt and scheme.multiple == 1 and (patches <= 30 or step.only is not None)
+    is_few = patches <= 30 or step.only is not None if plan.library.is_prebuilt else patches <= 5
+    return is_few and scheme.multiple == 1
 
 
 @cache
