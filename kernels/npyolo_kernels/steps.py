@@ -116,11 +116,15 @@ class Filter:
 
     With a `scale` for each output, the weights are int8 from -127 to 127, and they multiply the levels of the source,
     not its values: src * filter = scale * sum(weight * (level - zero)).
+
+    A filter that is stored as float16 may also have `halves`, which gives those, the bias, and a float32 for each
+    output. The weights are the product of the two.
     """
 
     shape: tuple[int, int, int, int]  # (out, in, height, width); in = 1 for a Depthwise step
-    load: Callable[[], tuple[NDArray[Any], Floats]]
+    load: Callable[[], tuple[NDArray[Any], ...]]
     scale: Floats | None = None
+    halves: Callable[[], tuple[NDArray[Any], ...]] | None = None
 
 
 @record

@@ -1,6 +1,8 @@
 """Weights as the kernels want them: float32 with BatchNorm folded in, or int8 with their scales."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +10,8 @@ from npyolo.arrays import Array
 from npyolo.graph.folding import Folded, scale_and_shift
 from npyolo.graph.ops import BatchNorm, Conv, ConvTranspose
 from npyolo_kernels.steps import Filter, Floats
+
+Arrays = tuple[Array, ...]
 
 
 def fold(conv: Conv, norm: BatchNorm | None) -> tuple[Array, Floats]:
@@ -23,7 +27,8 @@ class Filters:
         self.stacked, self.outputs, self.inputs = cache(_stacked), cache(_outputs), cache(_inputs)
 
     def folded(self, whole: Folded) -> Filter:
-        return self._of_ops.setdefault(whole.names, Filter(whole.conv.weight.shape, whole.weights, whole.conv.scale))
+        conv, halves = whole.conv, whole.halves if whole.has_halves else None
+        return self._of_ops.setdefault(whole.names, Filter(conv.weight.shape, whole.weights, conv.scale, halves))
 
     def scaling(self, norm: BatchNorm) -> Filter:
         return self._of_ops.setdefault((norm.name,), _scaling(norm))
@@ -53,31 +58,33 @@ def _tap(op: ConvTranspose, y: int, x: int) -> Filter:
     return Filter((op.channels, op.weight.shape[0], 1, 1), load, op.scale)
 
 
+def _derived(shape: Any, scale: Floats | None, make: Callable[..., Arrays], *parts: Filter) -> Filter:
+    """`make` gets what each part loads, and gives the like."""
+
+    def halves() -> Arrays:
+        return make(*(part.halves() for part in parts if part.halves))
+
+    has_halves = all(part.halves for part in parts)
+    return Filter(shape, lambda: make(*(part.load() for part in parts)), scale, halves if has_halves else None)
+
+
 def _stacked(*parts: Filter) -> Filter:
     """One filter with the output channels of all the parts."""
-
-    def load() -> tuple[Floats, Floats]:
-        weights, biases = zip(*(part.load() for part in parts), strict=True)
-        return np.concatenate(weights), np.concatenate(biases)
-
-    return Filter((sum(part.shape[0] for part in parts), *parts[0].shape[1:]), load)
+    shape = sum(part.shape[0] for part in parts), *parts[0].shape[1:]
+    return _derived(shape, None, lambda *loaded: tuple(map(np.concatenate, zip(*loaded, strict=True))), *parts)
 
 
 def _outputs(whole: Filter, start: int, stop: int) -> Filter:
     """The part that makes output channels `start` to `stop`."""
-
-    def load() -> tuple[Floats, Floats]:
-        weight, bias = whole.load()
-        return weight[start:stop], bias[start:stop]
-
-    return Filter((stop - start, *whole.shape[1:]), load, None if whole.scale is None else whole.scale[start:stop])
+    shape, scale = (stop - start, *whole.shape[1:]), None if whole.scale is None else whole.scale[start:stop]
+    return _derived(shape, scale, lambda loaded: tuple(array[start:stop] for array in loaded), whole)
 
 
 def _inputs(whole: Filter, start: int, stop: int) -> Filter:
     """The part that reads input channels `start` to `stop`. Only the first part has the bias."""
 
-    def load() -> tuple[Floats, Floats]:
-        weight, bias = whole.load()
-        return weight[:, start:stop], bias if start == 0 else np.zeros_like(bias)
+    def make(loaded: Arrays) -> Arrays:
+        weight, bias, *factors = loaded
+        return weight[:, start:stop], bias if start == 0 else np.zeros_like(bias), *factors
 
-    return Filter((whole.shape[0], stop - start, *whole.shape[2:]), load, whole.scale)
+    return _derived((whole.shape[0], stop - start, *whole.shape[2:]), whole.scale, make, whole)

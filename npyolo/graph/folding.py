@@ -33,6 +33,17 @@ class Folded:
             weight, bias = weight + more_weight, bias + more_bias
         return weight, bias
 
+    @property
+    def has_halves(self) -> bool:
+        (conv, norms), *others = self.branches
+        return conv is self.conv and conv.weight.dtype == np.float16 and len(norms) <= 1 and not others
+
+    def halves(self) -> tuple[Array, Array, Array]:
+        """The stored float16 weight, the bias, and what each output's weights are still to be multiplied by."""
+        conv, norms, ones = self.conv, self.branches[0][1], np.ones(self.conv.channels, np.float32)
+        gain, shift = scale_and_shift(*norms) if norms else (ones, 0 * ones)
+        return conv.weight, (0 * ones if conv.bias is None else conv.bias.astype(np.float32)) * gain + shift, gain
+
     def _branch(self, conv: Conv | None, norms: tuple[BatchNorm, ...]) -> tuple[Array, Array]:
         shape = self.conv.weight.shape
         if conv is None:

@@ -55,11 +55,16 @@ def test_winograd_convolution(target, scheme, seed):
     check(target, three_by_three(case, scheme), case.arena(), tolerance=2e-5)
 
 
-@given(seeds, st.sampled_from(["f4", "f6", "f4s2"]))
-def test_a_bundle_gives_the_same_bits_from_weights_that_it_transforms_as_it_goes(target, seed, scheme):
+@given(seeds, st.sampled_from(["direct", "f4", "f6", "f4s2"]), st.booleans(), st.booleans())
+def test_weights_that_are_widened_or_transformed_late_give_the_same_bits(target, seed, scheme, as_bundle, as_halves):
     case = Case(seed)
     step, arena = three_by_three(case, scheme), case.arena()
-    np.testing.assert_array_equal(run(target, step, arena, threads=2, as_bundle=True)[0], run(target, step, arena)[0])
+    (weight, bias), factors = step.filter.load(), case.rng.normal(size=step.dst.channels).astype(np.float32)
+    halves = (weight * case.rng.choice([1, 1e-4, 0, 3000], weight.shape)).astype(np.float16)  # Some are subnormal.
+    folded = replace(step.filter, load=lambda: (halves.astype(np.float32) * factors[:, None, None, None], bias))
+    late = replace(folded, halves=lambda: (halves, bias, factors)) if as_halves else folded
+    got = run(target, replace(step, filter=late), arena, threads=2, as_bundle=as_bundle)[0]
+    np.testing.assert_array_equal(got, run(target, replace(step, filter=folded), arena)[0])
 
 
 @given(seeds, st.sampled_from(["direct", "f4", "f6"]))

@@ -14,14 +14,7 @@ from npyolo_kernels.cpu.library import Library, load_library
 from npyolo_kernels.cpu.packing import Packer
 from npyolo_kernels.cpu.table import ALONE, Group, Table, Workspaces, run_alone
 from npyolo_kernels.cpu.target import Target
-from npyolo_kernels.record import changed
 from npyolo_kernels.system import SETUP
-
-
-def _direct(step: steps.Step) -> steps.Step:
-    return (
-        changed(step, algorithm="direct") if isinstance(step, steps.Convolve) and step.algorithm == "fastest" else step
-    )
 
 
 class CpuBackend:
@@ -36,16 +29,7 @@ class CpuBackend:
         self._library = self._library or load_library(self._target)
         return self._library
 
-    def prepare(self, listed: Sequence[steps.Step], arena: int) -> Table:
-        """A bundle uses its int8 weights in place. Where another layout is faster, its second run changes to that."""
-        if not (self.library.is_prebuilt and any(getattr(step, "algorithm", "") == "fastest" for step in listed)):
-            return self._table(listed, arena)
-        table = self._table([_direct(step) for step in listed], arena)
-        if not self.library.target.features:
-            table.successor = cache(lambda: self._table(listed, arena))
-        return table
-
-    def _table(self, listed: Sequence[steps.Step], arena: int, group: Group = ALONE) -> Table:
+    def prepare(self, listed: Sequence[steps.Step], arena: int, group: Group = ALONE) -> Table:
         from npyolo_kernels.cpu.dispatch import calls_for
         from npyolo_kernels.cpu.lowering import Lowering
 
@@ -54,7 +38,7 @@ class CpuBackend:
             calls = [call for step in listed for call in calls_for(step, plan)]
             self._packer.fill(self.threads)
             table = Table.of(self.library, calls, plan.arena, self.threads, self._arenas, group)
-        table.owned, table.together = plan.owned, cache(partial(self._table, listed, arena))
+        table.owned, table.together = plan.owned, cache(partial(self.prepare, listed, arena))
         return table
 
     def stored(self, name: str, filters: Sequence[NDArray[Any]], plan: Callable[[], Table]) -> Table | None:
@@ -66,8 +50,7 @@ class CpuBackend:
         if table := stored.read(name, filters, self.library, self.threads, self._arenas):
             planned = cache(plan)
             table.together = lambda group: planned().together(group)  # type: ignore[misc]
-            if self.threads != stored.THREADS or not self.library.target.features:
-                table.successor = lambda: (planned().successor or planned)()
+            table.successor = None if self.threads == stored.THREADS else planned
         return table
 
     def call(self, call: Call, *arrays: NDArray[Any]) -> None:

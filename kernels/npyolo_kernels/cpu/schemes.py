@@ -4,7 +4,7 @@ For m outputs of a 3-tap filter g on inputs d, y = AT [(G g) * (BT d)], where * 
 one multiplication a point instead of 3m. In two dimensions each matrix is applied down and then across.
 """
 
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
 from math import prod
 from typing import Any
 
@@ -149,9 +149,3 @@ SCHEMES = {
         Scheme("i4s2", 2, (0, 1, -1, 2), 6),
     )
 }
-
-
-@cache
-def kin(scheme: Scheme) -> list[Scheme]:
-    """Those that are compiled together. No network uses F2, so no first prediction waits for it."""
-    return [s for s in SCHEMES.values() if (s.multiple > 1, s.side == 2) == (scheme.multiple > 1, scheme.side == 2)]

@@ -7,6 +7,8 @@ from npyolo_kernels.cpu.dialect.memory import (
     address,
     listed,
     load,
+    load_halves,
+    load_quads,
     masked_load,
     masked_store,
     prefetch,
@@ -30,7 +32,8 @@ from npyolo_kernels.cpu.dialect.simd import (
 
 __all__ = [
     "a_line", "absolute", "address", "all_below", "as_exponent", "atomic_add", "atomic_load", "compare_and_swap", "fma",
-    "full", "listed", "load", "masked_load", "masked_store", "maximum", "mix", "outer", "outer_run", "pause",
-    "prefetch", "run_kernel", "spaced", "store", "to_float", "to_levels", "transpose", "where_less",
+    "full", "listed", "load", "load_halves", "load_quads", "masked_load", "masked_store", "maximum", "mix", "outer",
+    "outer_run", "pause", "prefetch", "run_kernel", "spaced", "store", "to_float", "to_levels", "transpose",
+    "where_less",
 ]  # fmt: skip
 WORDS |= {name: globals()[name] for name in __all__} | {"min": min_, "max": max_, "divmod": divmod_, "pieces": pieces}

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 
 from npyolo_kernels.cpu.dialect.language import I32, INTS, intrinsic
-from npyolo_kernels.cpu.dialect.simd import RowsType, TileType, element, llvm, parts, splat
+from npyolo_kernels.cpu.dialect.simd import RowsType, TileType, element, llvm, parts, shuffle, splat
 from npyolo_kernels.steps import LINE
 
 INT = types.int64
@@ -65,6 +65,43 @@ def load(_: Any, shape: Any, pointer: Any, stride: Any) -> Any:
         return cgutils.pack_array(b, [_widened(b, b.load(cell, align=1), tile, pointer) for cell in cells])
 
     return tile(shape, pointer, INT), emit
+
+
+@intrinsic
+def load_halves(_: Any, shape: Any, pointer: Any) -> Any:
+    """One row of floats from the float16 that lie there, none of which is infinite."""
+    tile = TileType(shape.value.row)
+    shorts, ints = (ir.VectorType(ir.IntType(bits), tile.shape.lanes) for bits in (16, 32))
+
+    def widened(b: ir.IRBuilder, bits: ir.Value) -> ir.Value:
+        if tile.shape.lanes > 4 or tile.shape.by_lane:
+            return b.fpext(b.bitcast(bits, ir.VectorType(ir.HalfType(), shorts.count)), tile.vector)
+        # SSE2 has no such instruction. The fields move to a float32's, and a product mends the exponent's bias.
+        moved = b.and_(b.shl(b.sext(bits, ints), ir.Constant(ints, 13)), ir.Constant(ints, 0x8FFFE000))
+        return b.fmul(b.bitcast(moved, tile.vector), ir.Constant(tile.vector, 2.0**112))
+
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> ir.Value:
+        first = b.bitcast(a[1], shorts.as_pointer())
+        return cgutils.pack_array(b, [widened(b, b.load(b.gep(first, [I32(v)]), align=1)) for _, v in tile.cells])
+
+    return tile(shape, pointer), emit
+
+
+@intrinsic
+def load_quads(_: Any, shape: Any, pointer: Any) -> Any:
+    """A row of weights that has four int8 to a lane, as rows that have `shape.dot` 16-bit integers to a lane."""
+    dot, lanes = shape.value.dot, shape.value.lanes
+    tile = TileType(shape.value._replace(rows=4 // dot, lanes=lanes * dot, dtype="int16"))
+
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> ir.Value:
+        first, cells = b.bitcast(a[1], ir.VectorType(ir.IntType(8), 4 * lanes).as_pointer()), []
+        for r, v in tile.cells:
+            quads = b.load(b.gep(first, [I32(v)]), align=1)
+            order = [4 * lane + r * dot + k for lane in range(lanes) for k in range(dot)]
+            cells.append(b.sext(shuffle(b, quads, quads, order), tile.vector))
+        return cgutils.pack_array(b, cells)
+
+    return tile(shape, pointer), emit
 
 
 @intrinsic

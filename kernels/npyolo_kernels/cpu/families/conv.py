@@ -10,7 +10,8 @@ are packed in panels as wide as the tile, in the order in which they are read:
     panel 1: | tap 0, c 0: n width..2 width | ...
 
 Bytes go the same way, but that four input channels lie together wherever one float would. On a CPU that
-has a dot product only for 16-bit integers, a block's inputs are first widened to those, once for all panels.
+has a dot product only for 16-bit integers, a block's inputs are first widened to those, once for all panels, and
+each pass of weights once for all tiles.
 """
 
 from math import prod
@@ -22,7 +23,17 @@ from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, outline
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
 from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, Rows, Tile, at, axes, flops_of, map_of
-from npyolo_kernels.cpu.families.panels import Weights, Work, cut, finished, first_sums, panels, share
+from npyolo_kernels.cpu.families.panels import (
+    Weights,
+    Work,
+    cut,
+    depth_of,
+    finished,
+    first_sums,
+    panels,
+    share,
+    widen_panel,
+)
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.table import ALONE, Group
 from npyolo_kernels.cpu.target import Shape, best_tile
@@ -46,6 +57,7 @@ if TYPE_CHECKING:
 DST, RESIDUAL, ADDEND, TAPS = range(4)  # The lines of a chunk's table of pointers.
 PASS_WEIGHTS = 6144  # Groups of 32 bits: 24 kB leaves room for the inputs in a 32 kB first-level cache.
 BLOCK = 120  # Pixels that share each pass.
+FEW = 8  # So few pixels wait for their weights, and any do on a board. float16 then stays so, and gives the same bits.
 
 
 class Convolve(NamedTuple):
@@ -58,11 +70,12 @@ class Convolve(NamedTuple):
     zeros: Pointer  # One pixel of padding.
     work: Work
     group: Group  # In one of several pictures, each pixel is followed by the same pixel of the next.
-    channels: int  # The source's, rounded up to what one instruction takes. The weights of the rest are 0.
+    channels: int  # The source's, as the weights are packed.
     taps: int  # One pass over the block covers this many taps,
     depth: int  # and this many channels of each.
     table: Pointer
     inputs: Pointer  # Scratch for the widened inputs, or else any pointer of the source's type.
+    wide: Pointer  # For one pass of narrow weights.
     sums: Pointer
     sums_step: int  # The tile width, or 0 where a single pass lets all tiles use the same place.
 
@@ -72,16 +85,19 @@ def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widened: bool =
     tile, taps = best_tile(step.dst.channels, tiles), prod(step.filter.shape[2:])
     group = ALONE if step.only or step.clips else plan.group  # Marks and counters are each picture's own.
     work, calls = cut(step, 1, BLOCK, tile, plan, group.pictures)
-    channels, most = round_up(src.channels, tile.dot), PASS_WEIGHTS // tile.width * tile.dot
+    halves = plan.library.is_prebuilt or step.dst.height * step.dst.width <= FEW
+    weights = panels(step, tile, plan, halves=halves)
+    channels, most = depth_of(step.filter), PASS_WEIGHTS // tile.width * tile.dot
     if channels <= most:
         one_pass = pieces(taps, pieces(taps, most // channels)), channels
     else:
         one_pass = 1, round_up(pieces(channels, pieces(channels, most)), tile.run)
     row = Convolve(
-        *(map_of(src), map_of(step.addend), epilogue_of(step, plan), *axes(step), panels(step, tile, plan)),
+        *(map_of(src), map_of(step.addend), epilogue_of(step, plan), *axes(step), weights),
         *(padding_of(src, plan), work, group, channels, *one_pass),
         table=scratch.take((TAPS + taps) * work.block, "int64"),
         inputs=scratch.take(taps * work.block * channels + steps.LINE, "int16") if widened else map_of(src).data,
+        wide=scratch.take(weights.narrow * prod(one_pass) * tile.width, weights.data.dtype),
         sums=scratch.take(work.block * tile.width, tile.dtype),
         sums_step=0 if one_pass == (taps, channels) else tile.width,
     )
@@ -239,21 +255,17 @@ def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
     locate(a, first, count, tile.rows)
     taps, channels, tiles = a.down.size * a.across.size, a.channels, pieces(count, tile.rows)
     widen(a.sums, tile, a, tiles * tile.rows)
-    pace = pieces(tile.width, tiles)
-    weights = a.weights.data + first_panel * taps * channels * tile.width
+    narrow = a.weights.narrow if tile.dot < 4 else 0
+    pace, width = pieces(tile.width >> narrow, tiles), tile.width >> narrow
+    weights = a.weights.data + first_panel * taps * channels * width
     for panel in range(first_panel, min(first_panel + a.work.panels, pieces(a.epilogue.dst.channels, tile.width))):
         tap = c = 0
         while tap < taps:
-            p = Pass(
-                weights,
-                panel * tile.width,
-                tap,
-                min(a.taps, taps - tap),
-                c,
-                min(a.depth, channels - c),
-                panel == first_panel,
-            )
-            weights += p.taps * p.depth * tile.width
+            n, some, depth = panel * tile.width, min(a.taps, taps - tap), min(a.depth, channels - c)
+            if narrow:
+                widen_panel(a.wide, tile, weights, some * depth * tile.width, a.weights.scale + n)
+            p = Pass(a.wide if narrow else weights, n, tap, some, c, depth, panel == first_panel)
+            weights += some * depth * width
             tap, c = (tap, c + p.depth) if c + p.depth < channels else (tap + p.taps, 0)
             for t in range(tiles):
                 pixel, ahead = t * tile.rows, weights + t * p.taps * p.depth * pace

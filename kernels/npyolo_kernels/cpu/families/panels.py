@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, for_integers
+from npyolo_kernels.cpu.calls import Address, Call, Pointer, for_integers, outline
 from npyolo_kernels.cpu.families import marks
 from npyolo_kernels.cpu.families.maps import Tile
 from npyolo_kernels.cpu.lowering import Lowering
@@ -18,7 +18,7 @@ from npyolo_kernels.packed import Packed
 from npyolo_kernels.steps import pieces, round_up
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import fma, full, load, to_float
+    from npyolo_kernels.cpu.dialect import fma, full, load, load_halves, load_quads, store, to_float
 
 
 class Weights(NamedTuple):
@@ -26,19 +26,26 @@ class Weights(NamedTuple):
 
     data: Pointer
     bias: Pointer
-    scale: Pointer
+    scale: Pointer  # For float16, what each output's weights are still to be multiplied by.
     start: Pointer  # Of a sum of integers. It makes up for centred levels, so that every tile ends on the same sum.
+    narrow: int  # 1 if `data` has half the bits of its type, float16 or int8, and so goes through `widen_panel`.
 
 
-def fill_panels(weight: NDArray[Any], tile: Shape, out: NDArray[Any]) -> None:
-    """Lay (out, in, height, width) weights out as (panel, tap, in / dot, tile.width, dot), padded with zeros."""
-    taps, width, dot = weight.reshape(*weight.shape[:2], -1), tile.width, tile.dot
+def fill_panels(weight: NDArray[Any], width: int, out: NDArray[Any]) -> None:
+    """Lay (out, in, height, width) weights out as (panel, tap, in, width), padded with zeros.
+
+    Bytes are (panel, tap, in / 4, width, 4).
+    """
+    taps, dot = weight.reshape(*weight.shape[:2], -1), 4 if weight.dtype == np.int8 else 1
     if missing := -taps.shape[1] % dot:
         taps = np.pad(taps, ((0, 0), (0, missing), (0, 0)))
-    for panel, packed in enumerate(out.reshape(-1, taps.shape[2], taps.shape[1] // dot, width, dot)):
-        some = taps[panel * width : (panel + 1) * width]
-        packed[:, :, : len(some)] = some.reshape(len(some), -1, dot, taps.shape[2]).transpose(3, 1, 0, 2)
-        packed[:, :, len(some) :] = 0
+    layout = out.view(weight.dtype).reshape(-1, taps.shape[2], taps.shape[1] // dot, width, dot)
+    whole = len(taps) // width
+    layout[whole:] = 0
+    for panels, some in ((layout[:whole], taps[: whole * width]), (layout[whole:], taps[whole * width :])):
+        if len(panels):
+            some = some.reshape(len(panels), -1, layout.shape[2], dot, taps.shape[2]).transpose(0, 4, 2, 1, 3)
+            panels[:, :, :, : some.shape[3]] = some
 
 
 def _sums(weight: NDArray[Any], grid: Grid) -> Any:
@@ -46,57 +53,85 @@ def _sums(weight: NDArray[Any], grid: Grid) -> Any:
     return np.stack([np.ones_like(grid.zero), grid.zero]) @ weight.sum(axis=(2, 3), dtype=np.int32).T
 
 
+def depth_of(filter: steps.Filter) -> int:
+    """Its input channels as they are packed. The weights of those that it lacks are 0."""
+    return round_up(filter.shape[1], 1 if filter.scale is None else 4)
+
+
 def packed(
     step: steps.Convolve | steps.Depthwise,
     tile: Shape,
     layout: Hashable,
     size: tuple[int, str],
-    fill: Callable[[NDArray[Any], NDArray[Any]], None],
+    fill: Callable[[Any, NDArray[Any], steps.Floats], None],
     plan: Lowering,
+    halves: bool,
     gain: int = 1,
-) -> Weights:
-    """`fill` turns the filter's weights into an array of that size, whose sums come out `gain` times too large."""
+) -> list[Address]:
+    """`fill(weight, out, scales)` makes an array of that size, whose sums come out `gain` times too large."""
     filter, grid, count = step.filter, step.src.grid, step.filter.shape[0]
 
     def fill_all(data: NDArray[Any], biases: steps.Floats, scales: steps.Floats, starts: NDArray[Any]) -> None:
-        weight, bias = filter.load()
-        fill(weight := np.asarray(weight), data)
+        weight, bias, *factors = filter.halves() if halves and filter.halves else filter.load()
         biases[count:] = scales[count:] = starts[count:] = 0
         if filter.scale is not None and grid:  # The kernels sum weight * level, so the zero points go into the bias.
-            sums, zeros = _sums(weight, grid)
-            bias, scales[:count] = bias - filter.scale * zeros, filter.scale / gain
+            sums, zeros = weight.sums if isinstance(weight, Packed) else _sums(weight, grid)
+            bias, factors = bias - filter.scale * zeros, [filter.scale / gain]
             starts[:count] = 128 * tile.centred * sums
-        biases[:count] = bias
+        biases[:count], scales[:count] = bias, factors[0] if factors else 1
+        fill(weight, data, scales)
 
     vector = round_up(count, tile.width), "float32"
-    return Weights(*plan.packed((filter, layout), [size, vector, vector, (vector[0], "int32")], fill_all))
+    return plan.packed((filter, layout, halves, gain), [size, vector, vector, (vector[0], "int32")], fill_all)
 
 
 def pack_ahead(weight: NDArray[np.int8], grid: Grid, target: Target) -> Packed:
     """The layout is the same for a base and for each of its features."""
     (outputs, channels, rows, columns), tile = weight.shape, best_tile(len(weight), target.tiles(integers=True))
     out = np.empty((pieces(outputs, tile.width), rows * columns, pieces(channels, 4), tile.width, 4), np.int8)
-    fill_panels(weight, tile, out)
+    fill_panels(weight, tile.width, out)
     return Packed((outputs, channels, rows, columns), out, _sums(weight, grid))
 
 
-def panels(step: steps.Convolve | steps.Depthwise, tile: Shape, plan: Lowering, backwards: bool = False) -> Weights:
-    """For direct convolution. `backwards` reverses the input channels."""
-    outputs, channels, *window = step.filter.shape
-    stored, bias = step.filter.load() if step.filter.scale is not None else (None, None)
-    if isinstance(stored, Packed) and stored.panels.shape[3:] == (tile.width, tile.dot) and not backwards:
-        vectors, scale = np.zeros((2, round_up(outputs, tile.width)), np.float32), np.asarray(step.filter.scale)
-        vectors[:, :outputs] = bias - scale * stored.sums[1], scale
-        starts = np.zeros(vectors.shape[1], np.int32)
-        starts[:outputs] = 128 * tile.centred * stored.sums[0]
-        return Weights(*map(plan.constant, (stored.panels, *vectors, starts)))
-    count = round_up(outputs, tile.width) * round_up(channels, tile.dot) * prod(window)
+def panels(
+    step: steps.Convolve | steps.Depthwise,
+    tile: Shape,
+    plan: Lowering,
+    backwards: bool = False,
+    halves: bool = False,
+    gain: int = 1,
+) -> Weights:
+    """For direct convolution. `backwards` reverses the input channels, and with `halves` float16 may stay so."""
+    filter, is_int8 = step.filter, step.filter.scale is not None
+    stored: Any = filter.load()[0] if is_int8 else None
+    in_place = isinstance(stored, Packed) and stored.panels.shape[3] == tile.width and not backwards
+    count = 0 if in_place else round_up(filter.shape[0], tile.width) * depth_of(filter) * prod(filter.shape[2:])
+    halves = halves and filter.halves is not None
 
-    def fill(weight: NDArray[Any], out: NDArray[Any]) -> None:
-        fill_panels(weight[:, ::-1] if backwards else weight, tile, out)
+    def fill(weight: Any, out: NDArray[Any], _: steps.Floats) -> None:
+        if not in_place:
+            fill_panels(np.asarray(weight)[:, :: -1 if backwards else 1], tile.width, out)
 
-    size = count, {1: "float32", 2: "int16", 4: "int8"}[tile.dot]
-    return packed(step, tile, (tile.width, tile.dot, backwards), size, fill, plan)
+    size = count, "int8" if is_int8 else "int16" if halves else "float32"
+    data, *vectors = packed(step, tile, (tile.width, tile.centred, backwards), size, fill, plan, halves, gain)
+    data = plan.constant(stored.panels) if in_place else data
+    wide = "float32" if not is_int8 else "int8" if tile.dot == 4 else "int16"
+    return Weights._make([data._replace(dtype=wide), *vectors, data.dtype != wide])
+
+
+@outline
+def widen_panel(out: Pointer, tile: Shape, src: Pointer, count: int, scale: Pointer) -> None:
+    """So many narrow weights of one panel, as the very floats that folding gives."""
+    factors = load(tile.row, scale, 0)
+    for c in range(pieces(count, tile.width)):
+        store(out + c * tile.width, 0, load_halves(tile, src + (c * tile.width >> 1)) * factors)
+
+
+@for_integers(widen_panel)
+@outline
+def widen_quads(out: Pointer, tile: Shape, src: Pointer, count: int, scale: Pointer) -> None:
+    for c in range(pieces(count, 4 * tile.width)):
+        store(out + c * 4 * tile.width, tile.dot * tile.width, load_quads(tile, src + c * 2 * tile.width))
 
 
 def first_sums(data: Pointer, tile: Shape, weights: Weights, channel: int) -> Tile:

@@ -13,8 +13,6 @@ all of its outputs, so a NaN spreads over the patch.
 With bytes, the transformed inputs and weights are 16-bit integers, and the result is exactly the direct one.
 """
 
-from functools import cache
-from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -24,10 +22,10 @@ from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, outli
 from npyolo_kernels.cpu.families.conv import is_worth_widening, multiply, padding_of
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
 from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, Map, Tile, at, map_of, pixels
-from npyolo_kernels.cpu.families.panels import Weights, Work, cut, finished, panels, share
-from npyolo_kernels.cpu.families.winograd_weights import pack, transform_row
+from npyolo_kernels.cpu.families.panels import Weights, Work, cut, depth_of, finished, panels, share
+from npyolo_kernels.cpu.families.winograd_weights import Form, family, pack, transform_row, wide_panel
 from npyolo_kernels.cpu.lowering import Lowering
-from npyolo_kernels.cpu.schemes import SCHEMES, Product, Scheme, kin
+from npyolo_kernels.cpu.schemes import SCHEMES, Product, Scheme
 from npyolo_kernels.cpu.target import Shape, Target, best_tile
 from npyolo_kernels.steps import ITEM_BYTES, pieces, round_up
 
@@ -57,42 +55,14 @@ PAYS_FROM = {
 }
 
 
-class Form(NamedTuple):
-    scheme: Scheme
-    tile: Shape
-
-    @property
-    def line(self) -> Shape:
-        """A side of a patch of sums."""
-        return self.tile.vector.of(self.tile.dtype)._replace(rows=self.scheme.patch)
-
-    @property
-    def inputs(self) -> Shape:
-        """A side of an input patch."""
-        return self.line.of("float32" if self.tile.dtype == "float32" else "int16")
-
-    @property
-    def taps(self) -> Shape:
-        """A row of the filter."""
-        return self.inputs._replace(rows=3)
-
-    @property
-    def column(self) -> Shape:
-        """A side of an output patch."""
-        return self.line.floats._replace(rows=self.scheme.side)
-
-    def __str__(self) -> str:
-        return f"{self.scheme.name}_{self.tile}"
-
-
 class Winograd(NamedTuple):
     src: Map
     epilogue: Epilogue
     weights: Weights
     zeros: Pointer  # One pixel of padding.
     work: Work
-    channels: int  # The source's, rounded up to what one instruction takes,
-    depth: int  # and to whole vectors.
+    channels: int  # The source's, as the weights are packed,
+    depth: int  # and in whole vectors.
     inputs: Pointer  # (points, block, depth)
     step: int  # From one point to the next.
     sums: Pointer  # (points, block, tile width)
@@ -102,9 +72,10 @@ class Winograd(NamedTuple):
     staged_sums: Pointer
     edge: Pointer  # A patch as it would lie in the source,
     places: Pointer  # and the address of each of its pixels.
-    lean: int  # Whether the weights are not yet transformed. If so, a row of points at a time is,
-    factors: Pointer  # by G,
-    row: Pointer  # into here.
+    lean: int  # Whether the weights are still to be transformed. That takes
+    factors: Pointer  # G,
+    wide: Pointer  # one panel that is widened,
+    row: Pointer  # and one row of points.
 
 
 def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering) -> list[Call]:
@@ -112,41 +83,39 @@ def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering)
     tile, points = best_tile(step.dst.channels, tiles), scheme.patch**2
     line, item = (form := Form(scheme, tile)).inputs, ITEM_BYTES[form.inputs.dtype]
     # A small block stays in the second-level cache. Large weights do not, and a longer block reads them less.
-    products = points * src.channels * step.dst.channels
-    work, calls = cut(step, scheme.side, 10 if products < 80_000 else 20 if products < 500_000 else 30, tile, plan)
+    products, lean = points * src.channels * step.dst.channels, is_lean(step, scheme, plan)
+    block = 40 if lean else 10 if products < 80_000 else 20 if products < 500_000 else 30
+    work, calls = cut(step, scheme.side, block, tile, plan)
     depth = round_up(src.channels, line.lanes)
     # An odd number of cache lines from one point to the next keeps them off the same cache sets.
     point = round_up(work.block * max(depth * item // 4, tile.width), 2 * FLOATS_A_LINE) + FLOATS_A_LINE
     last_sums, inputs = scratch.take(point, tile.dtype), scratch.take(points * point * 4 // item, line.dtype)
     staged = scratch.take(points * line.lanes, line.dtype)
-    lean = is_lean(step, scheme, plan)
-    weights = panels(step, tile, plan) if lean else pack(step, scheme, tile, form.taps, plan)
+    forms, size = family(scheme, *tiles), lean * depth_of(step.filter) * tile.width
+    weights = panels(step, tile, plan, halves=True, gain=scheme.gain) if lean else pack(step, form, forms, plan)
     row = Winograd(
         *(map_of(src), epilogue_of(step, plan), weights, padding_of(src, plan), work),
-        *(round_up(src.channels, tile.dot), depth, inputs, point * 4 // item),
+        *(depth_of(step.filter), depth, inputs, point * 4 // item),
         *(scratch.take(points * point if work.panels > 1 else 0, tile.dtype), last_sums, point),
         *(staged, staged._replace(dtype=tile.dtype), scratch.take(points * line.lanes, src.dtype)),
         *(scratch.take(points, "int64"), lean, plan.constant(scheme.factors)),
-        row=scratch.take(lean * scheme.patch * src.channels * tile.width, line.dtype),
+        wide=scratch.take(9 * size, line.dtype),
+        row=scratch.take(scheme.patch * size, line.dtype),
     )
     flops = 2 * products * pieces(step.dst.height, scheme.side) * pieces(step.dst.width, scheme.side)
-    family = _family(scheme, *tiles)
-    return [*calls, Call(winograd, form, row, work.blocks * work.shares, scratch.size, flops, family)]
+    return [*calls, Call(winograd, form, row, work.blocks * work.shares, scratch.size, flops, forms)]
 
 
 def is_lean(step: steps.Convolve, scheme: Scheme, plan: Lowering) -> bool:
-    """Whether to transform the weights for each picture anew, which gives the same bits from a quarter of the memory.
+    """Whether to transform the weights for each picture anew, which gives the same bits from an eighth of the memory.
 
-    For a few patches that is quicker than reading them. A board's memory is slow and small, so a bundle goes further.
+    For a few patches that is quicker than reading them. A board's memory is slow and small, so a bundle goes further:
+    its int8 weights are all used where they lie in the file.
     """
     patches = pieces(step.dst.height, scheme.side) * pieces(step.dst.width, scheme.side)
-    is_few = patches <= 30 or step.only is not None if plan.library.is_prebuilt else patches <= 5
-    return is_few and scheme.multiple == 1
-
-
-@cache
-def _family(scheme: Scheme, *tiles: Shape) -> list[Form]:
-    return [Form(*pair) for pair in product(kin(scheme), tiles)]
+    if plan.library.is_prebuilt:
+        return patches <= 30 or step.only is not None or scheme.multiple > 1
+    return patches <= 5
 
 
 def has_exact_schemes(target: Target) -> bool:
@@ -161,6 +130,8 @@ def fastest(step: steps.Convolve, plan: Lowering) -> str:
         return direct
     scheme = SCHEMES["i4" if step.stride == (1, 1) else "i4s2"]
     least = PAYS_FROM.get((plan.target.tiles(integers=True)[0].instruction, scheme.name))
+    if plan.library.is_prebuilt and plan.target.features:  # Transforming as it goes would lose what little it gains.
+        return direct
     pays = least and channels >= least[0] and pixels >= least[1] and step.stride == (scheme.stride,) * 2
     return scheme.name if pays and _fits(step.filter, scheme) else direct
 
@@ -230,19 +201,38 @@ def transform_inputs(line: Shape, scheme: Scheme, a: Winograd, first: int, count
                 store(out, size * a.step, mix(scheme.inputs, load(line, a.staged + j * size * lanes, lanes)))
 
 
+def multiply_patches(
+    tile: Shape,
+    a: Winograd,
+    inputs: Pointer,
+    first: int,
+    count: int,
+    weights: Pointer,
+    ahead: Pointer,
+    pace: int,
+    out: Pointer,
+) -> None:
+    x = spaced(tile, inputs + first * a.depth, a.depth, count - first)
+    store(out + first * tile.width, tile.width, multiply(tile, full(tile, 0), x, weights, a.channels, ahead, pace))
+
+
 @outline
 def multiply_points(
     tile: Shape, a: Winograd, start: int, stop: int, count: int, weights: Pointer, sums: Pointer
 ) -> None:
-    channels, tiles = a.channels, pieces(count, tile.rows)
+    """The first few tiles may be short, if that leaves fewer rows idle in the last."""
+    channels, tiles, spared = a.channels, pieces(count, tile.rows), tile.rows - tile.short.rows
+    short = min(divmod(tiles * tile.rows - count, max(spared, 1))[0], tiles) if spared else 0
     pace = pieces(tile.width, tiles)
     for point in range(start, stop):
         inputs, out = a.inputs + point * a.step, sums + point * a.sums_step
         ahead = weights + channels * tile.width
         for t in range(tiles):
-            x = spaced(tile, inputs + t * tile.rows * a.depth, a.depth, count - t * tile.rows)
-            products = multiply(tile, full(tile, 0), x, weights, channels, ahead + t * channels * pace, pace)
-            store(out + t * tile.rows * tile.width, tile.width, products)
+            first, later = t * tile.rows - min(t, short) * spared, ahead + t * channels * pace
+            if t < short:
+                multiply_patches(tile.short, a, inputs, first, count, weights, later, pace, out)
+            else:
+                multiply_patches(tile, a, inputs, first, count, weights, later, pace, out)
         weights = ahead
 
 
@@ -294,9 +284,10 @@ def winograd(form: Form, a: Winograd, chunk: int) -> None:
     for panel in range(first_panel, last_panel + 1):
         # The last panel writes each point's sums over the inputs of the point before, which are still in the cache.
         sums = a.last_sums if panel == last_panel else a.sums
-        if scheme.multiple == 1 and a.lean:
+        if a.lean:
+            filter = wide_panel(tile, a.weights.data, a.weights.scale, a.weights.narrow, panel, size, a.wide)
             for i in range(side):
-                transform_row(form.taps, scheme, a.factors + 3 * i, a.weights.data + panel * 9 * size, size, a.row)
+                transform_row(form.taps, scheme, a.factors + 3 * i, filter, size, a.row)
                 multiply_points(tile, a, i * side, (i + 1) * side, count, a.row, sums)
         else:
             multiply_points(tile, a, 0, side * side, count, a.weights.data + panel * side * side * size, sums)

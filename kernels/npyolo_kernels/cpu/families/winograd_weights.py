@@ -1,17 +1,20 @@
 """Winograd's weights, G g GT, from those that are packed for direct convolution."""
 
+from functools import cache
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, outline, slot
-from npyolo_kernels.cpu.families.panels import Weights, fill_panels, packed
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, outline, slot
+from npyolo_kernels.cpu.families.panels import Weights, depth_of, fill_panels, packed, widen_panel
 from npyolo_kernels.cpu.lowering import Lowering
-from npyolo_kernels.cpu.schemes import Scheme, kin
-from npyolo_kernels.cpu.table import aligned, run_alone
+from npyolo_kernels.cpu.schemes import SCHEMES, Scheme
+from npyolo_kernels.cpu.table import run_alone
 from npyolo_kernels.cpu.target import Shape
-from npyolo_kernels.steps import pieces, round_up
+from npyolo_kernels.steps import pieces
 
 if TYPE_CHECKING:
     from npyolo_kernels.cpu.dialect import fma, load, mix, store
@@ -19,33 +22,75 @@ if TYPE_CHECKING:
 
 class Form(NamedTuple):
     scheme: Scheme
-    taps: Shape  # A row of the filter.
+    tile: Shape
+
+    @property
+    def line(self) -> Shape:
+        """A side of a patch of sums."""
+        return self.tile.vector.of(self.tile.dtype)._replace(rows=self.scheme.patch)
+
+    @property
+    def inputs(self) -> Shape:
+        """A side of an input patch."""
+        return self.line.of("float32" if self.tile.dtype == "float32" else "int16")
+
+    @property
+    def taps(self) -> Shape:
+        """A row of the filter."""
+        return self.inputs._replace(rows=3)
+
+    @property
+    def column(self) -> Shape:
+        """A side of an output patch."""
+        return self.line.floats._replace(rows=self.scheme.side)
 
     def __str__(self) -> str:
-        return f"{self.scheme.name}_{self.taps}"
+        return f"{self.scheme.name}_{self.tile}"
+
+
+@cache
+def family(scheme: Scheme, *tiles: Shape) -> list[Form]:
+    """Those that are compiled together. No network uses F2, so no first prediction waits for it."""
+    kin = [s for s in SCHEMES.values() if (s.multiple > 1, s.side == 2) == (scheme.multiple > 1, scheme.side == 2)]
+    return [Form(*pair) for pair in product(kin, tiles)]
 
 
 class Transform(NamedTuple):
     src: Pointer  # (panels, 9, size)
     dst: Pointer  # (panels, points, size)
     factors: Pointer  # G
+    scale: Pointer
     size: int
+    narrow: int
+    wide: Pointer  # One panel.
 
 
-def pack(step: steps.Convolve, scheme: Scheme, tile: Shape, taps: Shape, plan: Lowering) -> Weights:
+def pack(step: steps.Convolve, form: Form, forms: list[Form], plan: Lowering) -> Weights:
     """As (panel, point, c, tile width)."""
-    panels, size = pieces(step.filter.shape[0], tile.width), round_up(step.filter.shape[1], tile.dot) * tile.width
-    dtypes = "float32" if step.filter.scale is None else "int8", taps.dtype, taps.dtype
-    row, family = Transform._make([*map(slot, range(3), dtypes), size]), [Form(other, taps) for other in kin(scheme)]
-    call, library = Call(transform_weights, Form(scheme, taps), row, panels, family=family), plan.library
-    library.address(call, dtypes)  # Compiled now, since the threads that pack cannot take the lock for that.
+    (scheme, tile), filter, scratch, library = form, step.filter, Scratch(), plan.library
+    panels, size = pieces(filter.shape[0], tile.width), depth_of(filter) * tile.width
+    dtype, is_narrow = "float32" if filter.scale is None else "int16", bool(filter.halves) or filter.scale is not None
+    dtypes = dtype, dtype, dtype, "float32"
+    row = Transform._make([*map(slot, range(4), dtypes), size, is_narrow, scratch.take(9 * size, dtype)])
+    call = Call(transform_weights, form, row, panels, scratch.size, family=forms)
+    library.address(call, (*dtypes, dtype))  # Compiled now, since the threads that pack cannot take the lock for that.
 
-    def fill(weight: NDArray[Any], out: NDArray[Any]) -> None:
-        fill_panels(weight, tile, direct := aligned(panels * 9 * size, dtypes[0]))
-        run_alone(library, call, [direct, out, scheme.factors])
+    def fill(weight: Any, out: NDArray[Any], scales: steps.Floats) -> None:
+        fill_panels(np.asarray(weight), tile.width, direct := np.empty(panels * 9 * size, weight.dtype))
+        run_alone(library, call, [direct, out, scheme.factors, scales])
 
-    layout = panels * scheme.patch**2 * size, taps.dtype
-    return packed(step, tile, (scheme, tile), layout, fill, plan, scheme.gain)
+    layout = panels * scheme.patch**2 * size, dtype
+    return Weights._make([*packed(step, tile, form, layout, fill, plan, bool(filter.halves), scheme.gain), 0])
+
+
+def wide_panel(
+    tile: Shape, data: Pointer, scale: Pointer, narrow: int, panel: int, size: int, wide: Pointer
+) -> Pointer:
+    """One panel of a filter that is packed for direct convolution: where it lies, or else widened into `wide`."""
+    src = data + (panel * 9 * size >> narrow)
+    if narrow:
+        widen_panel(wide, tile, src, 9 * size, scale + panel * tile.width)
+    return wide if narrow else src
 
 
 @outline
@@ -59,7 +104,8 @@ def transform_row(taps: Shape, scheme: Scheme, factors: Pointer, src: Pointer, s
 
 
 def transform_weights(form: Form, a: Transform, panel: int) -> None:
-    side = form.scheme.patch
+    side, src = form.scheme.patch, wide_panel(form.tile, a.src, a.scale, a.narrow, panel, a.size, a.wide)
     for i in range(side):
-        dst = a.dst + (panel * side + i) * side * a.size
-        transform_row(form.taps, form.scheme, a.factors + 3 * i, a.src + panel * 9 * a.size, a.size, dst)
+        transform_row(
+            form.taps, form.scheme, a.factors + 3 * i, src, a.size, a.dst + (panel * side + i) * side * a.size
+        )
