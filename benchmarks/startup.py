@@ -83,12 +83,12 @@ def check(detections: dict[str, Any]) -> None:
 def measure(processes: dict[str, Process], models: Models, threads: int, rounds: int, frames: int) -> list[Row]:
     check({name: process.run(models, threads)["detections"] for name, process in processes.items()})  # And warm up.
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in processes}
-    later: dict[str, list[float]] = {name: [] for name in processes if TITLES[name].startswith("npyolo")}
+    later: dict[str, list[dict[str, Any]]] = {name: [] for name in processes if TITLES[name].startswith("npyolo")}
     for _ in range(rounds):
         for name, process in processes.items():
             runs[name].append(process.run(models, threads))
         for name in later:
-            later[name] += processes[name].run(models, threads, frames)["frames"]
+            later[name].append(processes[name].run(models, threads, frames))
     rows: dict[str, dict[str, Any]] = {
         name: {
             "engine": TITLES[name],
@@ -97,8 +97,9 @@ def measure(processes: dict[str, Process], models: Models, threads: int, rounds:
         }
         for name, found in runs.items()
     }
-    for name, times in later.items():
-        rows[name]["ms for each later frame"] = 1000 * median(times)
+    for name, found in later.items():
+        rows[name]["ms for each later frame"] = 1000 * median(one for run in found for one in run["frames"])
+        rows[name]["peak MB by then"] = median(run["megabytes"] for run in found)
     for name in (name for name in processes if name.startswith("bundle")):
         files = [path for path in processes[name].model.rglob("*") if path.is_file()]
         rows[name]["MB on disk"] = sum(path.stat().st_size for path in files) / 1e6

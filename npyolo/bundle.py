@@ -16,8 +16,9 @@ import npyolo_convert
 import npyolo_kernels
 from npyolo.engine.planner import Planner
 from npyolo.engine.requests import for_head, for_maps
-from npyolo.engine.runner import packed_filters
+from npyolo.engine.runner import filters_of
 from npyolo.graph.ops import Conv, Op
+from npyolo.net.opening import network_of
 from npyolo.net.own import copy_blocks
 from npyolo.net.quantized import as_tree, from_tree, rewired
 from npyolo.vision.letterbox import LEAST_STRIDE, Letterbox
@@ -36,15 +37,18 @@ ENTRIES = (*PACKAGES, "model.npz")  # Anything else in a bundle's folder is its 
 LEFT_OUT = {  # What prediction and tracking do not need.
     "npyolo": "bundle demo measure page parity profile quantize",
     "npyolo/cli": "compare convert demo export info profile quantize trace val",
+    "npyolo/net": "arguments callables config config_file head_makers info makers weights",
     "npyolo_kernels": "cuda",
     "npyolo_kernels/cpu": "compiler dialect jit link roofline storing",
 }
-SHAPES = (1, 1), (3, 4), (4, 3), (2, 3), (3, 2), (9, 16), (16, 9)  # Of most cameras' pictures.
+SHAPES = (1, 1), (3, 4), (4, 3), (2, 3), (9, 16)  # Of most cameras' pictures.
 # Patterns for the modules that get no byte code, which is larger than its source. An int8 model has no blocks.
-SELDOM_USED = r"net.(arguments|callables|config|config_file|head_makers|info|makers|weights)\.py$|video.\w+\.py$"
-SELDOM_USED_IN_INT8 = (
-    r"net.(?!__init__|opening|quantized)\w+\.py$|(benchmark|pt|unpickle|tensors|operators|video.\w+)\.py$"
+SELDOM_USED = (
+    r"\b((cli|video).\w+|engine.reference|agreement|ahead|annotator|botsort|cache|embed|motion|operator_steps|operators"
+    r"|png_writer|pt|rescue|stitch|tensors|tiff|tiling|together|unpickle|web|window)\.py$"
 )
+DRAWING = "canvas|cutouts|draw|fonts|media.files|output|palette|pixels|tags"
+SELDOM_USED_IN_INT8 = rf"{SELDOM_USED}|\b({DRAWING}|net.(?!__init__|opening|quantized)\w+)\.py$"
 STAND_IN = (
     'raise ImportError("a bundle only predicts and tracks: for {}, use npyolo as installed, not from a bundle")\n'
 )
@@ -75,8 +79,7 @@ def export(
         _copy_source(draft, SELDOM_USED_IN_INT8 if int8 else SELDOM_USED)
         save(_packed(checkpoint, chosen) if int8 else checkpoint, draft / "model.npz", mapped=int8)
         link(chosen, system, linker, int8, draft / KERNELS)
-        if int8:
-            _plan_ahead(load(draft / "model.npz"), chosen, draft / KERNELS)
+        _plan_ahead(load(draft / "model.npz"), list(variants(chosen)) if int8 else [chosen], draft / KERNELS)
         _move_in(draft, folder, Path(scratch))
     return chosen.name
 
@@ -91,9 +94,9 @@ def _packed(checkpoint: Checkpoint, target: Target) -> Checkpoint:
     return replace(checkpoint, network=as_tree(rewired(network, new), checkpoint.network.attrs))
 
 
-def _plan_ahead(checkpoint: Checkpoint, target: Target, kernels: Path) -> None:
+def _plan_ahead(checkpoint: Checkpoint, targets: list[Target], kernels: Path) -> None:
     """Store the tables that `predict` needs for pictures of the usual shapes."""
-    network = from_tree(checkpoint.network)
+    network = network_of(checkpoint)
     source, head, whole = network.input, network.head, network.layers[-1].outputs
     stride, planner, plans = max(network.stride, LEAST_STRIDE), Planner(whole), {}
     size = tuple(round_up(side, stride) for side in checkpoint.imgsz)
@@ -104,7 +107,7 @@ def _plan_ahead(checkpoint: Checkpoint, target: Target, kernels: Path) -> None:
             plan = planner.plan(request)
             plans[request.name(checkpoint.checksum or 0)] = plan.steps, plan.arena
     checksum = zlib.crc32((kernels / PREBUILT.name).read_bytes())
-    storing.write(plans, packed_filters(whole), list(variants(target)), checksum, kernels)
+    storing.write(plans, filters_of(whole), targets, checksum, kernels)
 
 
 def _copy_source(draft: Path, uncompiled: str) -> None:

@@ -225,7 +225,7 @@ class YOLO:
         predictor = self._predictor(arguments)
         height, width = (shape, shape) if isinstance(shape, int) else (shape or predictor.size)[:2]
         picture = np.full((height, width, predictor.bands), GREY, dtype=np.uint8)
-        for _ in range(2 if self.is_int8 else 1):  # A bundle may repack its weights for the second.
+        for _ in range(2):  # A bundle may plan only for the second.
             predictor.batch(list(Frames([picture] * predictor.options.batch, bands=predictor.bands)))
         return self
 

@@ -185,13 +185,14 @@ PLANNER = "import sys; print('npyolo.engine.planner' in sys.modules)"
 
 
 @pytest.mark.parametrize("shape", [(300, 400), (400, 300), (360, 640), (200, 200)])
-def test_an_int8_bundle_runs_a_usual_shape_without_planning(int8_bundle, tmp_path, shape):
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_bundle_runs_a_usual_shape_without_planning(bundle, int8_bundle, tmp_path, shape, int8):
     PIL.Image.fromarray(make_scene(1).image).resize(shape[::-1]).save(tmp_path / "scene.png")
     show = "print(*(result.to_json() for result in model({}, conf=0.05)))"
     code = f"{show.format(repr('scene.png'))}; {PLANNER}; {show.format(['scene.png'] * 5)}"
-    done = on_device(int8_bundle, tmp_path, code)
+    done = on_device(int8_bundle if int8 else bundle, tmp_path, code)
     assert done.returncode == 0, done.stderr
-    (expected,) = YOLO(MODEL).quantize()(tmp_path / "scene.png", conf=0.05)
+    (expected,) = YOLO(MODEL)(tmp_path / "scene.png", conf=0.05, int8=int8)
     assert len(expected)
     assert done.stdout.splitlines() == [expected.to_json(), "False", " ".join([expected.to_json()] * 5)]
 

@@ -1,4 +1,4 @@
-"""An int8 filter as the CPU's kernels read it. A bundle stores its filters so, and they are then used in place."""
+"""Filters as the CPU's kernels read them. A bundle stores its int8 filters so, and they are then used in place."""
 
 from math import prod
 from typing import Any
@@ -42,3 +42,20 @@ class Packed:
 
     def __getitem__(self, index: Any) -> Any:
         return np.asarray(self)[index]
+
+
+def fill_panels(weight: NDArray[Any], width: int, out: NDArray[Any]) -> None:
+    """Lay (out, in, height, width) weights out as (panel, tap, in, width), padded with zeros.
+
+    Bytes are (panel, tap, in / 4, width, 4).
+    """
+    taps, dot = weight.reshape(*weight.shape[:2], -1), 4 if weight.dtype == np.int8 else 1
+    if missing := -taps.shape[1] % dot:
+        taps = np.pad(taps, ((0, 0), (0, missing), (0, 0)))
+    layout = out.view(weight.dtype).reshape(-1, taps.shape[2], taps.shape[1] // dot, width, dot)
+    whole = len(taps) // width
+    layout[whole:] = 0
+    for panels, some in ((layout[:whole], taps[: whole * width]), (layout[whole:], taps[whole * width :])):
+        if len(panels):
+            some = some.reshape(len(panels), -1, layout.shape[2], dot, taps.shape[2]).transpose(0, 4, 2, 1, 3)
+            panels[:, :, :, : some.shape[3]] = some

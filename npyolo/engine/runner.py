@@ -12,7 +12,7 @@ import numpy as np
 from npyolo.arrays import Array, Pair
 from npyolo.engine.requests import MOST_CLIPPED, Request, for_head, for_maps
 from npyolo.graph.network import Head
-from npyolo.graph.ops import Op, in_order
+from npyolo.graph.ops import Conv, Op, in_order
 from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.devices import backend_for
 from npyolo_kernels.packed import Packed
@@ -153,9 +153,9 @@ class _Maker:
         def planned() -> Any:
             return self._program(request, self.planner)[0]
 
-        if not (request.rounded and self.checksum and isinstance(self.backend, CpuBackend)):
+        if not (self.checksum and isinstance(self.backend, CpuBackend) and self.backend.library.is_prebuilt):
             return None
-        return self.backend.stored(request.name(self.checksum), packed_filters(self.whole), planned)
+        return self.backend.stored(request.name(self.checksum), filters_of(self.whole), planned)
 
     def _in_floats(self, request: Request) -> Prepared:
         request = self.rescue(request)
@@ -170,7 +170,7 @@ class _Maker:
         return Interpreter(request, self.ops), None
 
 
-def packed_filters(whole: Iterable[Op]) -> list[Array]:
-    """Those of a bundle's model, in the order in which its stored tables count them."""
-    weights = [getattr(op, "weight", None) for op in in_order(whole)]
-    return [weight.panels for weight in weights if isinstance(weight, Packed)]
+def filters_of(whole: Iterable[Op]) -> list[Array]:
+    """The weights that a stored table may refer to, in the order in which it counts them."""
+    weights = [op.weight for op in in_order(whole) if isinstance(op, Conv)]
+    return [weight for weight in weights if isinstance(weight, Packed) or weight.dtype == np.float16]

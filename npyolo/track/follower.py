@@ -16,7 +16,6 @@ from npyolo.media.frame import VideoInfo
 from npyolo.predict.options import Options
 from npyolo.results.mot import MotFile
 from npyolo.results.results import Results
-from npyolo.track.botsort import BotSort
 from npyolo.track.bytetrack import ByteTrack, Settings
 from npyolo.track.counting import as_counters
 from npyolo.track.tracks import Tracks, TrackStore
@@ -24,7 +23,7 @@ from npyolo.yaml_file import read_yaml, scalar
 from npyolo_convert.limits import MAX_YAML_BYTES
 
 Choice = str | os.PathLike[str] | Mapping[str, Any] | None  # A tracker's YAML, or a dict of its keys.
-TRACKERS = {"bytetrack": ByteTrack, "botsort": BotSort}
+TRACKERS = ("bytetrack", "botsort")
 OTHER_TRACKERS = ("tracktrack", "ocsort", "deepocsort", "fasttrack")  # Those that only Ultralytics has.
 APPEARANCE = ("with_reid", "model", "proximity_thresh", "appearance_thresh")  # BoT-SORT's keys that have no use here.
 
@@ -84,7 +83,7 @@ class Follower:
         assert results.objects is not None
         rows = results.objects.data.numpy()
         rotated = None if results.obb is None else rows[:, :5]
-        tracker = self.tracks.tracker(TRACKERS[self._settings.tracker_type], self._settings)
+        tracker = self.tracks.tracker(_tracker_class(self._settings.tracker_type), self._settings)
         seen = tracker.update(results.objects.xyxy.numpy(), rows[:, -2], rotated, visible(results.orig_img))
         rows = rows[seen.detections]
         places = seen.boxes if rotated is None else rows[:, :5]
@@ -116,7 +115,7 @@ def read_settings(choice: Choice, warn: Callable[[str], None]) -> Settings:
     entries = _entries(choice)
     kind = entries.get("tracker_type", "bytetrack")
     known = [field.name for field in fields(Settings)]
-    if kind not in tuple(TRACKERS):
+    if kind not in TRACKERS:
         warn(f"npyolo has no tracker {kind!r}: ByteTrack is used")
         entries["tracker_type"] = "bytetrack"
     elif unknown := [str(key) for key in entries if key not in (*known, *APPEARANCE)]:
@@ -143,3 +142,11 @@ def _entries(choice: Choice) -> dict[str, Any]:
             f"there is no tracker file {as_typed(os.fspath(choice))}: leave tracker out for ByteTrack's defaults"
         )
     return {"tracker_type": kind}
+
+
+def _tracker_class(kind: str) -> type[ByteTrack]:
+    if kind == "bytetrack":
+        return ByteTrack
+    from npyolo.track.botsort import BotSort
+
+    return BotSort

@@ -155,7 +155,7 @@ def test_a_bundle_has_every_kernel_that_a_plan_can_need():
         ahead |= set(map(family.symbol, family.forms))
     needed = set()
     compiled = load_library()
-    library = Library(target, lambda family, symbol: (family and needed.add(symbol)) or compiled._find(family, symbol))
+    library = Library(target, lambda family, symbol: (family and needed.add(symbol)) or compiled.find(family, symbol))
     for graph in map(RandomGraph, range(50)):
         head = graph.head()
         for sparse in False, True:

@@ -41,9 +41,16 @@ class Family:
 class Library:
     """`find` gives the address of a symbol of a family, or of the driver for None. A bundle's needs no family."""
 
-    def __init__(self, target: Target, find: Callable[[Family | None, str], int], checksum: int | None = None) -> None:
+    def __init__(
+        self,
+        target: Target,
+        find: Callable[[Family | None, str], int],
+        checksum: int | None = None,
+        can_run: bool = True,
+    ) -> None:
         self.target, self.find, self.checksum = target, find, checksum
         self.is_prebuilt = checksum is not None  # Only a bundle's has one: that of its kernels.json.
+        self.can_run = can_run  # At export they cannot, so no weights can be packed by a kernel.
         self._known: dict[tuple[Any, ...], int] = {}
         self.drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 10)(find(None, DRIVER))  # ctypes releases the GIL.
 

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import zlib
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -37,19 +36,20 @@ def machine_ahead(target: Target, system: str = "linux") -> llvm.TargetMachine:
 def rehearsal(target: Target, found: dict[Family | None, None]) -> Library:
     """Kernels that do nothing, for any target. Each family that is asked for is noted in `found`."""
     idle = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 10)(lambda *_: 1)
-    return Library(target, lambda family, _: found.setdefault(family) or ctypes.cast(idle, ctypes.c_void_p).value or 0)
+    address = ctypes.cast(idle, ctypes.c_void_p)
+    return Library(target, lambda family, _: found.setdefault(family) or address.value or 0, checksum=0)
 
 
 def families(target: Target, int8: bool) -> list[Family | None]:
     """The driver and every family, as found by rehearsing one step of each kind on kernels that do nothing."""
     found: dict[Family | None, None] = {}
     backend = CpuBackend(library=rehearsal(target, found))
-    x, picture, planes = View.dense(0, 1, 1, 1), Picture(0, 1, 1, 1), Planes(0, 1, 1, 1, 1)
+    x, picture, planes = View.dense(0, 24, 24, 1), Picture(0, 1, 1, 1), Planes(0, 1, 1, 1, 1)
     filter = Filter((1, 1, 3, 3), lambda: (np.zeros((1, 1, 3, 3), np.float32), np.zeros(1, np.float32)))
     listed = [
         *(steps.Convolve(src, x, filter) for src in (x, picture, planes)),
-        steps.Convolve(x, x, filter, algorithm="f2"),
-        steps.Convolve(x, x, filter, algorithm="f4", only=steps.Near(x)),
+        *(steps.Convolve(x, x, filter, algorithm=scheme) for scheme in ("f2", "f4")),
+        steps.Convolve(x, x, filter, only=steps.Near(x)),
         *(steps.Depthwise(x, x, filter), steps.Pool(x, x, (1, 1)), steps.Attend(x, x, 1, 1, 1), steps.Mark(x, x, 0)),
         *(steps.Load(picture, x), steps.Load(planes, x), steps.Store(x, planes)),
         *(steps.Mean(x, x), steps.Copy(x, x), steps.Softmax(x, x)),
@@ -57,7 +57,10 @@ def families(target: Target, int8: bool) -> list[Family | None]:
         steps.Depthwise(x, x, Filter((1, 1, 5, 5), lambda: (np.zeros((1, 1, 5, 5), np.float32), filter.load()[1]))),
     ]
     if int8:
-        u8, whole = View.dense(0, 1, 1, 1, picture.grid), replace(filter, scale=np.ones(1, np.float32))
+        u8, whole = (
+            replace(x, grid=picture.grid),
+            Filter(filter.shape, lambda: (np.zeros(filter.shape, np.int8), np.zeros(1)), np.ones(1, np.float32)),
+        )
         for dst in (u8, x):
             listed += [steps.Convolve(src, dst, whole) for src in (u8, picture)]
             listed += [steps.Convolve(u8, dst, whole, algorithm="fastest")]

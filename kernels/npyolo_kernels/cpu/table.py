@@ -58,7 +58,7 @@ class Table:
 
     calls: Sequence[Call] = ()  # Those that it was made from,
     owned: Sequence[NDArray[Any]] = ()  # and the arrays whose addresses stand in the rows.
-    successor: "Callable[[], Table] | None" = None  # Gives the same bits sooner, but takes a while to make.
+    successor: "Callable[[], Table] | None" = None  # For every run but the first: it gives the same bits sooner.
     together: "Callable[[Group], Table] | None" = None  # Gives the same bits for a group.
 
     def __init__(
@@ -67,7 +67,6 @@ class Table:
         self.library, self.integers, self.threads, self.spaces = library, integers, threads, spaces
         steps, self.arena, self.scratch, self._group = sizes
         self._ends = [0, *integers[driver.END_CHUNK : steps * driver.HEADER : driver.HEADER].tolist()]
-        self._has_run = False
 
     @staticmethod
     def of(
@@ -90,29 +89,33 @@ class Table:
         return table
 
     def run(self, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> None:
-        if self.successor and self._has_run:
-            return self.successor().run(inputs, outputs)
-        self._has_run, arrays = True, [*inputs, *outputs]
+        owned, arrays = self.owned, [*inputs, *outputs]
+        if self.successor:
+            if not owned:
+                return self.successor().run(inputs, outputs)
+            self.owned = ()  # This run is the last to need them.
         for size in GROUPS if self.together and len(arrays[0]) > 1 else ():
             groups = len(arrays[0]) // size
             if self.together and groups >= self.threads and size * self.arena <= GROUP_BYTES:
-                self.together(Group(size, self.arena))._run_all([x[: groups * size] for x in arrays])
+                self.together(Group(size, self.arena))._run_all([x[: groups * size] for x in arrays], None)
                 arrays = [x[groups * size :] for x in arrays]
         if len(arrays[0]):
-            self._run_all(arrays)
+            self._run_all(arrays, owned)
 
-    def _run_all(self, arrays: Sequence[NDArray[Any]]) -> None:
+    def _run_all(self, arrays: Sequence[NDArray[Any]], owned: object) -> None:
         jobs = len(arrays[0]) // self._group.pictures
         arenas = self.threads if jobs >= self.threads and (self.threads - 1) * self.arena <= SPARE_BYTES else 1
         space = self.spaces.take(arenas * self.arena + self.threads * self.scratch)
-        self._share(space, arenas, arrays, range(len(self._ends) - 1))
+        self._share(space, arenas, arrays, range(len(self._ends) - 1), owned)
         self.spaces.free.append(space)  # Not after an interrupt: a worker may still be writing to it.
 
     def run_on(self, space: NDArray[Any], arrays: Sequence[NDArray[Any]], steps: range) -> None:
         """Run some of the steps for one picture. The arena is the start of `space`, and scratch the rest."""
-        self._share(space, 1, [x[None] for x in arrays], steps)
+        self._share(space, 1, [x[None] for x in arrays], steps, None)
 
-    def _share(self, space: NDArray[Any], arenas: int, arrays: Sequence[NDArray[Any]], steps: range) -> None:
+    def _share(
+        self, space: NDArray[Any], arenas: int, arrays: Sequence[NDArray[Any]], steps: range, owned: object
+    ) -> None:
         """A job is a picture or a group. All threads work on each in turn, in one arena.
 
         With an arena each, they first take whole jobs for themselves, and so wait for nobody until the last.
@@ -146,7 +149,7 @@ class Table:
                 if counters[job, 0] < self._ends[steps.stop] or not thread:
                     work(job, thread, threads > 1)
 
-        offer([partial(serve, thread, (space, arrays)) for thread in range(1, threads)])
+        offer([partial(serve, thread, (space, arrays, owned)) for thread in range(1, threads)])
         serve(0, None)
 
     def seconds(self, arrays: Sequence[NDArray[Any]]) -> list[float]:

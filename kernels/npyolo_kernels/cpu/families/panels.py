@@ -14,7 +14,7 @@ from npyolo_kernels.cpu.families.maps import Tile
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape, Target, best_tile
 from npyolo_kernels.grid import Grid
-from npyolo_kernels.packed import Packed
+from npyolo_kernels.packed import Packed, fill_panels
 from npyolo_kernels.steps import pieces, round_up
 
 if TYPE_CHECKING:
@@ -29,23 +29,6 @@ class Weights(NamedTuple):
     scale: Pointer  # For float16, what each output's weights are still to be multiplied by.
     start: Pointer  # Of a sum of integers. It makes up for centred levels, so that every tile ends on the same sum.
     narrow: int  # 1 if `data` has half the bits of its type, float16 or int8, and so goes through `widen_panel`.
-
-
-def fill_panels(weight: NDArray[Any], width: int, out: NDArray[Any]) -> None:
-    """Lay (out, in, height, width) weights out as (panel, tap, in, width), padded with zeros.
-
-    Bytes are (panel, tap, in / 4, width, 4).
-    """
-    taps, dot = weight.reshape(*weight.shape[:2], -1), 4 if weight.dtype == np.int8 else 1
-    if missing := -taps.shape[1] % dot:
-        taps = np.pad(taps, ((0, 0), (0, missing), (0, 0)))
-    layout = out.view(weight.dtype).reshape(-1, taps.shape[2], taps.shape[1] // dot, width, dot)
-    whole = len(taps) // width
-    layout[whole:] = 0
-    for panels, some in ((layout[:whole], taps[: whole * width]), (layout[whole:], taps[whole * width :])):
-        if len(panels):
-            some = some.reshape(len(panels), -1, layout.shape[2], dot, taps.shape[2]).transpose(0, 4, 2, 1, 3)
-            panels[:, :, :, : some.shape[3]] = some
 
 
 def _sums(weight: NDArray[Any], grid: Grid) -> Any:

@@ -23,7 +23,7 @@ from npyolo_kernels.cpu.families.conv import is_worth_widening, multiply, paddin
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
 from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, Map, Tile, at, map_of, pixels
 from npyolo_kernels.cpu.families.panels import Weights, Work, cut, depth_of, finished, panels, share
-from npyolo_kernels.cpu.families.winograd_weights import Form, family, pack, transform_row, wide_panel
+from npyolo_kernels.cpu.families.winograd_weights import Form, family, pack, spaced_out, transform_row, wide_panel
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.schemes import SCHEMES, Product, Scheme
 from npyolo_kernels.cpu.target import Shape, Target, best_tile
@@ -91,7 +91,7 @@ def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering)
     point = round_up(work.block * max(depth * item // 4, tile.width), 2 * FLOATS_A_LINE) + FLOATS_A_LINE
     last_sums, inputs = scratch.take(point, tile.dtype), scratch.take(points * point * 4 // item, line.dtype)
     staged = scratch.take(points * line.lanes, line.dtype)
-    forms, size = family(scheme, *tiles), lean * depth_of(step.filter) * tile.width
+    forms, size = family(scheme, *tiles), lean * spaced_out(depth_of(step.filter) * tile.width)
     weights = panels(step, tile, plan, halves=True, gain=scheme.gain) if lean else pack(step, form, forms, plan)
     row = Winograd(
         *(map_of(src), epilogue_of(step, plan), weights, padding_of(src, plan), work),
@@ -109,12 +109,11 @@ def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering)
 def is_lean(step: steps.Convolve, scheme: Scheme, plan: Lowering) -> bool:
     """Whether to transform the weights for each picture anew, which gives the same bits from an eighth of the memory.
 
-    For a few patches that is quicker than reading them. A board's memory is slow and small, so a bundle goes further:
-    its int8 weights are all used where they lie in the file.
+    For a few patches that is quicker than reading them. A board's memory is slow and small, so a bundle goes further.
     """
-    patches = pieces(step.dst.height, scheme.side) * pieces(step.dst.width, scheme.side)
-    if plan.library.is_prebuilt:
-        return patches <= 30 or step.only is not None or scheme.multiple > 1
+    patches, library = pieces(step.dst.height, scheme.side) * pieces(step.dst.width, scheme.side), plan.library
+    if library.is_prebuilt:
+        return patches <= 30 or step.only is not None or not library.can_run
     return patches <= 5
 
 
@@ -226,7 +225,7 @@ def multiply_points(
     pace = pieces(tile.width, tiles)
     for point in range(start, stop):
         inputs, out = a.inputs + point * a.step, sums + point * a.sums_step
-        ahead = weights + channels * tile.width
+        ahead = weights + (spaced_out(channels * tile.width) if a.lean else channels * tile.width)
         for t in range(tiles):
             first, later = t * tile.rows - min(t, short) * spared, ahead + t * channels * pace
             if t < short:
@@ -285,9 +284,10 @@ def winograd(form: Form, a: Winograd, chunk: int) -> None:
         # The last panel writes each point's sums over the inputs of the point before, which are still in the cache.
         sums = a.last_sums if panel == last_panel else a.sums
         if a.lean:
-            filter = wide_panel(tile, a.weights.data, a.weights.scale, a.weights.narrow, panel, size, a.wide)
+            data, narrow = a.weights.data + (panel * 9 * size >> a.weights.narrow), a.weights.narrow
+            filter, tap = wide_panel(tile, data, a.weights.scale + panel * tile.width, narrow, size, a.wide)
             for i in range(side):
-                transform_row(form.taps, scheme, a.factors + 3 * i, filter, size, a.row)
+                transform_row(form.taps, scheme, a.factors + 3 * i, filter, tap, size, a.row, spaced_out(size))
                 multiply_points(tile, a, i * side, (i + 1) * side, count, a.row, sums)
         else:
             multiply_points(tile, a, 0, side * side, count, a.weights.data + panel * side * side * size, sums)

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, outline, slot
-from npyolo_kernels.cpu.families.panels import Weights, depth_of, fill_panels, packed, widen_panel
+from npyolo_kernels.cpu.families.panels import Weights, depth_of, packed, widen_panel
 from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.schemes import SCHEMES, Scheme
 from npyolo_kernels.cpu.table import run_alone
 from npyolo_kernels.cpu.target import Shape
+from npyolo_kernels.packed import fill_panels
 from npyolo_kernels.steps import pieces
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def pack(step: steps.Convolve, form: Form, forms: list[Form], plan: Lowering) ->
     panels, size = pieces(filter.shape[0], tile.width), depth_of(filter) * tile.width
     dtype, is_narrow = "float32" if filter.scale is None else "int16", bool(filter.halves) or filter.scale is not None
     dtypes = dtype, dtype, dtype, "float32"
-    row = Transform._make([*map(slot, range(4), dtypes), size, is_narrow, scratch.take(9 * size, dtype)])
+    row = Transform._make([*map(slot, range(4), dtypes), size, is_narrow, scratch.take(9 * spaced_out(size), dtype)])
     call = Call(transform_weights, form, row, panels, scratch.size, family=forms)
     library.address(call, (*dtypes, dtype))  # Compiled now, since the threads that pack cannot take the lock for that.
 
@@ -83,29 +84,33 @@ def pack(step: steps.Convolve, form: Form, forms: list[Form], plan: Lowering) ->
     return Weights._make([*packed(step, tile, form, layout, fill, plan, bool(filter.halves), scheme.gain), 0])
 
 
-def wide_panel(
-    tile: Shape, data: Pointer, scale: Pointer, narrow: int, panel: int, size: int, wide: Pointer
-) -> Pointer:
-    """One panel of a filter that is packed for direct convolution: where it lies, or else widened into `wide`."""
-    src = data + (panel * 9 * size >> narrow)
-    if narrow:
-        widen_panel(wide, tile, src, 9 * size, scale + panel * tile.width)
-    return wide if narrow else src
+def spaced_out(size: int) -> int:
+    """The step from one tap or point to the next in scratch. Two more lines or so keep them off the same cache sets."""
+    return size + 32
+
+
+def wide_panel(tile: Shape, src: Pointer, scale: Pointer, narrow: int, size: int, wide: Pointer) -> tuple[Pointer, int]:
+    """A panel's first tap and the step to the next: where they lie, or else widened into `wide`."""
+    for tap in range(9 * narrow):
+        widen_panel(wide + tap * spaced_out(size), tile, src + (tap * size >> 1), size, scale)
+    return (wide, spaced_out(size)) if narrow else (src, size)
 
 
 @outline
-def transform_row(taps: Shape, scheme: Scheme, factors: Pointer, src: Pointer, size: int, dst: Pointer) -> None:
+def transform_row(
+    taps: Shape, scheme: Scheme, factors: Pointer, src: Pointer, tap: int, size: int, dst: Pointer, point: int
+) -> None:
     """The row of points that has those three `factors` in G, for one panel. Each tap and point has `size` weights."""
     first, second, third = factors[0], factors[1], factors[2]
     for v in range(pieces(size, taps.lanes)):
         at = src + v * taps.lanes
-        row = fma(load(taps, at + 3 * size, size), second, load(taps, at, size) * first)
-        store(dst + v * taps.lanes, size, mix(scheme.weights, fma(load(taps, at + 6 * size, size), third, row)))
+        row = fma(load(taps, at + 3 * tap, tap), second, load(taps, at, tap) * first)
+        store(dst + v * taps.lanes, point, mix(scheme.weights, fma(load(taps, at + 6 * tap, tap), third, row)))
 
 
 def transform_weights(form: Form, a: Transform, panel: int) -> None:
-    side, src = form.scheme.patch, wide_panel(form.tile, a.src, a.scale, a.narrow, panel, a.size, a.wide)
+    side, size, scale = form.scheme.patch, a.size, a.scale + panel * form.tile.width
+    src, tap = wide_panel(form.tile, a.src + (panel * 9 * size >> a.narrow), scale, a.narrow, size, a.wide)
     for i in range(side):
-        transform_row(
-            form.taps, form.scheme, a.factors + 3 * i, src, a.size, a.dst + (panel * side + i) * side * a.size
-        )
+        dst = a.dst + (panel * side + i) * side * size
+        transform_row(form.taps, form.scheme, a.factors + 3 * i, src, tap, size, dst, size)
