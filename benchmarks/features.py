@@ -25,7 +25,7 @@ from npyolo.media.video.writer import VideoWriter
 # What each kind of input is, small and large.
 INPUTS = {
     "photo": ("a 213×160 photo", "a 24 MP mosaic of 9 photos"),
-    "clip": ("10 frames of 320×240", "60 frames of 1920×1080"),
+    "clip": ("10 frames of 320×240", "30 frames of 1920×1080"),
     "set": ("8 labelled photos", "128 labelled photos"),
     "model": ("yolov8n", "yolov8m"),
 }
@@ -72,7 +72,7 @@ FEATURES = {
         "yolo26n-seg", "photo", predict(lambda r: r.masks.data, retina_masks=True), "predict --retina-masks"
     ),
     "pose, saved": Feature("yolov8n-pose", "photo", predict(save=True), "predict --save"),
-    "obb": Feature("yolov8n-obb", "photo", predict(**LOW), "predict --conf 0.01"),
+    "obb": Feature("yolov8n-obb", "photo", predict(imgsz=1024), "predict --imgsz 1024"),
     "classify": Feature("yolov8n-cls", "photo", predict(imgsz=224), "predict --imgsz 224"),
     "tile": Feature("yolov8n", "photo", predict(tile=1280), "predict --tile 1280", False),
     "embed": Feature("yolov8n", "photo", lambda model, source, common: model.embed(source, **common), ""),
@@ -83,7 +83,7 @@ FEATURES = {
     ),
     "counting": Feature("yolov8n", "clip", count, "track --line 160,0,160,1080", False),
     "val": Feature("yolov8n", "set", val(plots=False), "val"),
-    "val, with plots": Feature("yolov8n", "set", val(plots=True), "val --plots"),
+    "val, with plots": Feature("yolov8n", "set", val(plots=True), "val --plots", False),
     "val of masks": Feature("yolo26n-seg", "set", val(plots=False), "val"),
     "quantize(data=)": Feature(
         "yolov8n", "set", lambda model, data, _: model.quantize(data), "quantize -o out.npz", False
@@ -98,8 +98,8 @@ FEATURES = {
     "compare": Feature(
         "yolov8n",
         "model",
-        reopen(lambda model, _: import_module("npyolo").compare(model, against="numpy")),
-        "compare --against numpy",
+        reopen(lambda model, _: import_module("npyolo").compare(model, against="numpy", imgsz=640)),
+        "compare --against numpy --imgsz 640",
         False,
     ),
 }
@@ -114,7 +114,7 @@ def make_inputs(models: Models, folder: Path) -> dict[str, list[Path]]:
         mosaic.paste(Image.open(path).resize((2000, 1334)), (index % 3 * 2000, index // 3 * 1334))
     mosaic.save(folder / "large.jpg")
     Image.open(photos[8]).resize((213, 160)).save(folder / "small.jpg")
-    for name, (width, height), frames, labelled in (("small", (320, 240), 10, 8), ("large", (1920, 1080), 60, 128)):
+    for name, (width, height), frames, labelled in (("small", (320, 240), 10, 8), ("large", (1920, 1080), 30, 128)):
         scene = np.array(mosaic.resize((width + 2 * frames, height)))[..., ::-1]
         writer = VideoWriter(folder / f"{name}.mp4", VideoInfo(0, 0, 30))
         for index in range(frames):  # The camera pans.
@@ -148,8 +148,8 @@ def command_seconds(feature: Feature, source: Path, models: Models, folder: Path
     model = [] if feature.input == "model" else [models.checkpoint(feature.model)]
     words = [sys.executable, "-m", "npyolo", verb, *model, *["--data"] * (feature.input == "set"), source, *flags]
     cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(models.cache / "bytecode")}
-    times = []
-    for _ in range(2):
+    times: list[float] = []
+    while len(times) < 2 and sum(times) < 5:
         with TemporaryDirectory(dir=folder) as here:
             start = time.perf_counter()
             subprocess.run(words, cwd=here, env=environment(CORES) | cached, capture_output=True, check=True)
@@ -164,13 +164,16 @@ def measure(models: Models, names: list[str], folder: Path) -> list[Row]:
             feature, row = FEATURES[name], dict[str, Any](feature=name, input=FEATURES[name].input)
             team = {library: everyone[library] for library in list(LIBRARIES)[: 1 + feature.has_peer]}
             for size, source in zip(("small", "large"), inputs[feature.input], strict=True):
+                start = time.perf_counter()
                 for library, worker in team.items():
                     worker.load(job, name, source, library, models, folder)
-                ours, *theirs = map(median, take_turns(team, 2, 0.3, warm=False).values())
+                is_quick = time.perf_counter() - start < 5
+                ours, *theirs = map(median, take_turns(team, 2 if is_quick else 1, 0.3, warm=False).values())
                 row[f"{size}: Python, ms"], row[f"{size}: lead"] = 1000 * ours, theirs[0] / ours if theirs else ""
                 seconds = command_seconds(feature, source, models, folder) if feature.command else ""
                 row[f"{size}: command, s"] = seconds
             rows.append(row)
+            print(row, file=sys.stderr)
     return rows
 
 

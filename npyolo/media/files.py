@@ -23,6 +23,18 @@ def to_pillow(picture: Array) -> Image.Image:
     return Image.frombytes("RGB", (picture.shape[1], picture.shape[0]), pixels, "raw", "BGR")
 
 
+def _as_rgbx(picture: Array) -> Image.Image:
+    """The same in an array's memory, which for a large photo is ready in a fifth of the time that Pillow's own takes.
+
+    A pixel with the byte before it, read backwards, is R, G, B and a byte that does not count.
+    """
+    (height, width), pixels = picture.shape[:2], np.ascontiguousarray(picture)
+    words: Any = np.empty(height * width, "<u4")
+    words[1:] = np.ndarray(len(words) - 1, ">u4", pixels, 2, 3)
+    words.view(np.uint8)[:3] = pixels[0, 0, ::-1]
+    return Image.frombuffer("RGBX", (width, height), words, "raw", "RGBX", 0, 1)
+
+
 def photo_suffix(picture: Array) -> str:
     """The suffix to save a picture with when the user names none: JPEG's, unless it is too long for that."""
     return ".jpg" if max(picture.shape) <= _JPEG_SIDE else ".png"
@@ -50,7 +62,10 @@ def _encoded(picture: Array, path: Path) -> bytes:
     if kind is None or (kind != "JPEG" and kind not in Image.SAVE):
         raise ValueError(f"cannot write a picture as {printable(path.name)}: end the name with .jpg or .png")
     encoded = io.BytesIO()  # Given a real file, Pillow overlooks a write that a full disk cuts short.
-    to_pillow(picture).save(encoded, kind, **({"quality": 95} if kind == "JPEG" else {}))
+    if kind == "JPEG":
+        _as_rgbx(picture).save(encoded, kind, quality=95)
+    else:
+        to_pillow(picture).save(encoded, kind)
     return encoded.getvalue()
 
 

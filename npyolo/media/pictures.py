@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 HEAD_BYTES = 32  # Enough to know a format by.
 MAX_STREAM_BYTES = 1 << 29  # Of a download or a pipe, which must be held in memory.
-_STRIP_PIXELS = 1 << 15
+_STRIP_PIXELS = 1 << 16
 
 # A file's first bytes choose its Pillow plug-in. `Image.open` would load others too, and warn above 89 megapixels.
 _FORMATS = {

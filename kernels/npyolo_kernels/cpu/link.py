@@ -58,7 +58,7 @@ def families(target: Target, int8: bool) -> list[Family | None]:
     ]
     if int8:
         u8, whole = (
-            replace(x, grid=picture.grid),
+            View.dense(0, 24, 24, 1, picture.grid),
             Filter(filter.shape, lambda: (np.zeros(filter.shape, np.int8), np.zeros(1)), np.ones(1, np.float32)),
         )
         for dst in (u8, x):
