@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Set, Sized, ValuesView
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,7 @@ from npyolo.media.arrays import check_channels, from_tensor, tensor_picture
 from npyolo.media.frame import UNREADABLE, Frame
 from npyolo.media.pictures import decode, picture_format, read_picture, read_stream
 from npyolo.text import printable
-from npyolo_kernels.record import record
+from npyolo_kernels.record import changed, record
 
 OnError = Callable[[str, Exception], None]
 
@@ -169,7 +168,7 @@ class Frames(Iterator[Frame]):
     def _read_numbered(self, one: Any, number: int) -> Generator[Frame, None, None]:
         with closing(self._read(one, _name(one, number))) as frames:
             for frame in frames:
-                yield replace(frame, source=number) if number else frame
+                yield changed(frame, source=number) if number else frame
 
     def _unfolded(self, inputs: Iterable[Any]) -> Iterator[Any]:
         for one in inputs:
@@ -179,7 +178,7 @@ class Frames(Iterator[Frame]):
             for item in one.items:
                 for inner in self._unfolded(self._expand(item)):
                     if isinstance(inner, _Planes):
-                        inner = replace(inner, values=inner.values.copy())
+                        inner = changed(inner, values=inner.values.copy())
                     yield inner.copy() if isinstance(inner, np.ndarray) else inner
 
     def _read(self, one: Any, path: str) -> Generator[Frame, None, None]:

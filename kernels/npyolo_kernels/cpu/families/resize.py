@@ -13,7 +13,7 @@ from npyolo_kernels.reference.pictures import BITS, taps
 from npyolo_kernels.steps import pieces
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import fma, load, store
+    from npyolo_kernels.cpu.dialect import fma, full, load, store
 
 BLOCK = 32  # Output rows in a chunk.
 QUAD = Shape(1, 1, 4)
@@ -111,31 +111,46 @@ def run_resample(call: Callable[..., None], picture: NDArray[Any], axis: int, fi
     out, scratch = np.empty((height, width, src.shape[2]), np.uint8), Scratch()
     pointers, strides = map(slot, range(4), ("uint8", "uint8", "int64", "int32")), (src.strides[0], src.shape[2])
     sizes = weights.shape[1], src.shape[axis], strides[axis], strides[1 - axis], axis, *out.shape
-    row = Resample._make([*pointers, *sizes, scratch.take(out[0].size, "int32")])
-    call(Call(resample, None, row, pieces(height, 4 * BLOCK), scratch.size), src, out, first, weights)
+    row = Resample._make([*pointers, *sizes, scratch.take(out[0].size + QUAD.lanes, "int32")])
+    call(Call(resample, QUAD.of("int32"), row, pieces(height, 4 * BLOCK), scratch.size), src, out, first, weights)
     return out
 
 
-def resample(_: None, a: Resample, chunk: int) -> None:
-    """A block of rows of one pass of Pillow's resize. Down the picture whole rows are summed, which vectors suit."""
-    size, half = a.width * a.channels, 1 << (BITS - 1)
-    for y in range(chunk * 4 * BLOCK, min((chunk + 1) * 4 * BLOCK, a.height)):
-        out = a.dst + y * size
-        if a.axis == 0:
-            for i in range(size):
-                a.sums[i] = half
-            for k in range(min(a.taps, a.length - a.first[y])):
-                src, weight = a.src + (a.first[y] + k) * a.step, a.weights[y * a.taps + k]
-                for i in range(size):
-                    a.sums[i] += np.int32(weight * np.int32(src[i]))
-            for i in range(size):
-                out[i] = a.sums[i] >> BITS
+def sum_down(a: Resample, y: int, size: int) -> None:
+    """Whole rows are summed, which vectors suit."""
+    for i in range(size):
+        a.sums[i] = 0
+    for k in range(min(a.taps, a.length - a.first[y])):
+        src, weight = a.src + (a.first[y] + k) * a.step, a.weights[y * a.taps + k]
+        for i in range(size):
+            a.sums[i] += np.int32(weight * np.int32(src[i]))
+
+
+def sum_across(quad: Shape, a: Resample, y: int) -> None:
+    """A pixel is one vector, as in `resize_across`, unless it has more channels or that would reach past the row."""
+    for x in range(a.width):
+        src, weights = a.src + (y * a.other + a.first[x] * a.step), a.weights + x * a.taps
+        left, out = a.length - a.first[x], a.sums + x * a.channels
+        if a.channels <= quad.lanes <= (left - a.taps + 1) * a.channels:
+            pixel = full(quad, 0)
+            for k in range(a.taps):
+                pixel = fma(load(quad, src + k * a.step, 0), weights[k], pixel)
+            store(out, 0, pixel)
             continue
-        for x in range(a.width):
-            src, weights = a.src + (y * a.other + a.first[x] * a.step), a.weights + x * a.taps
-            taps = min(a.taps, a.length - a.first[x])
-            for c in range(a.channels):
-                total, k = half, 0
-                while k < taps:
-                    total, k = total + weights[k] * src[k * a.step + c], k + 1
-                out[x * a.channels + c] = total >> BITS
+        for c in range(a.channels):
+            total, k = 0, 0
+            while k < min(a.taps, left):
+                total, k = total + weights[k] * src[k * a.step + c], k + 1
+            out[c] = total
+
+
+def resample(quad: Shape, a: Resample, chunk: int) -> None:
+    """A block of rows of one pass of Pillow's resize."""
+    size = a.width * a.channels
+    for y in range(chunk * 4 * BLOCK, min((chunk + 1) * 4 * BLOCK, a.height)):
+        if a.axis == 0:
+            sum_down(a, y, size)
+        else:
+            sum_across(quad, a, y)
+        for i in range(size):
+            a.dst[y * size + i] = np.int32(a.sums[i] + (1 << (BITS - 1))) >> BITS
