@@ -48,8 +48,8 @@ class Shape(NamedTuple):
 
     @property
     def short(self) -> "Shape":
-        """The fewest of its rows whose sums still keep the multiply-add units busy."""
-        return self._replace(rows=min(self.rows, -(-8 // self.vecs)))
+        """The fewest of its rows whose sums still keep the multiply-add units busy. Integers lose by a second tile."""
+        return self._replace(rows=min(self.rows, -(-8 // self.vecs))) if self.dtype == "float32" else self
 
     @property
     def floats(self) -> "Shape":
