@@ -15,7 +15,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from npyolo_kernels.cpu import driver
 from npyolo_kernels.cpu.calls import REGION_BITS, Address
-from npyolo_kernels.cpu.dialect.language import INTS, Constant, Modules, Pointer, translate
+from npyolo_kernels.cpu.dialect.language import INTS, Constant, Modules, Pointer, align_stack, translate
 from npyolo_kernels.cpu.library import DRIVER, PREFIX, Family
 from npyolo_kernels.cpu.target import Target
 
@@ -61,7 +61,8 @@ def _all_modules(library: Any, seen: set[Any]) -> Iterator[llvm.ModuleRef]:
 
 
 def _entry(entries: Modules, name: str, result: ir.Type, *arguments: ir.Type) -> ir.IRBuilder:
-    return ir.IRBuilder(ir.Function(entries.own[0], ir.FunctionType(result, arguments), name).append_basic_block())
+    function = ir.Function(entries.own[0], ir.FunctionType(result, arguments), name)
+    return ir.IRBuilder(align_stack(function).append_basic_block())
 
 
 def _call(entries: Modules, b: ir.IRBuilder, function: Callable[..., Any], form: Any, kinds: Any, values: Any) -> Any:

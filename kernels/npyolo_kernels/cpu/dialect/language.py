@@ -76,8 +76,14 @@ def translate(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     contexts = registry.cpu_target.typing_context, registry.cpu_target.target_context
     result = compiler.compile_extra(*contexts, _bound(function), arguments, None, flags, {}, Modules(), Pipeline)
     if not inlined:
-        result.library.own[0].get_global(result.fndesc.mangled_name).attributes.add("noinline")
+        align_stack(result.library.own[0].get_global(result.fndesc.mangled_name)).attributes.add("noinline")
     return result
+
+
+def align_stack(function: ir.Function) -> ir.Function:
+    """Otherwise a register that is spilled may straddle two pages, which halves the speed of that thread's loop."""
+    function.attributes.alignstack = 64
+    return function
 
 
 def _bound(function: Any) -> Callable[..., Any]:
