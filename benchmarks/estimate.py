@@ -5,7 +5,7 @@ its traffic, whichever is longer, since the kernels prefetch.
 """
 
 from math import prod
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from npyolo_kernels.steps import ITEM_BYTES, pieces
 
 SIZE = 640, 640
 EPILOGUE, PLAIN = 24, 6  # Vector instructions for each vector of a result, with SiLU and without.
+WIDEN = 3  # And for each vector of narrow weights.
 
 
 class Machine(NamedTuple):
@@ -66,12 +67,15 @@ def cost(step: steps.Step, call: Call, machine: Machine) -> tuple[float, float]:
     larger = max(prod((m.height, m.width, m.channels)) for m in (step.src, dst)) if not filter else 0
     vectors = (larger or dst.height * dst.width * dst.channels) / lanes * (EPILOGUE if has_silu else PLAIN)
     weights = prod(filter.shape) * ITEM_BYTES[call.multiplies] if filter else 0
+    row: Any = call.row
+    late = weights / 4 / lanes * row.work.blocks if hasattr(row, "work") else 0  # Vectors of weights, for every block.
+    if filter and row.weights.narrow:
+        weights, vectors = weights // 2, vectors + WIDEN * late
     if scheme := getattr(call.form, "scheme", None):
-        patches, weights = (
-            pieces(dst.height, scheme.side) * pieces(dst.width, scheme.side),
-            weights * scheme.patch**2 // 9,
-        )
-        repeats = call.row.work.shares  # type: ignore[attr-defined]
+        patches = pieces(dst.height, scheme.side) * pieces(dst.width, scheme.side)
+        weights *= 1 if row.lean else scheme.patch**2 / 9
+        vectors += row.lean * late / 9 * scheme.patch * (15 + instructions(scheme.weights))
+        repeats = row.work.shares
         vectors += (
             repeats
             * patches
@@ -82,7 +86,7 @@ def cost(step: steps.Step, call: Call, machine: Machine) -> tuple[float, float]:
         )
         vectors += patches * pieces(dst.channels, lanes) * (scheme.patch + scheme.side) * instructions(scheme.outputs)
     if weights > machine.cache / 2:  # Each round of blocks reads them again.
-        weights *= pieces(call.row.work.blocks, machine.cores)  # type: ignore[attr-defined]
+        weights *= pieces(row.work.blocks, machine.cores)
     maps = (getattr(step, role, None) for role in ("src", "dst", "addend", "residual"))
     moved = sum(m.height * m.width * m.channels * ITEM_BYTES[getattr(m, "dtype", "float32")] for m in maps if m)
     cycles = call.flops / 2 / machine.products[call.multiplies] + vectors / machine.vectors
@@ -90,7 +94,10 @@ def cost(step: steps.Step, call: Call, machine: Machine) -> tuple[float, float]:
 
 
 def estimate(model: YOLO, machine: Machine) -> list[Row]:
-    network, backend = model.network, CpuBackend(machine.cores, library=rehearsal(machine.target, {}))
+    network, backend = (
+        model.network,
+        CpuBackend(machine.cores, library=rehearsal(machine.target, {}, machine in BOARDS.values())),
+    )
     prepared = Runner(backend, network.head.maps).prepare_head(network.input, network.head, SIZE, False)
     assert prepared.plan
     rows: list[Row] = []

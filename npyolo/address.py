@@ -36,7 +36,7 @@ def as_typed(text: str) -> str:
     """An Address if the text is a URL, or was meant as one. A path stays as it is."""
     if isinstance(text, Address):
         return text
-    return Address(text) if is_url(text) or (re.match(_MISTYPED, text) and not os.path.lexists(text)) else text
+    return Address(text) if is_url(text) or (not os.path.lexists(text) and re.match(_MISTYPED, text)) else text
 
 
 def _shown(url: str) -> str:

@@ -73,9 +73,17 @@ def main_loops(kind: Loop) -> list[tuple[str, list[str], int]]:
     return found
 
 
+def check_alignment() -> None:
+    """AVX2's loops for int8 do spill. A slot that is not aligned can straddle two pages, and then halves their speed."""
+    for name, loop, _ in main_loops(Loop("x86-64-v3", "int16", "vpmaddwd", 16, {})):
+        if any(re.match(r"vmov(dqu|ups)\s.*\(%rsp\)", line) for line in loop):
+            sys.exit(f"x86-64-v3: {name} spills to a stack that is not aligned")
+
+
 def main(mca: str = "llvm-mca") -> None:
     print("| Target | Weights | Loop | Spills | Products a cycle, and share of the peak |\n" + "|---" * 5 + "|")
     spills = 0
+    check_alignment()
     for kind in LOOPS:
         for name, loop, count in main_loops(kind):
             spills += (found := sum(bool(re.search(r"\b[qd]\d+, \[sp|mm\d.*\(%rsp|\(%rsp.*mm\d", x)) for x in loop))
