@@ -100,7 +100,7 @@ def _plan_ahead(checkpoint: Checkpoint, targets: list[Target], kernels: Path) ->
     source, head, whole = network.input, network.head, network.layers[-1].outputs
     stride, planner, plans = max(network.stride, LEAST_STRIDE), Planner(whole), {}
     size = tuple(round_up(side, stride) for side in checkpoint.imgsz)
-    for canvas in {Letterbox.fit(shape, size, None if head.logits else stride).canvas for shape in SHAPES}:
+    for canvas in (Letterbox.fit(shape, size, None if head.logits else stride).canvas for shape in SHAPES):
         given = ((source, canvas),)
         with suppress(ValueError):  # The device would refuse that size too.
             request = for_maps(given, [head.logits]) if head.logits else for_head(given, head, sparse=True)

@@ -74,7 +74,7 @@ def main_loops(kind: Loop) -> list[tuple[str, list[str], int]]:
 
 
 def check_alignment() -> None:
-    """AVX2's loops for int8 do spill. A slot that is not aligned can straddle two pages, and then halves their speed."""
+    """AVX2's loops for int8 do spill. An unaligned slot can straddle two pages, and then halves their speed."""
     for name, loop, _ in main_loops(Loop("x86-64-v3", "int16", "vpmaddwd", 16, {})):
         if any(re.match(r"vmov(dqu|ups)\s.*\(%rsp\)", line) for line in loop):
             sys.exit(f"x86-64-v3: {name} spills to a stack that is not aligned")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import pytest
 from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL, make_scene
+from npyolo_convert import load_state_dict
 from npyolo_kernels.cpu.target import TARGETS, best_tile, host_target, variants
 from tests.needs import need
 
@@ -220,3 +222,20 @@ def test_a_bundle_is_for_the_size_that_it_was_exported_at(tmp_path):
     done = on_device(tmp_path / "small", tmp_path, f"print(model('scene.png')[0].to_json()); {PLANNER}")
     expected = YOLO(MODEL).quantize()(tmp_path / "scene.png", imgsz=160)[0].to_json()
     assert done.stdout.splitlines() == [expected, "False"], done.stderr
+
+
+def test_a_model_with_other_weights_does_not_run_the_bundles_tables(bundle, tmp_path):
+    weights = {key: -array if key.endswith("bn.bias") else array for key, array in load_state_dict(MODEL).items()}
+    model, picture = YOLO(bundle).load(weights), make_scene(0).image
+    (tmp_path / "sent").write_bytes(pickle.dumps((model, picture)))
+    code = "import pickle; other, x = pickle.load(open('sent', 'rb')); print(other(x, conf=0)[0].to_json())"
+    assert on_device(bundle, tmp_path, code).stdout.strip() == model(picture, conf=0)[0].to_json()
+
+
+def test_exporting_twice_gives_the_same_tables(bundle, tmp_path):
+    YOLO(MODEL).export(tmp_path / "again")
+    first, second = (
+        {path.name: path.read_bytes() for path in (folder / "npyolo_kernels/cpu/tables").iterdir()}
+        for folder in (bundle, tmp_path / "again")
+    )
+    assert len(first) > 1 and first == second

@@ -54,7 +54,7 @@ def fill_panels(weight: NDArray[Any], width: int, out: NDArray[Any]) -> None:
         taps = np.pad(taps, ((0, 0), (0, missing), (0, 0)))
     layout = out.view(weight.dtype).reshape(-1, taps.shape[2], taps.shape[1] // dot, width, dot)
     whole = len(taps) // width
-    layout[whole:] = 0
+    layout[whole:, :, :, len(taps) % width :] = 0  # Only the padding: a kernel may be reading an earlier call's work.
     for panels, some in ((layout[:whole], taps[: whole * width]), (layout[whole:], taps[whole * width :])):
         if len(panels):
             some = some.reshape(len(panels), -1, layout.shape[2], dot, taps.shape[2]).transpose(0, 4, 2, 1, 3)

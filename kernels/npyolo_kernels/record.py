@@ -32,7 +32,8 @@ def record(cls: type[T]) -> type[T]:
         given = dict(zip(in_order, values, strict=False), **named)
         vars(self).update(defaults, **given)
         if len(given) != len(values) + len(named) or vars(self).keys() != names:
-            raise TypeError(f"{cls.__name__} takes {', '.join(in_order)}, not {len(values)} values and {list(named)}")
+            wrong = ", ".join(map(repr, sorted(vars(self).keys() ^ names))) or "one value for each field"
+            raise TypeError(f"{cls.__name__} {'has no argument' if given.keys() - names else 'needs'} {wrong}")
         if check:
             check(self)
 

@@ -49,7 +49,7 @@ class Request:
         return max(output.dst.slot for output in self.outputs) + 1 if self.outputs else len(self.feeds)
 
     def name(self, checksum: int) -> str:
-        """It differs between any two requests, of the model with that checksum or of another."""
+        """A checksum of what it takes and gives, and of the model's own."""
         outputs = [(op.name, op.dst) for op in self.outputs]
         return f"{zlib.crc32(f'{checksum} {[*self.feeds.items()]} {outputs}'.encode()):08x}"
 

@@ -40,9 +40,9 @@ class Folded:
 
     def halves(self) -> tuple[Array, Array, Array]:
         """The stored float16 weight, the bias, and what each output's weights are still to be multiplied by."""
-        conv, norms, ones = self.conv, self.branches[0][1], np.ones(self.conv.channels, np.float32)
-        gain, shift = scale_and_shift(*norms) if norms else (ones, 0 * ones)
-        return conv.weight, (0 * ones if conv.bias is None else conv.bias.astype(np.float32)) * gain + shift, gain
+        ones = np.ones((self.conv.channels, 1, 1, 1), np.float32)
+        factors, bias = _normalise(ones, *self.branches[0])
+        return self.conv.weight, bias, factors.ravel()
 
     def _branch(self, conv: Conv | None, norms: tuple[BatchNorm, ...]) -> tuple[Array, Array]:
         shape = self.conv.weight.shape
@@ -50,12 +50,18 @@ class Folded:
             weight = np.tile(np.eye(shape[1], dtype=np.float32), (self.conv.groups, 1))[:, :, None, None]
         else:
             weight = conv.weight.astype(np.float32) if conv.scale is None else conv.weight
-        bias = np.zeros(shape[0], np.float32) if conv is None or conv.bias is None else conv.bias.astype(np.float32)
-        for gain, shift in map(scale_and_shift, norms):
-            weight *= gain[:, None, None, None]
-            bias = bias * gain + shift
+        weight, bias = _normalise(weight, conv, norms)
         margins = [((whole - part) // 2,) * 2 for whole, part in zip(shape, weight.shape, strict=True)]
         return weight if weight.shape == shape else np.pad(weight, margins), bias
+
+
+def _normalise(weight: Array, conv: Conv | None, norms: tuple[BatchNorm, ...]) -> tuple[Array, Array]:
+    """That weight, changed in place, and the convolution's bias, after each BatchNorm in turn."""
+    bias = np.zeros(len(weight), np.float32) if conv is None or conv.bias is None else conv.bias.astype(np.float32)
+    for gain, shift in map(scale_and_shift, norms):
+        weight *= gain[:, None, None, None]
+        bias = bias * gain + shift
+    return weight, bias
 
 
 def scale_and_shift(norm: BatchNorm) -> tuple[Array, Array]:

@@ -40,3 +40,8 @@ def test_only_values_are_equal_by_their_fields_and_frozen():
     assert {point, Point("a", 1, label="other"), pickle.loads(pickle.dumps(point))} == {point} != {Point("a", 2)}
     with pytest.raises(FrozenInstanceError):
         point.x = 3
+
+
+def test_the_error_names_only_the_wrong_argument():
+    with pytest.raises(TypeError, match=r"^Point has no argument 'z'$"):
+        Point("a", 1, y=1, z=0)

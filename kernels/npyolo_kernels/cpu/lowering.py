@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_kernels.cpu.calls import ABSOLUTE, ARENA, Address
@@ -17,9 +16,9 @@ class Lowering:
     def __init__(self, library: Library, packer: Packer, threads: int, arena: int, group: Group = ALONE) -> None:
         self.library, self.target, self.threads, self._packer = library, library.target, threads, packer
         self.group = group
-        self.arena = self._spare = round_up(arena, LINE)
+        self.ignored = Address(ARENA, round_up(arena, LINE), "int64")  # A counter that nobody reads.
+        self.arena = self._spare = self.ignored.offset + LINE
         self.owned: list[NDArray[Any]] = []  # The arrays whose addresses stand in the rows.
-        self.ignored = self.constant(np.zeros(1, np.int64))  # A counter that nobody reads.
 
     def constant(self, array: NDArray[Any]) -> Address:
         self.owned.append(array)

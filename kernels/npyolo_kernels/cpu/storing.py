@@ -24,7 +24,7 @@ Plans = Mapping[str, tuple[Sequence[steps.Step], int]]  # By name: the steps, an
 def write(plans: Plans, filters: Sequence[Any], targets: Sequence[Target], checksum: int, folder: Path) -> None:
     """`checksum` is that of the libraries. The targets' kernels need not run on this machine.
 
-    Nothing is written for a model whose weights would go into the constants, such as one that is stored in float32.
+    Nothing is written for a model whose weights would go into the constants, as float32 and RepConv's sums would.
     """
     constants, tables, symbols = bytearray(), {}, list[str]()
 

@@ -56,12 +56,11 @@ def packed(
 
     def fill_all(data: NDArray[Any], biases: steps.Floats, scales: steps.Floats, starts: NDArray[Any]) -> None:
         weight, bias, *factors = filter.halves() if halves and filter.halves else filter.load()
-        biases[count:] = scales[count:] = starts[count:] = 0
+        biases[count:] = scales[count:] = starts[count:] = sums = 0
         if filter.scale is not None and grid:  # The kernels sum weight * level, so the zero points go into the bias.
             sums, zeros = weight.sums if isinstance(weight, Packed) else _sums(weight, grid)
             bias, factors = bias - filter.scale * zeros, [filter.scale / gain]
-            starts[:count] = 128 * tile.centred * sums
-        biases[:count], scales[:count] = bias, factors[0] if factors else 1
+        biases[:count], scales[:count], starts[:count] = bias, factors[0] if factors else 1, 128 * tile.centred * sums
         fill(weight, data, scales)
 
     vector = round_up(count, tile.width), "float32"
