@@ -6,10 +6,10 @@ for result in YOLO("yolov8n.pt")("bus.jpg"):
     print(result.boxes.xyxy)
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from npyolo.lacking import advice
+from npyolo_kernels.lazy import on_first_use
 
 if TYPE_CHECKING:
     from npyolo.model import YOLO, compare
@@ -39,25 +39,23 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
-_HOMES = {
-    "YOLO": "npyolo.model",
-    "Line": "npyolo.track.counting",
-    "Zone": "npyolo.track.counting",
-    "ModelError": "npyolo_convert",
-    "Results": "npyolo.results.results",
-    "Annotator": "npyolo.results.annotator",
-    "colors": "npyolo.results.palette",
-    **dict.fromkeys(("Boxes", "Keypoints", "Masks", "OBB", "Probs"), "npyolo.results.containers"),
-    "compare": "npyolo.model",
-    "nms": "npyolo.vision.nms",
-}
+_find = on_first_use(
+    __name__,
+    {
+        "npyolo.model": "YOLO compare",
+        "npyolo.results.annotator": "Annotator",
+        "npyolo.results.containers": "Boxes Keypoints Masks OBB Probs",
+        "npyolo.results.palette": "colors",
+        "npyolo.results.results": "Results",
+        "npyolo.track.counting": "Line Zone",
+        "npyolo.vision.nms": "nms",
+        "npyolo_convert": "ModelError",
+    },
+)
 
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        """Import each name on first use, so that a command loads only what it needs."""
-        if name not in _HOMES:
-            if message := advice("npyolo", name):
-                raise ImportError(message)  # `from npyolo import` would drop the words of an AttributeError.
-            raise AttributeError(f"module 'npyolo' has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        if message := advice(__name__, name):
+            raise ImportError(message)  # `from npyolo import` would drop the words of an AttributeError.
+        return _find(name)

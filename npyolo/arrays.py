@@ -29,3 +29,10 @@ def floats(values: Any) -> Array:
     if array.dtype.kind not in "fiu":
         raise TypeError(f"expected an array of numbers, not {type(values).__name__} of {array.dtype}")
     return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
+
+
+def ranges(starts: Array | int, stops: Array) -> tuple[Array, Array]:
+    """Every (k, n) with n in range(starts[k], stops[k])."""
+    lengths = np.maximum(stops - starts, 0)
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    return owners, np.arange(len(owners)) + (starts + lengths - np.cumsum(lengths))[owners]

@@ -1,6 +1,8 @@
 """Class names and paths come from users. These functions keep them text wherever they are written."""
 
+import io
 import re
+from typing import Any
 
 # Control characters, line separators, the marks that reorder text, and halves of surrogate pairs.
 _UNPRINTABLE = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -31,3 +33,13 @@ def spreadsheet_cell(text: str) -> str:
     """`text` as a CSV field that a spreadsheet does not take for a formula."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def csv_text(rows: list[dict[str, Any]]) -> str:
+    """Rows that have the same keys, under those as headings."""
+    import csv
+
+    text, lines = io.StringIO(), [list(rows[0]) if rows else [], *(row.values() for row in rows)]
+    cells = ([spreadsheet_cell(cell) if isinstance(cell, str) else cell for cell in line] for line in lines)
+    csv.writer(text, lineterminator="\n").writerows(cells)
+    return text.getvalue()

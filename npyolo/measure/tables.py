@@ -1,11 +1,9 @@
 """Rows of figures as CSV and as a data frame."""
 
-import csv
-import io
 from abc import ABC, abstractmethod
 from typing import Any
 
-from npyolo.text import spreadsheet_cell
+from npyolo.text import csv_text
 
 
 class Tabular(ABC):
@@ -23,8 +21,4 @@ class Tabular(ABC):
 
     def to_csv(self, normalize: bool = False, decimals: int = 5) -> str:
         """The same table as text. A name that a spreadsheet would take for a formula gets an apostrophe."""
-        rows, text = self._rows(normalize, decimals), io.StringIO()
-        lines = [*map(list, rows[:1]), *(row.values() for row in rows)]
-        cells = ([spreadsheet_cell(cell) if isinstance(cell, str) else cell for cell in line] for line in lines)
-        csv.writer(text, lineterminator="\n").writerows(cells)
-        return text.getvalue()
+        return csv_text(self._rows(normalize, decimals))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import io
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from npyolo.arrays import Array
-from npyolo.text import printable, spreadsheet_cell
+from npyolo.text import printable
 
 if TYPE_CHECKING:
     from npyolo.results.results import Results
@@ -88,13 +87,3 @@ def summary(results: Results, normalize: bool, decimals: int) -> list[dict[str, 
             row["keypoints"] = columns(results.keypoints.data[index])
         rows.append(row)
     return rows
-
-
-def csv_text(rows: list[dict[str, Any]]) -> str:
-    import csv
-
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]) if rows else [], lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({**row, "name": spreadsheet_cell(row["name"])} for row in rows)
-    return text.getvalue()

@@ -18,7 +18,7 @@ from npyolo.results import records
 from npyolo.results.containers import OBB, Boxes, Keypoints, Masks, Objects, Probs
 from npyolo.results.style import Style
 from npyolo.results.tensor import OnHost
-from npyolo.text import file_name, printable
+from npyolo.text import csv_text, file_name, printable
 
 if TYPE_CHECKING:
     from npyolo.media.frame import VideoInfo
@@ -151,7 +151,7 @@ class Results(OnHost):
         return json.dumps(self.summary(normalize, decimals), separators=(",", ":"))
 
     def to_csv(self, normalize: bool = False, decimals: int = 5) -> str:
-        return records.csv_text(self.summary(normalize, decimals))
+        return csv_text(self.summary(normalize, decimals))
 
     def to_df(self, normalize: bool = False, decimals: int = 5) -> Any:
         """`summary` as a Polars DataFrame."""

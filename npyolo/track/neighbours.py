@@ -4,7 +4,7 @@ from math import isqrt
 
 import numpy as np
 
-from npyolo.arrays import Array
+from npyolo.arrays import Array, ranges
 from npyolo.vision.overlap import shared_area
 
 FEW = 10_000  # Up to so many pairs, trying all is quicker.
@@ -22,25 +22,18 @@ def overlapping(a: Array, b: Array) -> tuple[Array, Array]:
     boxes = np.concatenate([a, b])
     borders = np.sort(boxes[:, 1])[:: isqrt(len(boxes))]
     first, last = np.searchsorted(borders, boxes[:, 1::2].T, side="right")
-    box, strip = _ranges(first, last + 1)
+    box, strip = ranges(first, last + 1)
     # One sorted axis for all strips: the strip's number, then the side's rank among all sides.
     ranks = np.searchsorted(np.sort(boxes[:, ::2], axis=None), boxes[:, ::2].T)
     left, right = strip * 2 * len(boxes) + ranks[:, box]
     order = np.argsort(left, kind="stable")
     of_a, of_b = order[box[order] < len(a)], order[box[order] >= len(a)]
     # b starts within a, or else a starts within b and after it.
-    a1, b1 = _ranges(np.searchsorted(left[of_b], left[of_a]), np.searchsorted(left[of_b], right[of_a]))
-    b2, a2 = _ranges(np.searchsorted(left[of_a], left[of_b] + 1), np.searchsorted(left[of_a], right[of_b]))
+    a1, b1 = ranges(np.searchsorted(left[of_b], left[of_a]), np.searchsorted(left[of_b], right[of_a]))
+    b2, a2 = ranges(np.searchsorted(left[of_a], left[of_b] + 1), np.searchsorted(left[of_a], right[of_b]))
     entries = of_a[np.concatenate([a1, a2])]
     i, j = box[entries], box[of_b[np.concatenate([b1, b2])]]
     once = strip[entries] == np.maximum(first[i], first[j])  # In the first strip that holds both.
     i, j = i[once], j[once] - len(a)
     meet = shared_area(a[i], b[j]) > 0
     return i[meet], j[meet]
-
-
-def _ranges(starts: Array, stops: Array) -> tuple[Array, Array]:
-    """Every (k, n) with n in range(starts[k], stops[k])."""
-    lengths = np.maximum(stops - starts, 0)
-    owners = np.repeat(np.arange(len(starts)), lengths)
-    return owners, np.arange(len(owners)) + (starts + lengths - np.cumsum(lengths))[owners]

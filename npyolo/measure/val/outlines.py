@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npyolo.arrays import Array
+from npyolo.arrays import Array, ranges
 from npyolo_kernels.reference.pictures import resize
 
 MASK_SAMPLES, RECTANGLE_SAMPLES = 1000, 100
@@ -63,7 +63,7 @@ def fill(points: Array, shape: tuple[int, int]) -> Array:
 def _crossings(starts: Array, ends: Array) -> tuple[Array, Array]:
     """Each row that each edge crosses, but for its lowest, and the first column at or right of the crossing."""
     top, delta = _directed(starts, ends, axis=1)
-    edge, step = _count_up(delta[:, 1])
+    edge, step = ranges(0, delta[:, 1])
     return top[edge, 1] + step, top[edge, 0] - (-delta[edge, 0] * step // delta[edge, 1])
 
 
@@ -71,7 +71,7 @@ def _line_pixels(starts: Array, ends: Array) -> Array:
     """The pixels (P, 2) of Bresenham's lines. Each is drawn from left to right, and halves round towards its start."""
     left, delta = _directed(starts, ends, axis=0)
     lengths = np.abs(delta).max(1)
-    edge, step = _count_up(lengths + 1)
+    edge, step = ranges(0, lengths + 1)
     length = np.maximum(lengths[edge, None], 1)
     moved = (2 * np.abs(delta[edge]) * step[:, None] + length - 1) // (2 * length)
     pixels: Array = left[edge] + np.sign(delta[edge]) * moved
@@ -82,12 +82,6 @@ def _directed(starts: Array, ends: Array, axis: int) -> tuple[Array, Array]:
     """Each edge as its end that is lower along `axis`, and the way from there to its other end."""
     forward = (starts[:, axis] <= ends[:, axis])[:, None]
     return np.where(forward, starts, ends), np.where(forward, ends - starts, starts - ends)
-
-
-def _count_up(counts: Array) -> tuple[Array, Array]:
-    """Every pair (i, j) with j below counts[i]."""
-    index = np.repeat(np.arange(len(counts)), counts)
-    return index, np.arange(len(index)) - (counts.cumsum() - counts)[index]
 
 
 def smallest_rectangle(points: Array) -> Array:
