@@ -36,6 +36,7 @@ from npyolo.vision.letterbox import GREY, image_size
 from npyolo_convert import Checkpoint, load, save
 from npyolo_convert.archive import Source, contents, name_of
 from npyolo_convert.npz import QUANTIZED
+from npyolo_kernels.cpu.library import PREBUILT
 from npyolo_kernels.devices import device_name
 
 if TYPE_CHECKING:
@@ -225,7 +226,7 @@ class YOLO:
         predictor = self._predictor(arguments)
         height, width = (shape, shape) if isinstance(shape, int) else (shape or predictor.size)[:2]
         picture = np.full((height, width, predictor.bands), GREY, dtype=np.uint8)
-        for _ in range(2):  # A bundle may plan only for the second.
+        for _ in range(2 if PREBUILT.exists() else 1):  # A bundle may plan only for the second.
             predictor.batch(list(Frames([picture] * predictor.options.batch, bands=predictor.bands)))
         return self
 
