@@ -75,10 +75,8 @@ def _covered(segments: Array, reach: float, shape: Pair) -> Iterator[tuple[Array
         dv = dv + across
         past_the_end = np.maximum(np.abs(dv * sin + along) - limit, 0)
         coverage = np.minimum(reach - np.sqrt(np.square(dv * cos) + np.square(past_the_end)), 1) * 255
-        near = np.flatnonzero(((coverage >= 1) & (across < room)).T)  # Step by step, so that later segments win ties.
-        step = near // len(across)
-        offset = near - step * len(across)
-        levels, apart = coverage.take(offset * len(steps) + step).astype(np.uint8), v_stride.take(owner)
-        pixels = (u * u_stride.take(owner) + v.astype(np.intp) * apart).take(step) + offset * apart.take(step)
-        order = levels.argsort(kind="stable")
-        yield pixels.take(order), owner.take(step.take(order)), levels.take(order).astype(np.uint16)
+        levels = (np.maximum(coverage, 0) * (across < room)).astype(np.uint8).T.ravel()  # Later segments win ties.
+        near = levels.argsort(kind="stable")[len(levels) - np.count_nonzero(levels) :]
+        step, apart = near // len(across), v_stride.take(owner)
+        starts = u * u_stride.take(owner) + (v.astype(np.intp) - np.arange(len(steps)) * len(across)) * apart
+        yield starts.take(step) + near * apart.take(step), owner.take(step), levels.take(near).astype(np.uint16)

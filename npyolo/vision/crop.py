@@ -56,8 +56,9 @@ class Recipe:
 
     def normalise(self, x: Array) -> Array:
         """Shift and scale RGB (N, C, H, W) in place. Only the earliest releases stored other than 0 and 1."""
-        x[:, :3] -= self.mean[: x.shape[1]]
-        x[:, :3] /= self.std[: x.shape[1]]
+        if self.mean.any() or (self.std != 1).any():
+            x[:, :3] -= self.mean[: x.shape[1]]
+            x[:, :3] /= self.std[: x.shape[1]]
         return x
 
 
@@ -67,23 +68,18 @@ def resized_centre(picture: Array, resized: Pair, size: Pair, tools: Any = pictu
     Only the pixels that are kept are computed. `tools` is the CPU's backend, or the reference.
     """
     shape = picture.shape[:2]
-    first, weights = [], []
-    for n, m, kept in zip(shape, resized, size, strict=True):
-        start, tent = _tents(n, m, kept)
-        first.append(start)
-        weights.append(tent)
-    (top, bottom), (left, right) = ((f[0], f[-1] + w.shape[1]) for f, w in zip(first, weights, strict=True))
-    window = picture[top:bottom, left:right]
+    spans, first, weights = zip(*map(_tents, shape, resized, size), strict=True)
+    window: Array = picture[spans]
     # Each pass rounds to uint8, so their order shows in the last bit. This is Pillow 13's.
     vertical_first = shape[0] - resized[0] > max(0, 2 * (shape[1] - resized[1]))
     for axis in (0, 1) if vertical_first else (1, 0):
-        window = tools.resample(window, axis, first[axis] - first[axis][0], weights[axis])
+        window = tools.resample(window, axis, first[axis], weights[axis])
     return window
 
 
 @lru_cache(256)
-def _tents(n: int, m: int, kept: int) -> tuple[Array, Array]:
-    """For the central outputs of a resize from n pixels to m, each one's first pixel and its integer weights."""
+def _tents(n: int, m: int, kept: int) -> tuple[slice, Array, Array]:
+    """What the central outputs of a resize from n pixels to m read; and each one's first pixel there, and weights."""
     reach, outputs = max(n / m, 1), np.arange(kept) + round((m - kept) / 2)
     centre = (outputs[:, None] + 0.5) * (n / m)
     first = np.maximum(np.floor(centre - reach + 0.5), 0).astype(np.intp)
@@ -91,4 +87,5 @@ def _tents(n: int, m: int, kept: int) -> tuple[Array, Array]:
     pixels = first + np.arange((stop - first).max())
     weights = np.maximum(1 - np.abs(pixels + 0.5 - centre) / reach, 0) * (pixels < stop)
     weights /= weights.sum(axis=1, keepdims=True)
-    return first[:, 0].astype(np.int64), (weights * (1 << BITS) + 0.5).astype(np.int32)
+    span = slice(int(first[0, 0]), int(pixels[-1, -1]) + 1)
+    return span, first[:, 0].astype(np.int64) - span.start, (weights * (1 << BITS) + 0.5).astype(np.int32)

@@ -38,7 +38,7 @@ class Packer:
     def _take(self, count: int, dtype: str) -> tuple[NDArray[Any], Address]:
         size = round_up(count * ITEM_BYTES[dtype], LINE)
         if size > len(self._free):
-            block = aligned(max(size, min(64 * self._taken, BLOCK)))
+            block = aligned(max(size, min(8 * self._taken, BLOCK)))
             self._free, self._address = block, block.ctypes.data  # Together, so that Ctrl-C cannot part them.
         taken = self._free[:size].view(dtype)[:count], Address(ABSOLUTE, self._address, dtype)
         self._free, self._address, self._taken = self._free[size:], self._address + size, self._taken + size
