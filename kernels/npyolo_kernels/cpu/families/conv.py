@@ -85,7 +85,7 @@ def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widened: bool =
     tile, taps = best_tile(step.dst.channels, tiles), prod(step.filter.shape[2:])
     group = ALONE if step.only or step.clips else plan.group  # Marks and counters are each picture's own.
     work, calls = cut(step, 1, BLOCK, tile, plan, group.pictures)
-    halves = plan.library.is_prebuilt or step.dst.height * step.dst.width <= FEW
+    halves = plan.library.is_prebuilt or group.pictures * step.dst.height * step.dst.width <= FEW
     weights = panels(step, tile, plan, halves=halves)
     channels, most = depth_of(step.filter), PASS_WEIGHTS // tile.width * tile.dot
     if channels <= most:
