@@ -338,8 +338,11 @@ class YOLO:
                 "`npyolo export MODEL --out DIR`. For ONNX and other formats, use Ultralytics"
             )
         model = self.quantize(data) if Options.parse(others).int8 or data is not None else self
-        size = self._predictor({"imgsz": imgsz}).size
-        export(replace(model._stored(), imgsz=size) if imgsz else model._stored(), out, target, cc)
+        checkpoint = model._stored()
+        if imgsz is not None:
+            size = image_size(self.options({"imgsz": imgsz}).imgsz, self.network.stride)
+            checkpoint = replace(checkpoint, imgsz=size)
+        export(checkpoint, out, target, cc)
         return os.fspath(out)
 
     def to(self, device: object) -> Self:

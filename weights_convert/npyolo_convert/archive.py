@@ -43,13 +43,17 @@ class Archive:
         except _DAMAGE:
             raise not_an_archive(start) from None
         self.sizes = {entry.filename: entry.file_size for entry in self._zip.infolist()}
-        self.checksum = zlib.crc32(str([entry.CRC for entry in self._zip.infolist()]).encode())
         if not any(entry.CRC for entry in self._zip.infolist()):  # Torch can be told to compute no checksums.
             for entry in self._zip.infolist():
                 del entry.CRC  # zipfile then checks none.
         self.budget = Budget(file.seek(0, os.SEEK_END))
         if (unpacked := sum(self.sizes.values())) > self.budget.max_bytes:
             raise ModelError(f"it would unpack to {unpacked // MIB:,} MiB, past the limit for a file of its size")
+
+    @property
+    def checksum(self) -> int:
+        """Of all its members' own."""
+        return zlib.crc32(str([getattr(entry, "CRC", 0) for entry in self._zip.infolist()]).encode())
 
     def read(self, name: str) -> NDArray[np.uint8]:
         """One member's bytes, after its checksum has been verified."""

@@ -41,10 +41,12 @@ def save(checkpoint: Checkpoint, path: str | os.PathLike[str], mapped: bool = Fa
     """
     from npyolo_convert.atomic import atomic_write
 
-    if os.path.exists(path) and npz.MANIFEST not in _members(path):
-        raise FileExistsError(f"{os.fspath(path)} exists and is not a converted model: choose another name")
-    if os.path.exists(path) and checkpoint.network.kind == npz.QUANTIZED and "int8.npy" not in _members(path):
-        raise FileExistsError(f"{os.fspath(path)} is a float32 model, which int8 cannot give back: choose another name")
+    if os.path.exists(path):
+        name, members = os.fspath(path), _members(path)
+        if npz.MANIFEST not in members:
+            raise FileExistsError(f"{name} exists and is not a converted model: choose another name")
+        if checkpoint.network.kind == npz.QUANTIZED and "int8.npy" not in members:
+            raise FileExistsError(f"{name} is a float32 model, which int8 cannot give back: choose another name")
     with atomic_write(path) as file:
         npz.write(checkpoint, file, mapped)
 

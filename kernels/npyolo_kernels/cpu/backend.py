@@ -35,7 +35,8 @@ class CpuBackend:
         from npyolo_kernels.cpu.lowering import Lowering
 
         with SETUP:
-            self._has_planned, plan = True, Lowering(self.library, self._packer, self.threads, arena, group)
+            self._has_planned = True
+            plan = Lowering(self.library, self._packer, self.threads, arena, group)
             calls = [call for step in listed for call in calls_for(step, plan)]
             self._packer.fill(self.threads)
             table = Table.of(self.library, calls, plan.arena, self.threads, self._arenas, group)

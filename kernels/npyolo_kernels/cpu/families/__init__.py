@@ -6,35 +6,3 @@ no bounds, allocates nothing and cannot raise. Two chunks of a step never write 
 Its words, such as `load` and `fma`, are those of `dialect`. They are bound only when it is compiled, so that these
 files import no Numba, and a bundle can lower steps without it.
 """
-
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-__all__ = [
-    "attention", "conv", "copy", "depthwise", "marks", "pool", "product", "shuffle", "softmax", "stem", "transpose",
-    "wide", "winograd",
-]  # fmt: skip
-
-if TYPE_CHECKING:
-    from npyolo_kernels.cpu.families import (
-        attention,
-        conv,
-        copy,
-        depthwise,
-        marks,
-        pool,
-        product,
-        shuffle,
-        softmax,
-        stem,
-        transpose,
-        wide,
-        winograd,
-    )  # fmt: skip
-else:
-
-    def __getattr__(name):
-        """A start imports only the families that its network needs."""
-        if name not in __all__:
-            raise AttributeError(name)
-        return import_module(f"{__name__}.{name}")
