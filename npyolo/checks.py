@@ -3,13 +3,11 @@
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from npyolo_kernels.record import record
 
 StrPath = str | os.PathLike[str]
 
@@ -62,7 +60,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f": choose from {', '.join(map(repr, known[:12]))}{', ...' if len(known) > 12 else ''}"
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Kind:
     """A kind of value. Without a check here, whoever uses the value checks it."""
 

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from npyolo_kernels.record import record, value
 
-
-@record
+@dataclass(frozen=True, eq=False)
 class Kind:
     module: str  # torch's class
     formula: Callable[[Any, float], Any]  # Of the values and the slope.
@@ -46,7 +45,7 @@ KINDS = {
 code = list(KINDS).index  # The number by which kernels know a kind. They rely on the order of the groups.
 
 
-@value
+@dataclass(frozen=True)
 class Activation:
     kind: str = "identity"
     slope: float = 0.0

@@ -1,17 +1,16 @@
 """How a map is stored in bytes."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from npyolo_kernels.record import record
-
 Array = NDArray[Any]
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Grid:
     """The 256 values that each channel can hold: value = (level - zero) * step. Arrays have their channels second."""
 

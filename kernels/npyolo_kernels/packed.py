@@ -1,15 +1,14 @@
 """Filters as the CPU's kernels read them. A bundle stores its int8 filters so, and they are then used in place."""
 
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from npyolo_kernels.record import record
 
-
-@record
+@dataclass(frozen=True, eq=False)
 class Packed:
     """It stands in for the (out, in, height, width) array, which `np.asarray` makes of it when that is needed."""
 

@@ -6,7 +6,7 @@ answers for it: views lie inside the arena, and what a step writes overlaps noth
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from npyolo_kernels.activations import IDENTITY, Activation
 from npyolo_kernels.grid import Grid
-from npyolo_kernels.record import changed, record
 
 Floats = NDArray[np.float32]
 Pair = tuple[int, int]  # Always (vertical, horizontal).
@@ -36,7 +35,7 @@ def output_size(size: int, kernel: int, stride: int, padding: int, dilation: int
     return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class View:
     """A map in the arena, channels last: value (y, x, c) is element y * row + x * pixel + c from the byte `offset`.
 
@@ -69,12 +68,12 @@ class View:
 
     def part(self, start: int, channels: int) -> "View":
         """Some of the channels: this is why Slice and Concat cost nothing."""
-        return changed(
+        return replace(
             self, offset=self.at(0, 0, start), channels=channels, grid=self.grid and self.grid.part(start, channels)
         )
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Planes:
     """A map in the caller's float32 array number `slot`, channels first.
 
@@ -91,7 +90,7 @@ class Planes:
     grid: Grid | None = None
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Picture:
     """The caller's uint8 array number `slot`, (height, width, channels) for each picture.
 
@@ -108,7 +107,7 @@ class Picture:
         return Grid.of_picture(self.channels)
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Filter:
     """A convolution's weights. A backend packs them once for each Filter object that it meets.
 
@@ -127,7 +126,7 @@ class Filter:
     halves: Callable[[], tuple[NDArray[Any], ...]] | None = None
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Near:
     """A hint that a step's output is only used at the pixels where the one-channel map `marks` is not 0.
 
@@ -138,7 +137,7 @@ class Near:
     depth: int = 0
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Step:
     name: str = field(default="", kw_only=True)
     # A slot and an index: the int64 to which it adds how many values it had to clip to fit dst's grid.
@@ -153,7 +152,7 @@ class Step:
         def dst(self) -> View | Planes: ...
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Load(Step):
     """dst = src, turned channels last."""
 
@@ -161,7 +160,7 @@ class Load(Step):
     dst: View
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Store(Step):
     """dst = activation(src), turned channels first.
 
@@ -176,7 +175,7 @@ class Store(Step):
     only: Near | None = None
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Convolve(Step):
     """dst = activation(src * filter + bias + addend) + residual.
 
@@ -203,7 +202,7 @@ class Convolve(Step):
     only: Near | None = None
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Depthwise(Step):
     """dst = activation(each channel of src * its own filter + bias) + residual."""
 
@@ -217,7 +216,7 @@ class Depthwise(Step):
     residual: View | None = None
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Pool(Step):
     """dst = the largest value of each window of src, which stops at the border. A NaN in it gives NaN."""
 
@@ -229,7 +228,7 @@ class Pool(Step):
     dilation: Pair = (1, 1)
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Mean(Step):
     """The 1x1 map dst = the mean of each channel of src."""
 
@@ -237,7 +236,7 @@ class Mean(Step):
     dst: View
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Copy(Step):
     """dst[y, x] = activation(src[y * src.height // dst.height, x * src.width // dst.width]) + residual[y, x].
 
@@ -250,7 +249,7 @@ class Copy(Step):
     residual: View | None = None
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Multiply(Step):
     """dst = src * factor. Either may have a single row or column, and factor a single channel, which then repeats."""
 
@@ -259,7 +258,7 @@ class Multiply(Step):
     factor: View
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Largest(Step):
     """The one-channel map dst = the largest of src's channels. A NaN among them gives NaN."""
 
@@ -267,7 +266,7 @@ class Largest(Step):
     dst: View
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Shuffle(Step):
     """Channel i * groups + j of dst = channel i of src's j-th group."""
 
@@ -276,7 +275,7 @@ class Shuffle(Step):
     groups: int
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Softmax(Step):
     """dst = the softmax of src along its width, for each row and channel."""
 
@@ -284,7 +283,7 @@ class Softmax(Step):
     dst: View
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Attend(Step):
     """Self-attention over all pixels, whose rows follow one another without a gap in src and dst.
 
@@ -299,7 +298,7 @@ class Attend(Step):
     scale: float
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Mark(Step):
     """The one-channel map dst = 0 where all of src's channels are below a threshold, else 1 (also for NaN).
 

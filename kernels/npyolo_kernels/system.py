@@ -6,13 +6,19 @@ import platform
 import re
 import sys
 import threading
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-# Held while kernels are compiled or weights are packed. A fork waits for it, so no child inherits half of either.
-SETUP = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=SETUP.acquire, after_in_parent=SETUP.release, after_in_child=SETUP.release)
+
+def fork_safe_lock() -> AbstractContextManager[bool]:
+    """A module's lock. A fork waits for it, so that no child inherits it held, with the work under it half done."""
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
+
+
+SETUP = fork_safe_lock()  # Held while kernels are compiled, weights are packed or threads are started.
 
 
 def user_cache() -> Path | None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,10 @@ from npyolo.engine.runner import Runner
 from npyolo.graph.anchors import anchor_grid, decode
 from npyolo.graph.network import Head
 from npyolo.graph.ops import Op
-from npyolo_kernels.record import record
 from npyolo_kernels.reference import softmax
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Candidates:
     """Some of one picture's anchors."""
 

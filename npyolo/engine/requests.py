@@ -3,27 +3,27 @@
 import math
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from npyolo.arrays import Pair
 from npyolo.graph.network import Head
 from npyolo.graph.ops import Op, Selection, in_order, map_sizes
 from npyolo_kernels.activations import IDENTITY, Activation
-from npyolo_kernels.record import record
 from npyolo_kernels.steps import Picture, Planes
 
 Given = tuple[tuple[Op, Pair], ...]  # Maps, each with its size.
 MOST_CLIPPED = 0.003  # Of any one map. Nearly every photo clips a few values, and comes to no harm.
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Marks(Op):
     """The pixels at which some channel reaches the threshold in the caller's array number `slot`."""
 
     slot: int
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Output(Op):
     """Hands its first input to the caller, as `steps.Store` does. A second input marks the only pixels that matter."""
 
@@ -32,7 +32,7 @@ class Output(Op):
     bins: int = 1
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Request:
     feeds: dict[Op, Planes | Picture]
     outputs: tuple[Output, ...]

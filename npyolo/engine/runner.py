@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
+from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,6 @@ from npyolo.graph.ops import Conv, Op, in_order
 from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.devices import backend_for
 from npyolo_kernels.packed import Packed
-from npyolo_kernels.record import record
 from npyolo_kernels.steps import Backend, Program
 
 if TYPE_CHECKING:  # A bundle's first picture needs none of these.
@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # A bundle's first picture needs none of these.
 PLANS = 32  # Kept for each model. A plan is a few kilobytes, and takes a few milliseconds to make again.
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Prepared:
     request: Request
     program: Program
@@ -121,7 +121,7 @@ class Runner:
         return x if x.dtype == np.float64 and not self.backend else np.require(x, np.float32, ["C", "A", "E"])
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class _Maker:
     """Makes a runner's programs. It is apart from their cache, so that no cycle keeps a model's memory."""
 

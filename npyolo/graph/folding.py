@@ -5,18 +5,17 @@ with zeros around it, and the map itself is a window with a single 1 in it.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from npyolo.arrays import Array
 from npyolo.graph.ops import Add, BatchNorm, Conv, Op
-from npyolo_kernels.record import record
 
 Branch = tuple[Conv | None, tuple[BatchNorm, ...]]  # None stands for the map itself.
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Folded:
     conv: Conv  # The branch whose input, window and groups the whole has.
     branches: tuple[Branch, ...]

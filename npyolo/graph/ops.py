@@ -8,16 +8,15 @@ In a quantised network some ops have a `grid`: their map is rounded to it, and s
 """
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field, replace
 
 from npyolo.arrays import Array, Pair
 from npyolo_kernels.activations import Activation
 from npyolo_kernels.grid import Grid
-from npyolo_kernels.record import changed, record
 from npyolo_kernels.steps import output_size
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Op:
     name: str  # The checkpoint path, such as "model.2.cv1.conv". No two ops of a network share one.
     inputs: tuple["Op", ...]
@@ -42,13 +41,13 @@ class Op:
     def rewired(self, new: Mapping["Op", "Op"]) -> "Op":
         """The same op on other inputs."""
         inputs = tuple(map(new.__getitem__, self.inputs))
-        return self if inputs == self.inputs else changed(self, inputs=inputs)
+        return self if inputs == self.inputs else replace(self, inputs=inputs)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name})"
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Selection(Op):
     """An op that only picks or moves values. If its inputs are bytes, so is its map, and nothing is rounded."""
 
@@ -60,12 +59,12 @@ class Selection(Op):
         return grids[0]
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Input(Op):
     """A map that the caller supplies."""
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Conv(Op):
     """torch's conv2d with zero padding. A Linear layer is a 1x1 Conv on a 1x1 map.
 
@@ -88,7 +87,7 @@ class Conv(Op):
         return 2 * size[0] * size[1] * self.weight.size
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class ConvTranspose(Op):
     """A transposed convolution whose stride equals its kernel size, so that no two patches overlap."""
 
@@ -103,7 +102,7 @@ class ConvTranspose(Op):
         return 2 * size[0] * size[1] * len(self.weight) * self.channels
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class BatchNorm(Op):
     """(x - mean) / sqrt(var + eps) * weight + bias, for each channel."""
 
@@ -114,12 +113,12 @@ class BatchNorm(Op):
     eps: float
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Activate(Op):
     function: Activation
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class MaxPool(Selection):
     """The largest value of each window. The padding counts as minus infinity."""
 
@@ -131,7 +130,7 @@ class MaxPool(Selection):
         return windows(sizes[0], self.size, self.stride, self.padding)
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class AvgPool(Op):
     """The mean of each whole channel: a 1x1 map."""
 
@@ -139,7 +138,7 @@ class AvgPool(Op):
         return 1, 1
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class PixelMax(Op):
     """The largest value of each whole channel: a 1x1 map."""
 
@@ -147,12 +146,12 @@ class PixelMax(Op):
         return 1, 1
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class ChannelMax(Op):
     """The largest of each pixel's channels: a map of one channel."""
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Upsample(Selection):
     """Each pixel repeated `factor` times down and across."""
 
@@ -162,7 +161,7 @@ class Upsample(Selection):
         return sizes[0][0] * self.factor, sizes[0][1] * self.factor
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Attention(Op):
     """Self-attention over all pixels. For each head in turn, the input holds `key_dim` channels of
     queries, as many of keys, and `channels / heads` of values; the output is v softmax(scale q'k)'.
@@ -185,12 +184,12 @@ class Attention(Op):
         return 2 * (size[0] * size[1]) ** 2 // self.areas * (self.heads * self.key_dim + self.channels)
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Add(Op):
     """The sum of two maps of one shape."""
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Multiply(Op):
     """The product of two maps. One that has a single row, column or channel stretches to fit, as in NumPy."""
 
@@ -199,14 +198,14 @@ class Multiply(Op):
         return super().size_from([(height if h == 1 else h, width if w == 1 else w) for h, w in sizes])
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Shuffle(Op):
     """torch's channel_shuffle: channel i of group j becomes channel i * groups + j."""
 
     groups: int
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Slice(Selection):
     """Channels `start` to `start + channels` of the input."""
 
@@ -216,7 +215,7 @@ class Slice(Selection):
         return grids[0].part(self.start, self.channels)
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Concat(Selection):
     """The inputs' channels, one after another."""
 

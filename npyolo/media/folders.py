@@ -5,18 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from npyolo.text import numbered
-from npyolo_kernels.record import changed, record
-from npyolo_kernels.system import SETUP
+from npyolo_kernels.system import fork_safe_lock
 
 if TYPE_CHECKING:
     from npyolo.media.stems import Stems
 
+_LOCK = fork_safe_lock()
 
-@record
+
+@dataclass(frozen=True, eq=False)
 class Run:
     folder: Path
     stems: Stems
@@ -37,9 +39,9 @@ class Runs:
             is_new = not wanted.is_dir()
             return Run(make_folder(wanted, exist_ok), Stems(), is_new)
         key = os.getpid(), os.path.abspath(wanted)
-        with SETUP:
+        with _LOCK:
             if (earlier := self._runs.get(key)) and earlier.folder.is_dir():
-                return changed(earlier, is_new=False)
+                return replace(earlier, is_new=False)
             run = self._runs[key] = Run(make_folder(wanted), Stems(), is_new=True)
             return run
 

@@ -1,14 +1,14 @@
 """One picture on its way to the network."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from npyolo.arrays import Array
-from npyolo_kernels.record import record, value
 
 UNREADABLE = (OSError, ValueError, ImportError)  # What is raised for an input that cannot be read.
 
 
-@value
+@dataclass(frozen=True)
 class VideoInfo:
     """Where in its video a frame is."""
 
@@ -20,7 +20,7 @@ class VideoInfo:
     pixel_aspect: float = 1  # A pixel's width over its height. Many security cameras and DVDs do not have 1.
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Feed:
     """The source behind a frame, if that has no stated end."""
 
@@ -29,7 +29,7 @@ class Feed:
     may_skip: bool  # Whether a newer frame may take this one's place.
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Frame:
     image: Array  # (height, width, 3) uint8 BGR, upright. It may be the caller's own array: never write to it.
     path: str

@@ -7,8 +7,9 @@ from weakref import WeakValueDictionary
 
 from npyolo.text import numbered
 from npyolo_convert.atomic import atomic_write
-from npyolo_kernels.system import SETUP
+from npyolo_kernels.system import fork_safe_lock
 
+_LOCK = fork_safe_lock()
 _OWNERS: "WeakValueDictionary[str, GrowingFile]" = WeakValueDictionary()
 
 
@@ -20,7 +21,7 @@ class GrowingFile:
 
     def __init__(self, path: Path) -> None:
         names = (path.with_stem(numbered(path.stem, number, ".")) for number in count(1))
-        with SETUP:
+        with _LOCK:
             self.path = next(name for name in names if _OWNERS.setdefault(os.path.abspath(name), self) is self)
         self.size = 0
 

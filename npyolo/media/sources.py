@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Set, Sized, ValuesView
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,26 +16,25 @@ from npyolo.media.arrays import check_channels, from_tensor, tensor_picture
 from npyolo.media.frame import UNREADABLE, Frame
 from npyolo.media.pictures import decode, picture_format, read_picture, read_stream
 from npyolo.text import printable
-from npyolo_kernels.record import changed, record
 
 OnError = Callable[[str, Exception], None]
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class _Lazy:
     """An iterable of the caller's. It may be endless, and may refill one buffer."""
 
     items: Iterable[Any]
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class _Video:
     """A camera's index, a video file or a stream's URL."""
 
     source: int | str
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class _Planes:
     """One picture of a torch tensor."""
 
@@ -168,7 +168,7 @@ class Frames(Iterator[Frame]):
     def _read_numbered(self, one: Any, number: int) -> Generator[Frame, None, None]:
         with closing(self._read(one, _name(one, number))) as frames:
             for frame in frames:
-                yield changed(frame, source=number) if number else frame
+                yield replace(frame, source=number) if number else frame
 
     def _unfolded(self, inputs: Iterable[Any]) -> Iterator[Any]:
         for one in inputs:
@@ -178,7 +178,7 @@ class Frames(Iterator[Frame]):
             for item in one.items:
                 for inner in self._unfolded(self._expand(item)):
                     if isinstance(inner, _Planes):
-                        inner = changed(inner, values=inner.values.copy())
+                        inner = replace(inner, values=inner.values.copy())
                     yield inner.copy() if isinstance(inner, np.ndarray) else inner
 
     def _read(self, one: Any, path: str) -> Generator[Frame, None, None]:

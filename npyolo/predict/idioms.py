@@ -1,11 +1,11 @@
 """Small things that scripts for Ultralytics expect of a model."""
 
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from npyolo.lacking import lacking
-from npyolo_kernels.record import value
 
 
 class Device(str):
@@ -16,7 +16,7 @@ class Device(str):
         return "cuda" if self.startswith("cuda") else "cpu"
 
 
-@value
+@dataclass(frozen=True)
 class PredictorView:
     """What scripts look for in `model.predictor`. Nothing in it can be set."""
 

@@ -1,14 +1,14 @@
 """A model as everything below `YOLO` sees it."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from npyolo.engine.runner import Runner
 from npyolo.graph.network import Network
 from npyolo_convert import Checkpoint, ModelError
-from npyolo_kernels.record import record
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Loaded:
     checkpoint: Checkpoint
     network: Network

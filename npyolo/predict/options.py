@@ -1,7 +1,7 @@
 """The arguments of `predict`, `track` and `val`. The Python calls, the commands and the checks all come from here."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,6 @@ from npyolo.checks import (
     suggestion,
 )
 from npyolo.results.style import Style
-from npyolo_kernels.record import record
 
 ALL = "predict track val"
 
@@ -57,7 +56,7 @@ def _check_persist(name: str, value: Any) -> None:
         raise TypeError(f'{name} must be True, False or a name such as "door", not {value!r}')
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Options:
     """docs/predict.md says more of each."""
 

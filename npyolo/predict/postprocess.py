@@ -1,7 +1,7 @@
 """From what the network gives to detections: first in its own pixels, then in the picture's."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,9 @@ from npyolo.engine.head import Candidates
 from npyolo.graph.network import Head
 from npyolo.vision.letterbox import Letterbox
 from npyolo.vision.nms import Rule, select
-from npyolo_kernels.record import record
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Found:
     """One picture's detections, in the network's pixels and unclipped."""
 

@@ -1,11 +1,10 @@
 """What to draw, and how."""
 
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 from npyolo.arrays import as_array
 from npyolo.checks import ANY, FLAG, PATH, PIXELS, StrPath, one_of, option
-from npyolo_kernels.record import value
 
 Colour = tuple[int, int, int]  # BGR
 
@@ -22,7 +21,7 @@ def as_colour(name: str, given: Any) -> Colour:
     return int(levels[0]), int(levels[1]), int(levels[2])
 
 
-@value
+@dataclass(frozen=True)
 class Style:
     """`plot` takes each of these, and `predict` those that name an argument. A size that is None suits the picture."""
 

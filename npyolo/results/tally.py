@@ -1,5 +1,6 @@
 """What a line or a zone has counted up to one frame, and how that is drawn."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -8,12 +9,11 @@ import numpy as np
 from npyolo.arrays import Array, Pair
 from npyolo.results.style import Style
 from npyolo.text import printable
-from npyolo_kernels.record import record
 
 COLOUR, RIM = 255, 24  # Greys. No class has these, and one of the two stands out on any ground.
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Tally:
     name: str
     points: Array  # A line's two ends, or a zone's corners.

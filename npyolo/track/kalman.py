@@ -5,17 +5,18 @@ the four, so the usual 8×8 covariance is four 2×2 blocks, and their algebra is
 is (N, 5, 4): place, speed, the variance of the place, their covariance, the variance of the speed.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from npyolo.arrays import Array
-from npyolo_kernels.record import record
 
 PLACE_NOISE, SPEED_NOISE = 1 / 20, 1 / 160  # Standard deviations, as shares of the box's size.
 # The same for width / height, which has no size to go by.
 ASPECT_NOISE, ASPECT_SPEED_NOISE, ASPECT_DETECTOR_NOISE = 1e-2, 1e-5, 1e-1
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Filter:
     by_aspect: bool  # ByteTrack follows width / height and height. BoT-SORT follows width and height.
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING, Any
 
-from npyolo_kernels.system import SETUP
+from npyolo_kernels.system import fork_safe_lock
 
 if TYPE_CHECKING:
     from npyolo.track.bytetrack import ByteTrack, Settings
 
 Persist = bool | str
 SHARED = True  # The key of the tracks that have no name.
+_LOCK = fork_safe_lock()
 
 
 class Tracks:
@@ -54,7 +55,7 @@ class TrackStore:
 
     def take(self, persist: Persist, is_video: bool) -> Tracks:
         """The tracks for a call, which has them to itself until it gives them back."""
-        with SETUP:
+        with _LOCK:
             tracks = self._for_video(persist) if is_video and not isinstance(persist, str) else self._kept_for(persist)
             tracks.is_busy, tracks.is_video, tracks.thread = True, is_video, threading.get_ident()
             return tracks
@@ -81,7 +82,7 @@ class TrackStore:
         return self._videos[-1]
 
     def give_back(self, tracks: Tracks) -> None:
-        with SETUP:
+        with _LOCK:
             tracks.is_busy = False
             if tracks in self._videos:
                 self._videos.remove(tracks)
@@ -89,14 +90,14 @@ class TrackStore:
                     self._kept[SHARED] = tracks
 
     def reset(self) -> None:
-        with SETUP:
+        with _LOCK:
             for tracks in self.every():
                 tracks.reset()
             self._kept.clear()
 
     def every(self) -> tuple[Tracks, ...]:
         """This thread's first. There is always one."""
-        with SETUP:
+        with _LOCK:
             found = [*reversed(self._videos), *reversed(self._kept.values())]
         return tuple(sorted(found, key=lambda tracks: tracks.thread != threading.get_ident())) or (Tracks(),)
 

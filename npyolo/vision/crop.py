@@ -1,5 +1,6 @@
 """A classifier's input: the centre of the picture, cut as it was in training."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -7,14 +8,13 @@ import numpy as np
 
 from npyolo.arrays import Array, Pair
 from npyolo_convert.tree import Checkpoint, ModelError
-from npyolo_kernels.record import record
 from npyolo_kernels.reference import pictures
 from npyolo_kernels.reference.pictures import BITS
 
 KNOWN_STEPS = {"Resize", "CenterCrop", "ToTensor", "Normalize"}
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Recipe:
     """What a checkpoint's stored transforms do to a picture."""
 

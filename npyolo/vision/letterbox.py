@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -9,7 +10,6 @@ import numpy as np
 
 from npyolo.arrays import Array, Pair
 from npyolo_convert.limits import MAX_IMGSZ
-from npyolo_kernels.record import record
 
 GREY = 114  # What Ultralytics pads with in training.
 LEAST_STRIDE = 32  # Ultralytics rounds every size to at least this.
@@ -31,7 +31,7 @@ def image_size(imgsz: Any, stride: int, name: str = "imgsz") -> Pair:
     return height, width
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Letterbox:
     """Where a resized picture lies on a grey canvas. All pairs are (vertical, horizontal)."""
 

@@ -1,6 +1,7 @@
 """Instance masks from prototypes and coefficients, computed only inside each box."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from math import gcd
 
@@ -9,12 +10,11 @@ import numpy as np
 from npyolo.arrays import Array, Pair
 from npyolo.vision.letterbox import Letterbox
 from npyolo.vision.patches import Patches
-from npyolo_kernels.record import record
 
 BAND = 1 << 17  # Pixels worked at once, so that the float temporaries stay in the cache for a box of any size.
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Taps:
     """A bilinear resize along one axis: output j mixes inputs low[j] and high[j], the latter by share[j]."""
 

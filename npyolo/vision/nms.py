@@ -1,12 +1,12 @@
 """From thousands of scored anchors to a few detections."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from npyolo.arrays import Array
 from npyolo.checks import check_count, check_flag, check_fraction
-from npyolo_kernels.record import record
 from npyolo_kernels.reference.boxes import suppress
 
 MAX_CANDIDATES = 30_000  # Only so many of the best enter suppression.
@@ -14,7 +14,7 @@ ONE2ONE_CANDIDATES = 300  # Without suppression, `classes` chooses among so many
 CLASS_SHIFT = 7680
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Rule:
     """Which detections to keep."""
 

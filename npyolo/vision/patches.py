@@ -1,16 +1,16 @@
 """Masks kept as the small rectangles that hold them, so that memory follows the objects and not the picture."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from npyolo.arrays import Array, Pair
 from npyolo.vision.letterbox import Letterbox
-from npyolo_kernels.record import record
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Patches:
     """Masks on a canvas, which is a picture itself or its letterbox."""
 

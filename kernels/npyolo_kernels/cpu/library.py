@@ -5,14 +5,13 @@ import json
 import sys
 import zlib
 from collections.abc import Callable
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from npyolo_kernels.cpu.calls import Call
 from npyolo_kernels.cpu.target import ELSEWHERE, TARGETS, Target, host_machine, host_target, variants
-from npyolo_kernels.record import value
 from npyolo_kernels.system import SETUP
 
 PREFIX = "npyolo_"  # Of every symbol.
@@ -20,7 +19,7 @@ DRIVER = f"{PREFIX}drive"
 PREBUILT = Path(__file__).with_name("kernels.json")  # Only a bundle has it: what the libraries beside it are for.
 
 
-@value
+@dataclass(frozen=True)
 class Family:
     """What is compiled together: one kernel in all its forms, for rows whose pointers have those types."""
 

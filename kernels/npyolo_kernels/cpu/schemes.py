@@ -4,6 +4,7 @@ For m outputs of a 3-tap filter g on inputs d, y = AT [(G g) * (BT d)], where * 
 one multiplication a point instead of 3m. In two dimensions each matrix is applied down and then across.
 """
 
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import prod
 from typing import Any
@@ -11,14 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npyolo_kernels.record import record
-
 Matrix = tuple[tuple[float, ...], ...]
 Product = tuple[Matrix, ...]  # Sparse factors, in the order in which they are applied.
 Dense = NDArray[np.float64]
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Scheme:
     """Its matrices are worked out when they are first needed."""
 

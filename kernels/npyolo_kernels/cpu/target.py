@@ -5,7 +5,7 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npyolo_kernels.record import record, value
 from npyolo_kernels.steps import ITEM_BYTES, round_up
 
 
@@ -78,7 +77,7 @@ class Shape(NamedTuple):
         return f"{self.rows}x{self.width}"
 
 
-@value
+@dataclass(frozen=True)
 class Target:
     """An instruction set: a base, and maybe some features.
 
@@ -137,7 +136,7 @@ def best_tile(channels: int, tiles: list[Shape]) -> Shape:
     return min(tiles, key=lambda tile: round_up(channels, tile.width) * (1 + 0.15 / min(tile.vecs, 4)))
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Feature:
     base: str
     llvm: str

@@ -1,14 +1,14 @@
 """Gives every map a place in one block of memory, so that Slice and Concat move no data."""
 
+from dataclasses import dataclass
 from math import prod
 
 from npyolo.arrays import Pair
 from npyolo.graph.ops import Concat, Op, Slice
-from npyolo_kernels.record import record
 from npyolo_kernels.steps import LINE, View, round_up
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Layout:
     views: dict[Op, View]
     copies: dict[Op, list[tuple[Op, int]]]  # For a Concat: the inputs that live elsewhere, and their first channel.

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,11 +10,10 @@ from npyolo.arrays import Pair
 from npyolo.engine.filters import Filters
 from npyolo.graph.ops import Op, in_order, map_sizes, windows
 from npyolo_kernels.activations import IDENTITY, Activation
-from npyolo_kernels.record import changed, record
 from npyolo_kernels.steps import Filter, Picture, Planes
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Feed(Op):
     """A map in one of the caller's arrays."""
 
@@ -24,12 +23,12 @@ class Feed(Op):
         return self.array.height, self.array.width
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Convert(Op):
     """The same map in floats, or with a grid in bytes."""
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Convolution(Op):
     """activation(src * filter + bias + addend) + residual, as in `steps.Convolve`. Its first input is src."""
 
@@ -58,7 +57,7 @@ class Convolution(Op):
         return windows(sizes[0], *self.window)
 
     def but(self, src: Op | None = None, **changes: Any) -> "Convolution":
-        new = changed(self, **changes)
+        new = replace(self, **changes)
         vars(new)["inputs"] = src or self.inputs[0], *filter(None, (new.addend, new.marks, new.residual))
         return new
 
@@ -71,7 +70,7 @@ class Convolution(Op):
         return self.but(new[self.inputs[0]], **others)
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Graph:
     outputs: tuple[Op, ...]
     filters: Filters  # The model's, so that all of its plans share their packed weights.

@@ -1,6 +1,7 @@
 """The last pass: every map gets its place in the arena, and every op becomes steps on those places."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -13,11 +14,10 @@ from npyolo.graph import ops
 from npyolo.graph.ops import Op
 from npyolo_kernels import steps
 from npyolo_kernels.grid import Grid
-from npyolo_kernels.record import changed, record
 from npyolo_kernels.steps import Near, Picture, Planes, Step, View
 
 
-@record
+@dataclass(frozen=True, eq=False)
 class Plan:
     steps: tuple[Step, ...]
     arena: int  # Bytes.
@@ -38,7 +38,7 @@ def _shown(where: View | Planes | Picture) -> str:
 def place(graph: Graph, counters: Mapping[Grid | None, Pair]) -> Plan:
     """`counters` says where to count the values that are clipped on their way onto each grid."""
     unloaded: dict[Op, Planes | Picture] = {
-        op: changed(op.array, grid=op.grid) if isinstance(op.array, Planes) else op.array
+        op: replace(op.array, grid=op.grid) if isinstance(op.array, Planes) else op.array
         for op in graph.ops
         if isinstance(op, Feed) and graph.is_read_in_place(op)
     }
@@ -52,7 +52,7 @@ def place(graph: Graph, counters: Mapping[Grid | None, Pair]) -> Plan:
         else:
             found = _steps(op, layout, graph.filters)
         clips = counters.get(op.grid) or (counters.get(op.inputs[0].grid) if unloaded.keys() & op.inputs else None)
-        listed += (changed(step, name=op.name, clips=clips) for step in found)
+        listed += (replace(step, name=op.name, clips=clips) for step in found)
     return Plan(tuple(listed), layout.size)
 
 
@@ -88,7 +88,7 @@ def _steps(op: Op, layout: Layout, filters: Filters) -> Iterator[Step]:
             down, across = op.weight.shape[2:]
             for y, x in product(range(down), range(across)):
                 spaced = View(dst.at(y, x), src.height, src.width, dst.channels, across * dst.pixel, down * dst.row)
-                yield steps.Convolve(src, changed(spaced, grid=dst.grid), filters.tap(op, y, x))
+                yield steps.Convolve(src, replace(spaced, grid=dst.grid), filters.tap(op, y, x))
         case ops.Upsample() | Convert():
             yield steps.Copy(src, dst)
         case ops.Activate():
@@ -122,4 +122,4 @@ def _steps(op: Op, layout: Layout, filters: Filters) -> Iterator[Step]:
 def _run(view: View, number: int, count: int) -> View:
     """One of `count` equal runs of the pixels. In the arena, a map's rows follow one another without a gap."""
     pixels = view.height * view.width // count
-    return view if count == 1 else changed(view, offset=view.at(0, number * pixels), height=1, width=pixels)
+    return view if count == 1 else replace(view, offset=view.at(0, number * pixels), height=1, width=pixels)
