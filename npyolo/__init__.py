@@ -12,10 +12,10 @@ from npyolo.lacking import advice
 from npyolo_kernels.lazy import on_first_use
 
 if TYPE_CHECKING:
+    from npyolo.drawing.palette import colors
     from npyolo.model import YOLO, compare
     from npyolo.results.annotator import Annotator
     from npyolo.results.containers import OBB, Boxes, Keypoints, Masks, Probs
-    from npyolo.results.palette import colors
     from npyolo.results.results import Results
     from npyolo.track.counting import Line, Zone
     from npyolo.vision.nms import nms
@@ -45,7 +45,7 @@ _find = on_first_use(
         "npyolo.model": "YOLO compare",
         "npyolo.results.annotator": "Annotator",
         "npyolo.results.containers": "Boxes Keypoints Masks OBB Probs",
-        "npyolo.results.palette": "colors",
+        "npyolo.drawing.palette": "colors",
         "npyolo.results.results": "Results",
         "npyolo.track.counting": "Line Zone",
         "npyolo.vision.nms": "nms",

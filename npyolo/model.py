@@ -19,10 +19,10 @@ from npyolo.engine.runner import Runner
 from npyolo.graph.network import Task
 from npyolo.hub import find_model
 from npyolo.lacking import lacking
-from npyolo.media.folders import Runs
 from npyolo.media.sources import Frames, OnError
 from npyolo.net.opening import network_of
 from npyolo.predict.callbacks import Callbacks
+from npyolo.predict.folders import Runs
 from npyolo.predict.forward import checked_input, trace
 from npyolo.predict.idioms import Device, PredictorView, check_task
 from npyolo.predict.job import Job

@@ -1,7 +1,8 @@
-"""Class names and paths come from users. These functions keep them text wherever they are written."""
+"""Text for terminals, file names and CSV. Class names and paths come from users, and stay text in all of them."""
 
 import io
 import re
+from collections.abc import Sequence
 from typing import Any
 
 # Control characters, line separators, the marks that reorder text, and halves of surrogate pairs.
@@ -43,3 +44,10 @@ def csv_text(rows: list[dict[str, Any]]) -> str:
     cells = ([spreadsheet_cell(cell) if isinstance(cell, str) else cell for cell in line] for line in lines)
     csv.writer(text, lineterminator="\n").writerows(cells)
     return text.getvalue()
+
+
+def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
+    """The rows as lines. `sides` has < for a column that is flush left and > for one flush right; its last repeats."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{side}{width}" for side, width in zip(sides.ljust(len(widths), sides[-1]), widths, strict=True)]
+    return ["  ".join(map(format, row, formats)).rstrip() for row in rows]

@@ -17,7 +17,7 @@ RUNS_THE_REFERENCE = "npyolo/parity/torch_reference.py"
 
 ROWS = [  # Each part of npyolo imports only from the rows before its own.
     "graph vision page",
-    "engine media",
+    "engine media drawing",
     "net results",
     "predict",
     "track",

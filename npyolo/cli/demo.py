@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 from npyolo.demo import MODEL, make_scene
-from npyolo.media.folders import make_folder
 from npyolo.model import YOLO
+from npyolo.predict.folders import make_folder
 from npyolo.text import printable
 
 TIMED_RUNS = 10

@@ -7,6 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from npyolo.arrays import Array
+from npyolo.media.files import to_pillow
 from npyolo.text import printable
 
 if TYPE_CHECKING:
@@ -65,8 +66,6 @@ class _Window:
 
     def draw(self, bgr: Array, title: str) -> None:
         from PIL import Image, ImageTk
-
-        from npyolo.media.files import to_pillow
 
         picture = to_pillow(bgr)
         room = (self.root.winfo_screenwidth() * SCREEN_SHARE, self.root.winfo_screenheight() * SCREEN_SHARE)

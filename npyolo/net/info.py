@@ -7,7 +7,7 @@ from npyolo.arrays import Pair
 from npyolo.graph.network import Layer, Network
 from npyolo.graph.ops import in_order, map_sizes
 from npyolo.net.weights import walk
-from npyolo.table import aligned
+from npyolo.text import aligned
 from npyolo_convert import Module
 
 

@@ -10,8 +10,7 @@ import numpy as np
 
 from npyolo.arrays import Array
 from npyolo.graph.network import Head
-from npyolo.table import aligned
-from npyolo.text import printable
+from npyolo.text import aligned, printable
 
 # Shares of the reference's largest value.
 LOCAL = 2e-5

@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from npyolo.media.folders import Runs
 from npyolo.media.frame import Frame
 from npyolo.media.sources import Frames
+from npyolo.predict.folders import Runs
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
 from npyolo.predict.predictor import Predictor

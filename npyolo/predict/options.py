@@ -23,7 +23,7 @@ from npyolo.checks import (
     size,
     suggestion,
 )
-from npyolo.results.style import Style
+from npyolo.drawing.style import Style
 
 ALL = "predict track val"
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from npyolo.checks import StrPath
 from npyolo.media import window
-from npyolo.media.folders import Run, Runs
+from npyolo.predict.folders import Run, Runs
 from npyolo.predict.options import Options
 from npyolo.results.mot import MotFile
 from npyolo.results.results import Results, stem_of
@@ -66,7 +66,7 @@ class Output(AbstractContextManager["Output"]):
         if options.save_crop and task == "classify":
             raise ValueError("save_crop needs boxes, and a classifier finds none")
         if options.save or options.show:
-            from npyolo.results.fonts import named_font
+            from npyolo.drawing.fonts import named_font
 
             named_font(options.style.font)  # Refuses a missing one before any work is done.
         self._options, self._runs = options, runs or Runs()

@@ -11,8 +11,7 @@ import numpy as np
 from npyolo.arrays import Pair
 from npyolo.engine.requests import for_maps
 from npyolo.predict.loaded import Loaded
-from npyolo.table import aligned
-from npyolo.text import printable
+from npyolo.text import aligned, printable
 from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.roofline import copy_bandwidth, peak_flops
 from npyolo_kernels.cpu.table import Table

@@ -1,1 +1,1 @@
-"""What a prediction returns, and its forms as text and as a drawing."""
+"""What a prediction returns, and its forms as text and as a picture."""

@@ -11,15 +11,16 @@ from PIL.Image import Image
 
 from npyolo.arrays import Array, as_array, floats
 from npyolo.checks import StrPath, check_fraction, check_pixels, one_of
+from npyolo.drawing.canvas import Canvas, Label
+from npyolo.drawing.fonts import OWN, font_for, line_height, named_font, text_mask
+from npyolo.drawing.pixels import blend
+from npyolo.drawing.style import Colour, Style, as_colour
 from npyolo.lacking import lacking
+from npyolo.media import window
 from npyolo.media.arrays import to_draw_on
 from npyolo.media.files import to_pillow, write_picture
 from npyolo.media.pictures import from_pillow
-from npyolo.results.canvas import Canvas, Label
 from npyolo.results.containers import Keypoints, Masks
-from npyolo.results.fonts import OWN, font_for, line_height, named_font, text_mask
-from npyolo.results.pixels import blend
-from npyolo.results.style import Colour, Style, as_colour
 from npyolo.text import printable
 
 _LONGEST_TEXT = 500  # Letters in a line.
@@ -140,8 +141,6 @@ class Annotator:
 
     def show(self, title: str | None = None) -> None:
         """Open a window, and wait for a key."""
-        from npyolo.media import window
-
         window.show(self._bgr(), title or "npyolo", wait=True)
 
     def _bgr(self) -> Array:

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from npyolo.arrays import Array
+from npyolo.drawing.canvas import Canvas, Label
+from npyolo.drawing.fonts import OWN, font_for, named_font
+from npyolo.drawing.palette import PALETTE, PANEL, colour_of
+from npyolo.drawing.style import Colour, Style, as_colour
+from npyolo.drawing.tags import Rectangle
 from npyolo.media.arrays import to_draw_on, visible
 from npyolo.media.pictures import read_picture
-from npyolo.results.canvas import Canvas, Label
 from npyolo.results.containers import OBB, Objects
-from npyolo.results.fonts import OWN, font_for, named_font
-from npyolo.results.palette import PALETTE, PANEL, colour_of
+from npyolo.results.found import Found
 from npyolo.results.records import top_classes
-from npyolo.results.results import Results
-from npyolo.results.style import Colour, Style, as_colour
-from npyolo.results.tags import Rectangle
 from npyolo.text import printable
 
 _MASK_OPACITY = 0.42
@@ -23,7 +23,7 @@ _VISIBLE = 0.5  # A keypoint of less confidence is left out.
 _LONGEST_NAME = 60
 
 
-def draw(results: Results, style: Style, background: Any = None) -> Array:
+def draw(results: Found, style: Style, background: Any = None) -> Array:
     """A new BGR array of the picture, or of `background`, with the results on it."""
     if background is None:
         background = results.orig_img
@@ -37,7 +37,7 @@ def draw(results: Results, style: Style, background: Any = None) -> Array:
 
 
 class _Drawing:
-    def __init__(self, canvas: Canvas, results: Results, style: Style) -> None:
+    def __init__(self, canvas: Canvas, results: Found, style: Style) -> None:
         self.canvas, self.results, self.style = canvas, results, style
         self.font = named_font(style.font)
         self.ink = None if style.txt_color is None else as_colour("txt_color", style.txt_color)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from npyolo.media.growing import GrowingFile
+from npyolo.media.files import GrowingFile
 from npyolo.results.results import Results
 
 

@@ -1,27 +1,23 @@
 """Results as text and plain data: the log line, label files, the summary and CSV, laid out as Ultralytics does."""
 
-from __future__ import annotations
-
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from npyolo.arrays import Array
+from npyolo.results.found import Found
 from npyolo.text import printable
 
-if TYPE_CHECKING:
-    from npyolo.results.results import Results
 
-
-def top_classes(results: Results) -> list[tuple[int, str, float]]:
+def top_classes(results: Found) -> list[tuple[int, str, float]]:
     """A classifier's best five: number, name and probability."""
     if results.probs is None:
         return []
     return [(index, results.class_name(index), float(results.probs.data[index])) for index in results.probs.top5]
 
 
-def log_text(results: Results) -> str:
+def log_text(results: Found) -> str:
     if results.probs is not None:
         parts = [f"{name} {probability:.2f}" for _, name, probability in top_classes(results)]
     else:
@@ -30,7 +26,7 @@ def log_text(results: Results) -> str:
     return printable(", ".join(parts or ["(no detections)"]) + ", ")
 
 
-def label_text(results: Results, with_scores: bool) -> str:
+def label_text(results: Found, with_scores: bool) -> str:
     """For each object: the class, its shape in fractions of the picture, keypoints, the score and the track id."""
     objects = results.objects
     if objects is None:
@@ -51,7 +47,7 @@ def label_text(results: Results, with_scores: bool) -> str:
     return "".join(lines)
 
 
-def _label_shapes(results: Results) -> list[Array | None]:
+def _label_shapes(results: Found) -> list[Array | None]:
     """A polygon needs three points, or a trainer would read its line as a box. One with fewer is None."""
     if results.masks:
         return [polygon if len(polygon) >= 3 else None for polygon in results.masks.xyn]
@@ -60,7 +56,7 @@ def _label_shapes(results: Results) -> list[Array | None]:
     return list(results.boxes.xywhn.numpy()) if results.boxes else []
 
 
-def summary(results: Results, normalize: bool, decimals: int) -> list[dict[str, Any]]:
+def summary(results: Found, normalize: bool, decimals: int) -> list[dict[str, Any]]:
     objects = results.objects
     if objects is None:
         best = top_classes(results)

@@ -4,136 +4,27 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping
-from copy import copy, deepcopy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from npyolo.address import HIDDEN
-from npyolo.arrays import Array, Pair
+from npyolo.arrays import Array
 from npyolo.checks import StrPath, check_flag
+from npyolo.drawing.style import Style
+from npyolo.media import window
+from npyolo.media.arrays import visible
+from npyolo.media.files import photo_suffix, to_pillow, write_new_picture, write_picture
 from npyolo.results import records
-from npyolo.results.containers import OBB, Boxes, Keypoints, Masks, Objects, Probs
-from npyolo.results.style import Style
-from npyolo.results.tensor import OnHost
-from npyolo.text import csv_text, file_name, printable
-
-if TYPE_CHECKING:
-    from npyolo.media.frame import VideoInfo
-    from npyolo.results.tally import Tally
-
-_CONTAINERS = {"boxes": Boxes, "masks": Masks, "probs": Probs, "keypoints": Keypoints, "obb": OBB}
+from npyolo.results.found import Found
+from npyolo.text import csv_text, printable
+from npyolo.text import file_name as safe_name
+from npyolo_convert.atomic import atomic_write
 
 
-class Results(OnHost):
-    """What a model found in one picture. `boxes`, `masks`, `probs`, `keypoints` and `obb` are None where the task
-    has none. Indexing picks objects, from all of them alike.
-    """
-
-    depth = semantic_mask = None  # Parts of tasks that only Ultralytics has.
-
-    def __init__(
-        self,
-        orig_img: Array,
-        path: str,
-        names: Mapping[int, str],
-        boxes: Any = None,
-        masks: Any = None,
-        probs: Any = None,
-        keypoints: Any = None,
-        obb: Any = None,
-        speed: dict[str, float] | None = None,
-        video: VideoInfo | None = None,
-    ) -> None:
-        self.orig_img = orig_img
-        self.orig_shape: Pair = (orig_img.shape[0], orig_img.shape[1])
-        self.path = path
-        self.names = names
-        self.speed: dict[str, Any] = speed or dict.fromkeys(("preprocess", "inference", "postprocess"))
-        self.video = video
-        self.save_dir: str | None = None
-        self.trails: dict[int, Array] = {}  # For each track id, the (P, 2) points that it came by.
-        self.source = 0  # Which of the call's pictures, videos and cameras it is from.
-        self.events: list[dict[str, Any]] = []  # The crossings that lines and zones have seen in this frame.
-        self.tallies: list[Tally] = []  # And their counts so far.
-        self.boxes: Boxes | None = None
-        self.masks: Masks | None = None
-        self.probs: Probs | None = None
-        self.keypoints: Keypoints | None = None
-        self.obb: OBB | None = None
-        self._hold(boxes=boxes, masks=masks, probs=probs, keypoints=keypoints, obb=obb)
-
-    def _hold(self, **parts: Any) -> None:
-        for name, part in parts.items():
-            if part is not None:
-                container = _CONTAINERS[name]
-                setattr(self, name, part if isinstance(part, container) else container(part, self.orig_shape))
-
-    def update(
-        self, boxes: Any = None, masks: Any = None, probs: Any = None, obb: Any = None, keypoints: Any = None
-    ) -> None:
-        """Replace the parts that are given. Boxes are clipped to the picture."""
-        self._hold(boxes=boxes, masks=masks, probs=probs, keypoints=keypoints, obb=obb)
-        if boxes is not None and self.boxes is not None:
-            self.boxes = self.boxes[:]
-            self.boxes.xyxy[:] = np.clip(self.boxes.xyxy, 0, self.orig_shape[::-1] * 2)
-
-    @property
-    def frame(self) -> int | None:
-        """The frame's number in its video, from 0."""
-        return self.video.index if self.video else None
-
-    @property
-    def time(self) -> float | None:
-        """The seconds from the start of the video."""
-        return self.video.time if self.video else None
-
-    @property
-    def objects(self) -> Objects | None:
-        """`obb` or `boxes`, whichever the task has."""
-        return self.boxes if self.obb is None else self.obb
-
-    def class_name(self, index: float) -> str:
-        """A class's name, or its number if it has none."""
-        try:
-            return str(self.names[int(index)])
-        except LookupError:
-            return str(int(index))
-
-    def _parts(self) -> dict[str, Any]:
-        return {name: part for name in _CONTAINERS if (part := getattr(self, name)) is not None}
-
-    def __len__(self) -> int:
-        return next(map(len, self._parts().values()), 0)
-
-    def __getitem__(self, index: Any) -> Results:
-        chosen = self.new()
-        chosen._hold(**{name: part[index] for name, part in self._parts().items()})
-        return chosen
-
-    def __iter__(self) -> Iterator[Results]:
-        return (self[index] for index in range(len(self)))
-
-    def new(self) -> Results:
-        """Results of the same picture with nothing found."""
-        empty = copy(self)
-        empty.boxes = empty.masks = empty.probs = empty.keypoints = empty.obb = None
-        return empty
-
-    def snapshot(self) -> Results:
-        """A copy that no later edit of this result can change."""
-        twin: Results = deepcopy(self, {id(self.names): copy(self.names)})
-        return twin
-
-    def numpy(self) -> Results:
-        twin = copy(self)
-        twin._hold(**{name: part.numpy() for name, part in self._parts().items()})
-        return twin
-
-    def to(self, *args: Any, **options: Any) -> Results:
-        return self
+class Results(Found):
+    """What a model found in one picture. `Found` has the members that hold it."""
 
     def __repr__(self) -> str:
         height, width = self.orig_shape
@@ -163,8 +54,6 @@ class Results(OnHost):
 
     def save_txt(self, txt_file: StrPath, save_conf: bool = False) -> str:
         """Write a label file, a line an object. With no objects no file is made, and an old one is emptied."""
-        from npyolo_convert.atomic import atomic_write
-
         check_flag("save_conf", save_conf)
         path = self._not_the_input(txt_file)
         text = records.label_text(self, save_conf)
@@ -176,9 +65,12 @@ class Results(OnHost):
 
     def save_crop(self, save_dir: StrPath, file_name: StrPath = "im.jpg") -> None:
         """Write each object, with a margin, as `save_dir/<class name>/<file_name>`. No file is replaced."""
-        from npyolo.results.cutouts import save_cutouts
-
-        save_cutouts(self, Path(save_dir), Path(file_name).stem)
+        if self.objects is None:
+            raise ValueError("save_crop needs boxes, and a classifier finds none")
+        for box, cls in zip(self.objects.xyxy.numpy(), self.objects.cls.tolist(), strict=True):
+            if (cutout := _cut_out(self.orig_img, box)).size:
+                name = safe_name(Path(file_name).stem) + photo_suffix(cutout)
+                write_new_picture(visible(cutout), Path(save_dir, safe_name(self.class_name(cls)), name))
 
     def plot(
         self,
@@ -199,15 +91,12 @@ class Results(OnHost):
         `options` are the other fields of `Style`: labels, boxes, masks, probs, trails, kpt_radius, kpt_line,
         color_mode and txt_color.
         """
-        from npyolo.media.files import to_pillow
         from npyolo.results.draw import draw
 
         image = draw(self, Style(conf=conf, line_width=line_width, font_size=font_size, font=font, **options), img)
         if save:
             self._write(image, filename)
         if show:
-            from npyolo.media import window
-
             window.show(image, self.path, wait=self.video is None)
         return to_pillow(image) if pil else image
 
@@ -220,8 +109,6 @@ class Results(OnHost):
         return self._write(self.plot(*args, **{**options, "pil": False}), filename)
 
     def _write(self, image: Array, filename: StrPath | None) -> str:
-        from npyolo.media.files import photo_suffix, write_new_picture, write_picture
-
         if filename:
             write_picture(image, self._not_the_input(filename))
             return str(filename)
@@ -240,6 +127,13 @@ class Results(OnHost):
         return Path(path)
 
 
+def _cut_out(picture: Array, box: Array) -> Array:
+    """The box, grown to 1.02 times its size plus 10 pixels."""
+    centre, half = (box[:2] + box[2:]) / 2, ((box[2:] - box[:2]) * 1.02 + 10) / 2
+    left, top, right, bottom = np.concatenate([centre - half, centre + half]).clip(0).astype(int)
+    return picture[top:bottom, left:right]
+
+
 def stem_of(path: str) -> str:
     """What the files made from an input are called, less their suffix."""
     if "://" in path:
@@ -247,4 +141,4 @@ def stem_of(path: str) -> str:
 
         address = urlsplit(path)
         path = unquote(address.path).replace(HIDDEN, "").strip("/:=") or f"{address.hostname}.stream"
-    return file_name(Path(path).stem)
+    return safe_name(Path(path).stem)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from npyolo.arrays import Array, Pair
-from npyolo.results.style import Style
+from npyolo.drawing.style import Style
 from npyolo.text import printable
 
 COLOUR, RIM = 255, 24  # Greys. No class has these, and one of the two stands out on any ground.
@@ -31,7 +31,7 @@ class Tally:
 
     def draw(self, picture: Array, style: Style) -> None:
         """Put the outline and the totals on a picture, in place. A line has an arrow that points in."""
-        from npyolo.results.fonts import OWN, font_for, named_font, text_mask
+        from npyolo.drawing.fonts import OWN, font_for, named_font, text_mask
 
         height, width = picture.shape[:2]
         thickness = max(round(style.line_width or max(0.001 * (height + width), 2)), 1)

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from npyolo.media.files import GrowingFile
 from npyolo.media.frame import VideoInfo
-from npyolo.media.growing import GrowingFile
 from npyolo.media.sources import Frames
 from npyolo.media.video.reader import read_video
 from npyolo.media.video.writer import VideoWriter

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from npyolo.media import window
-from npyolo.media.folders import Runs, free_name
+from npyolo.media.files import free_name
 from npyolo.media.frame import VideoInfo
+from npyolo.predict.folders import Runs
 from npyolo.predict.options import Options
 from npyolo.predict.output import Output
 from npyolo.results.results import Results

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFont
 
-from npyolo.results import fonts, tags
+from npyolo.drawing import fonts, tags
+from npyolo.drawing.palette import PALETTE, colour_of
+from npyolo.drawing.pixels import stroke
+from npyolo.drawing.tags import Layout
 from npyolo.results.containers import Patches
-from npyolo.results.palette import PALETTE, colour_of
-from npyolo.results.pixels import stroke
 from npyolo.results.results import Results
-from npyolo.results.tags import Layout
 
 GREY = 128
 BOX = [40, 50, 140, 120, 0.9, 0]

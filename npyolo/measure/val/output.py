@@ -12,9 +12,8 @@ import numpy as np
 from npyolo.arrays import Pair
 from npyolo.graph.network import Head, Task
 from npyolo.measure.val.labels import label_path
-from npyolo.media.folders import make_folder
-from npyolo.media.stems import Stems
 from npyolo.page import check_destination
+from npyolo.predict.folders import Stems, make_folder
 from npyolo.predict.options import Options
 from npyolo.predict.postprocess import Found, in_picture
 from npyolo.results.results import Results

@@ -15,8 +15,7 @@ from npyolo.measure.confusion import ConfusionMatrix
 from npyolo.measure.metrics import CURVES, Metric, Tally
 from npyolo.measure.resample import resampled
 from npyolo.measure.tables import Tabular
-from npyolo.table import aligned
-from npyolo.text import printable
+from npyolo.text import aligned, printable
 
 MAX_WARNINGS = 100
 FIGURES = ("precision", "recall", "mAP50", "mAP50-95")

@@ -10,8 +10,7 @@ import numpy as np
 from npyolo.measure.confusion import Picture, Verdict
 from npyolo.measure.resample import DRAWS, draws
 from npyolo.measure.val.report import Report, saved_lines
-from npyolo.table import aligned
-from npyolo.text import printable
+from npyolo.text import aligned, printable
 
 SHOWN = 8  # pictures
 

@@ -14,8 +14,8 @@ import numpy as np
 from av.video.reformatter import Colorspace, VideoReformatter
 
 from npyolo.arrays import Array
+from npyolo.media.files import GrowingFile
 from npyolo.media.frame import VideoInfo
-from npyolo.media.growing import GrowingFile
 from npyolo_convert.atomic import atomic_write
 
 TICKS = 360_000  # A second. The frames of 24, 25, 30, 50 and 60 a second, also ÷ 1.001, all start on a tick.

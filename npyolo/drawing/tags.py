@@ -7,9 +7,9 @@ from functools import lru_cache
 import numpy as np
 
 from npyolo.arrays import Array, Pair
-from npyolo.results.fonts import line_height, text_mask, text_width
-from npyolo.results.pixels import mixed
-from npyolo.results.style import Colour
+from npyolo.drawing.fonts import line_height, text_mask, text_width
+from npyolo.drawing.pixels import mixed
+from npyolo.drawing.style import Colour
 
 Rectangle = tuple[int, int, int, int]  # left, top, right, bottom; the last two lie just outside
 

@@ -1,21 +1,49 @@
-"""The folders that runs save into."""
-
-from __future__ import annotations
+"""The folders that runs save into, and the names of each input's files in them."""
 
 import os
-from collections.abc import Callable
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from npyolo.media.files import free_name
 from npyolo.text import numbered
 from npyolo_kernels.system import fork_safe_lock
 
-if TYPE_CHECKING:
-    from npyolo.media.stems import Stems
-
 _LOCK = fork_safe_lock()
+
+
+class Stems:
+    """Hands out names that differ on any file system. A video's name also holds name_1, name_2 and so on."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
+        self._owners: dict[str, object] = {}  # `setdefault` lets only one thread take a name.
+        self._videos: set[str] = set()
+        self._frame_like: set[str] = set()  # "clip", once "clip_7" is taken.
+
+    def claim(self, wanted: str, is_video: bool) -> str:
+        me = object()
+        while True:
+            stem = numbered(wanted, next(self._numbers[_folded(wanted)]), ".")  # A dash numbers one picture's crops.
+            key = _folded(stem)
+            before, _, number = key.rpartition("_")
+            video = before if number.isdecimal() else ""
+            clashes = video in self._videos or (is_video and key in self._frame_like)
+            if not clashes and self._owners.setdefault(key, me) is me:
+                break
+        self._frame_like.add(video)
+        if is_video:
+            self._videos.add(key)
+        return stem
+
+
+def _folded(name: str) -> str:
+    """Windows and macOS ignore case, and macOS also how an accent is encoded."""
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +61,6 @@ class Runs:
         self.latest: Path | None = None
 
     def join(self, wanted: Path, exist_ok: bool) -> Run:
-        from npyolo.media.stems import Stems
-
         if exist_ok:
             is_new = not wanted.is_dir()
             return Run(make_folder(wanted, exist_ok), Stems(), is_new)
@@ -56,14 +82,3 @@ def make_folder(wanted: Path, exist_ok: bool = False) -> Path:
         with suppress(FileExistsError):
             (folder := free_name(lambda number: Path(numbered(str(wanted), number)))).mkdir()
             return folder
-
-
-def free_name(name: Callable[[int], Path]) -> Path:
-    """A free one of name(1), name(2) and so on that follows a taken one. Doubling, then halving, finds it at once."""
-    taken, free = 0, 1
-    while os.path.lexists(name(free)):
-        taken, free = free, 2 * free
-    while free - taken > 1:
-        middle = (taken + free) // 2
-        taken, free = (middle, free) if os.path.lexists(name(middle)) else (taken, middle)
-    return name(free)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from npyolo.arrays import Array, Pair
-from npyolo.results.palette import LIMB_COLOURS, LIMBS, POINT_COLOURS, colour_of
-from npyolo.results.pixels import blend, stroke
-from npyolo.results.style import Colour
-from npyolo.results.tags import Layout, Rectangle, Tag
+from npyolo.drawing.palette import LIMB_COLOURS, LIMBS, POINT_COLOURS, colour_of
+from npyolo.drawing.pixels import blend, stroke
+from npyolo.drawing.style import Colour
+from npyolo.drawing.tags import Layout, Rectangle, Tag
 from npyolo.vision.patches import Patches
 
 Label = tuple[str, str]  # A text, and a font that can write it.

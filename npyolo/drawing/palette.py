@@ -5,7 +5,7 @@ from typing import SupportsInt
 
 import numpy as np
 
-from npyolo.results.style import Colour
+from npyolo.drawing.style import Colour
 
 # Neighbours differ in both hue and lightness, since classes with close numbers are often seen together.
 PALETTE: tuple[Colour, ...] = (

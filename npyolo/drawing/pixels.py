@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from npyolo.arrays import Array, Pair
-from npyolo.results.style import Colour
+from npyolo.drawing.style import Colour
 
 _AT_ONCE = 1 << 16  # Pixels, so that the temporaries stay in the cache.
 _FAR = 1 << 26  # A coordinate past this is nonsense, and so is NaN.

@@ -1,0 +1,1 @@
+"""Shapes, masks and text drawn on a BGR array. Start at `canvas`."""
