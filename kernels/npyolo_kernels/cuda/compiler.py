@@ -19,6 +19,8 @@ from npyolo_kernels.cuda.device import Launch, Memory
 from npyolo_kernels.steps import Pair
 
 OLDEST = (7, 5)  # The compute capability that CUDA 13 starts at. Its PTX serves all later ones.
+# The kernels need no later PTX. NVVM writes its own version, which an older linker, such as torch's, refuses.
+PTX_VERSION = "8.0"
 RESIDENT_THREADS = 384  # At least this many must fit on a processor, which limits a thread's registers.
 ENTRY = "kernel"  # The name of the one function in each piece of code.
 
@@ -50,6 +52,7 @@ def _type_of(value: Any) -> Any:
 def _compile(kernel: Callable[..., None], signature: tuple[Any, ...], threads: int) -> str:
     ptx, _ = cuda.compile_ptx(kernel, signature, cc=OLDEST, launch_bounds=(threads, -(-RESIDENT_THREADS // threads)))
     (name,) = re.findall(r"\.entry\s+([^\s(]+)", ptx)
+    ptx = re.sub(r"(?m)^\.version .*", f".version {PTX_VERSION}", ptx)
     return re.sub(rf"(?<!\w){re.escape(name)}", ENTRY, ptx)
 
 
@@ -64,6 +67,11 @@ def assemble(ptx: str, capability: Pair) -> tuple[bytes, str]:
         nvjitlink.get_linked_cubin(linker, cubin)
         report = bytearray(nvjitlink.get_info_log_size(linker))
         nvjitlink.get_info_log(linker, report)
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        said, release = log.decode(errors="replace").strip("\0\n"), "{}.{}".format(*nvjitlink.version())
+        raise OSError(f"NVIDIA's linker, nvJitLink {release}, failed with {error}:\n{said}") from None
     finally:
         nvjitlink.destroy(linker)
     return bytes(cubin), report.decode()

@@ -64,12 +64,21 @@ def test_kernels_assemble_with_no_spills_and_no_float64(launches, capability):
     assert len(variants) == len({launch.kernel.__name__ for launch in launches}), "a kernel has two forms"
     for kernel, _, ptx in variants:
         cubin, report = assemble(ptx, capability)
+        assert "\n.version 8.0\n" in ptx, "the linker of any CUDA 12 takes it"
         assert cubin.startswith(b"\x7fELF")
         assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report, kernel
         assert not re.findall(r"[1-9][0-9]* bytes spill", report), kernel
         assert not re.findall(r"\.f64|\.local|\bcall\b", ptx), kernel
         if kernel.startswith("convolve"):
             assert {"ld.global.v4.f32", "ld.shared.v4.f32"} <= set(ptx.split())
+
+
+def test_the_linkers_error_comes_with_its_log():
+    need_extra()
+    from npyolo_kernels.cuda.compiler import assemble
+
+    with pytest.raises(OSError, match=r"(?s)nvJitLink \d+\.\d+.*ERROR_PTX_COMPILE.*Unsupported \.version 99"):
+        assemble(".version 99.0\n.target sm_75\n.address_size 64\n", (7, 5))
 
 
 @pytest.mark.parametrize("channels", [64, 128, 256])
