@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
-from npyolo.address import Address, as_typed
+from npyolo.web.address import Address, as_typed
 from npyolo_convert import ModelError, load
 from npyolo_convert.limits import MAX_DOWNLOAD
 from npyolo_kernels.system import user_cache
@@ -79,7 +79,7 @@ def _fetch(url: str, file: BinaryIO, title: str) -> None:
 
     from tqdm import tqdm
 
-    from npyolo import tls
+    from npyolo.web import tls
 
     with urlopen(url, timeout=TIMEOUT, context=tls.context()) as response:
         total = response.length

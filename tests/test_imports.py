@@ -67,7 +67,7 @@ def test_imports_go_down_the_rows():
     wrong = []
     for path in (ROOT / "npyolo").rglob("*.py"):
         own = path.relative_to(ROOT / "npyolo").with_suffix("").parts[0]
-        assert own in rows or own == "demo" or path.parent.name == "npyolo", f"{own} has no row"
+        assert own in rows or own in ("demo", "web") or path.parent.name == "npyolo", f"{own} has no row"
         for name in (name for name in modules_in(path.read_bytes()) if name.partition(".")[0] == "npyolo"):
             other = next((part for part in name.split(".")[1:2] if part in parts), "__init__")
             if other != own and rows.get(other, 0) >= max(rows.get(own, 0), 1):

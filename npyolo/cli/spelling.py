@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Container
 
-from npyolo.address import Address, as_typed
+from npyolo.web.address import Address, as_typed
 
 TASKS = ("detect", "segment", "pose", "obb", "classify")
 

@@ -6,20 +6,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from npyolo.address import is_url
 from npyolo.media.pictures import is_still_picture
 from npyolo.text import printable
+from npyolo.web.address import MOTION_JPEG, PICTURE_SUFFIXES, VIDEO_SUFFIXES, is_url
 
-PICTURE_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".avif", ".heic", ".heif", ".hif", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm"),
-}
-MOTION_JPEG = (".mjpeg", ".mjpg")  # Only the suffix tells these from a JPEG.
-VIDEO_SUFFIXES = {
-    *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
-    *(".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2t", ".m2ts", ".mxf", ".dv", ".dav", ".y4m"),
-    *(".h264", ".264", ".h265", ".265", ".hevc", *MOTION_JPEG),
-}
 # The first bytes of MP4, Matroska, AVI, ASF, FLV, the MPEG streams, and MPEG-TS.
 _VIDEO_START = rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI |0&\xb2u|FLV\x01|\0\0\0?\x01|(....)?G(.{187}(....)?G){3}"
 STREAM_SUFFIXES = (".m3u8", ".flv", ".ts", *MOTION_JPEG)  # On a web server, these are often live.

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from npyolo.address import Address, as_typed
 from npyolo.arrays import Array, is_torch_tensor
 from npyolo.media import listing
 from npyolo.media.arrays import check_channels, from_tensor, tensor_picture
 from npyolo.media.frame import UNREADABLE, Frame
 from npyolo.media.pictures import decode, picture_format, read_picture, read_stream
 from npyolo.text import printable
+from npyolo.web.address import PICTURE_SUFFIXES, VIDEO_SUFFIXES, Address, as_typed
 
 OnError = Callable[[str, Exception], None]
 
@@ -138,7 +138,7 @@ class Frames(Iterator[Frame]):
                 raise FileNotFoundError(
                     f"no such file, and an address starts like rtsp:// or http://: {printable(text)}"
                 )
-            is_video = listing.suffix(text.partition("?")[0]) in (*listing.VIDEO_SUFFIXES, ".m3u8")
+            is_video = listing.suffix(text.partition("?")[0]) in (*VIDEO_SUFFIXES, ".m3u8")
             return [text if text.scheme in ("http", "https") and not is_video else _Video(text)]
         files = listing.list_files(text)
         if self._as_video:
@@ -200,7 +200,7 @@ class Frames(Iterator[Frame]):
 
     def _read_web(self, address: Address, path: str) -> Iterator[Frame]:
         """One request decides whether it is a picture or a video: some addresses work only once."""
-        from npyolo.media.web import Download, Site
+        from npyolo.web.client import Download, Site
 
         site = Site(address)
         try:
@@ -246,7 +246,7 @@ def _names_camera(item: Any) -> bool:
 
 def _looks_recorded(name: str) -> bool:
     suffix = listing.suffix(name.partition("?")[0])
-    is_file = suffix in listing.PICTURE_SUFFIXES | listing.VIDEO_SUFFIXES and suffix not in listing.STREAM_SUFFIXES
+    is_file = suffix in PICTURE_SUFFIXES | VIDEO_SUFFIXES and suffix not in listing.STREAM_SUFFIXES
     return is_file and name.lower().startswith("http")
 
 

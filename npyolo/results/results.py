@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from npyolo.address import HIDDEN
 from npyolo.arrays import Array
 from npyolo.checks import StrPath, check_flag
 from npyolo.drawing.style import Style
@@ -20,6 +19,7 @@ from npyolo.results import records
 from npyolo.results.found import Found
 from npyolo.text import csv_text, printable
 from npyolo.text import file_name as safe_name
+from npyolo.web.address import HIDDEN
 from npyolo_convert.atomic import atomic_write
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from npyolo.address import as_typed
 from npyolo.media.arrays import visible
 from npyolo.media.frame import VideoInfo
 from npyolo.predict.options import Options
@@ -19,6 +18,7 @@ from npyolo.results.results import Results
 from npyolo.track.bytetrack import ByteTrack, Settings
 from npyolo.track.counting import as_counters
 from npyolo.track.tracks import Tracks, TrackStore
+from npyolo.web.address import as_typed
 from npyolo.yaml_file import read_yaml, scalar
 from npyolo_convert.limits import MAX_YAML_BYTES
 

@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from npyolo.address import Address, as_typed
 from npyolo.measure.val.classes import ClassWalk
 from npyolo.measure.val.dataset import class_root, open_dataset
 from npyolo.measure.val.objects import ObjectWalk
@@ -15,6 +14,7 @@ from npyolo.measure.val.side_by_side import SideBySide
 from npyolo.page import write_page
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
+from npyolo.web.address import Address, as_typed
 
 __all__ = ["SideBySide", "checked_data", "measure", "measure_both", "report_page", "side_by_side_page"]
 

@@ -10,7 +10,8 @@ from typing import Any
 from npyolo.graph.network import Task
 from npyolo.measure.val.labels import LabelFormat
 from npyolo.measure.val.places import SPLIT_NAMES, SPLITS, listed_picture, locate, only_one
-from npyolo.media.listing import PICTURE_SUFFIXES, read_list
+from npyolo.media.listing import read_list
+from npyolo.web.address import PICTURE_SUFFIXES
 from npyolo.yaml_file import read_yaml, scalar
 from npyolo_convert.limits import MAX_CLASSES, MAX_DATA_YAML_BYTES
 

@@ -13,8 +13,8 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from npyolo.address import Address
 from npyolo.media.video.endings import Ends, file_ends
+from npyolo.web.address import Address
 
 DEFAULT_TIMEOUT = 10.0
 STUDY = 1.0  # Seconds of a stream that FFmpeg studies before the first frame.
@@ -63,7 +63,7 @@ def open_file(path: str) -> Opened:
 
 def open_stream(address: Address, timeout: float) -> Opened:
     """RTSP and the other protocols but HTTP."""
-    from npyolo import tls
+    from npyolo.web import tls
 
     # UDP loses packets, and with them parts of the picture. FFmpeg checks no certificate unless it is told to.
     options = {"rtsp_flags": "prefer_tcp", "tls_verify": "1"}

@@ -6,16 +6,16 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
-from npyolo.address import Address, as_typed
 from npyolo.media.frame import Frame, VideoInfo
 from npyolo.media.listing import CAMERA_PATHS
 from npyolo.media.video.converter import Converter, pixel_aspect
 from npyolo.media.video.decoder import Decoder
 from npyolo.media.video.live import read_live
 from npyolo.media.video.opening import Opened, open_camera, open_file, open_stream, stream_timeout
+from npyolo.web.address import Address, as_typed
 
 if TYPE_CHECKING:
-    from npyolo.media.web import Download, Site
+    from npyolo.web.client import Download, Site
 
 
 def read_video(
@@ -40,7 +40,7 @@ def read_video(
         connect = partial(open_file, place)
     elif place.scheme in ("http", "https"):
         from npyolo.media.video.served import open_served
-        from npyolo.media.web import Site
+        from npyolo.web.client import Site
 
         connect = partial(open_served, answered[0] if answered else Site(place, timeout), timeout)
     else:

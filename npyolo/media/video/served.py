@@ -13,7 +13,7 @@ import av
 from npyolo.media.pictures import read_stream
 from npyolo.media.video.endings import Ends
 from npyolo.media.video.opening import Opened, open_container
-from npyolo.media.web import Download, Site
+from npyolo.web.client import Download, Site
 
 MAX_SPOOLED = 16 << 30  # Bytes of an MP4 that has to be stored before it can be read.
 KEY_BYTES = 16

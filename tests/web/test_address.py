@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npyolo import YOLO
-from npyolo.address import Address, as_typed
 from npyolo.cli import main
 from npyolo.demo import MODEL
+from npyolo.web.address import Address, as_typed
 
 
 @pytest.mark.parametrize(

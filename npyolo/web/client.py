@@ -14,8 +14,8 @@ from http.client import HTTPException, HTTPResponse, IncompleteRead, InvalidURL,
 from urllib import parse, request
 from urllib.error import HTTPError
 
-from npyolo import tls
-from npyolo.address import Address
+from npyolo.web import tls
+from npyolo.web.address import Address
 
 TIMEOUT = 30.0  # Seconds that a server may stay silent before it is known to send video.
 HEAD_BYTES = 64

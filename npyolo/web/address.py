@@ -3,6 +3,16 @@
 import os
 import re
 
+PICTURE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
+    *(".avif", ".heic", ".heif", ".hif", ".jp2", ".pbm", ".pgm", ".pnm", ".ppm"),
+}
+MOTION_JPEG = (".mjpeg", ".mjpg")  # Only the suffix tells these from a JPEG.
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"),
+    *(".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2t", ".m2ts", ".mxf", ".dv", ".dav", ".y4m"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", *MOTION_JPEG),
+}
 HIDDEN = "***"
 _URL = r"(?i)(?!file:)[a-z][a-z0-9+]+://"
 # What is no file was meant as an address if it has a broken scheme, a login before a host, a port, or a query.

@@ -1,0 +1,1 @@
+"""URLs: how they are shown, and reading from them. Only `client` imports requests."""
