@@ -1,39 +1,59 @@
-"""Arrays and torch tensors as pictures: contiguous (height, width, 3) uint8 in BGR order.
+"""Decoded values, arrays and torch tensors as pictures: contiguous (height, width, 3) uint8 in BGR order.
 
 A model of 2, 4 or more channels takes (height, width, that many bands) instead, in the order in which they come.
 """
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from npyolo.arrays import Array, as_array
-
-MAX_PIXELS = 1 << 28  # 268 megapixels, or 805 MB
-MAX_VALUES = 4 * MAX_PIXELS  # In all bands together.
-ORDINARY = (1, 3)  # A model of so many channels takes any grey or colour picture.
-
-
-def check_size(height: int, width: int, bands: int = 1) -> None:
-    if height * width == 0:
-        raise ValueError(f"the picture is empty ({width}x{height}): check the crop or the capture that made it")
-    if height * width > MAX_PIXELS:
-        raise ValueError(f"the picture has {width}x{height} pixels, and the limit is {MAX_PIXELS:,}: scale it down")
-    if height * width * bands > MAX_VALUES:
-        raise ValueError(f"the picture has {bands} bands of {width}x{height}, and the limit is {MAX_VALUES:,} values")
-
-
-def check_bands(found: int, bands: int) -> None:
-    if found != bands:
-        raise ValueError(
-            f"the model takes {bands} channels, and the picture has {found}: give it an array (H, W, {bands}), "
-            f"or a TIFF of {bands} bands or pages"
-        )
+from npyolo.media.frame import ORDINARY, Decoded, check_bands, check_size
 
 
 def check_channels(channels: str) -> None:
     if channels not in ("bgr", "rgb"):
         raise ValueError(f'channels must be "bgr" or "rgb", not {channels!r}')
+
+
+def from_decoded(decoded: Decoded, bits: int | None, bands: int) -> Array:
+    """The picture in what a decoder gave: its depth is set, then its bands, and then it is turned upright."""
+    values = decoded.values
+    if values.dtype.kind == "i" or (values.dtype.kind == "u" and values.itemsize > 2):
+        if values.min() < 0 or values.max() > 65535:
+            raise ValueError("the picture holds values outside 0..65535: scale it to 8 or 16 bits")
+        values = values.astype(np.uint16 if values.max() > 255 else np.uint8)
+    picture = from_array(values, decoded.channels, _depth(decoded, values, bits), bands)
+    return _upright(~picture if decoded.white_is_zero else picture, decoded.orientation)
+
+
+def _depth(decoded: Decoded, values: Array, given: int | None) -> int | None:
+    """The bits that 16-bit values use: the file's word first, then the user's."""
+    declared = decoded.declared_bits
+    if declared is None or (values.dtype.kind, values.itemsize) != ("u", 2):
+        return given
+    if declared < 8 or int(values.max()) >> declared:
+        return 16
+    if not decoded.may_be_stretched or given == declared:
+        return declared
+    # Cameras leave the values as they are. Stretched ones that fit are very dark, and leave the low bits unused.
+    is_dark = values.max() < 0.75 * 2**declared and (values & np.uint16(0xFFFF >> declared)).max() <= 1
+    return 16 if is_dark else declared
+
+
+def _upright(picture: Array, orientation: int) -> Array:
+    if orientation not in range(2, 9):
+        return picture
+    turned = picture[:: -1 if orientation in (3, 4, 6, 7) else 1, :: -1 if orientation in (2, 3, 7, 8) else 1]
+    turned = turned.swapaxes(0, 1) if orientation >= 5 else turned
+    upright, side = np.empty(turned.shape, np.uint8), 256
+    for top, left, band in product(
+        range(0, len(turned), side), range(0, turned.shape[1], side), range(turned.shape[2])
+    ):
+        square = slice(top, top + side), slice(left, left + side), band  # It stays in the cache for all its bands.
+        upright[square] = turned[square]
+    return upright
 
 
 def from_array(array: Array, channels: str = "bgr", bits: int | None = None, bands: int = 3) -> Array:

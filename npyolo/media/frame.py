@@ -1,11 +1,43 @@
-"""One picture on its way to the network."""
+"""One picture on its way to the network: its limits, its form as a decoder gives it, and the frame that it becomes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from npyolo.arrays import Array
 
 UNREADABLE = (OSError, ValueError, ImportError)  # What is raised for an input that cannot be read.
+MAX_PIXELS = 1 << 28  # 268 megapixels, or 805 MB
+MAX_VALUES = 4 * MAX_PIXELS  # In all bands together.
+ORDINARY = (1, 3)  # A model of so many channels takes any grey or colour picture.
+
+
+def check_size(height: int, width: int, bands: int = 1) -> None:
+    if height * width == 0:
+        raise ValueError(f"the picture is empty ({width}x{height}): check the crop or the capture that made it")
+    if height * width > MAX_PIXELS:
+        raise ValueError(f"the picture has {width}x{height} pixels, and the limit is {MAX_PIXELS:,}: scale it down")
+    if height * width * bands > MAX_VALUES:
+        raise ValueError(f"the picture has {bands} bands of {width}x{height}, and the limit is {MAX_VALUES:,} values")
+
+
+def check_bands(found: int, bands: int) -> None:
+    if found != bands:
+        raise ValueError(
+            f"the model takes {bands} channels, and the picture has {found}: give it an array (H, W, {bands}), "
+            f"or a TIFF of {bands} bands or pages"
+        )
+
+
+class Decoded(NamedTuple):
+    """A picture's values as its file stores them, and what the file says of them."""
+
+    values: Array  # (height, width, bands)
+    channels: str = "bgr"  # The order of the first three bands.
+    orientation: int = 1  # EXIF's number for the turn that is still to do.
+    declared_bits: int | None = None
+    may_be_stretched: bool = False  # Whether the declared bits may be the high ones of 16, as PNG's standard has it.
+    white_is_zero: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from npyolo.lacking import lacking
 from npyolo.media import window
 from npyolo.media.arrays import to_draw_on
 from npyolo.media.files import to_pillow, write_picture
-from npyolo.media.pictures import from_pillow
+from npyolo.media.pillow import pixels
 from npyolo.results.containers import Keypoints, Masks
 from npyolo.text import printable
 
@@ -45,7 +45,7 @@ class Annotator:
         style = Style(line_width=line_width, font_size=font_size, font=font)
         self._image = None if not isinstance(im, Image) else im if im.mode in ("RGB", "RGBA") else im.convert("RGB")
         self.pil = bool(pil or self._image or not str(example).isascii())
-        picture = from_pillow(self._image, orientation=1) if self._image else to_draw_on(as_array(im))
+        picture = pixels(self._image) if self._image else to_draw_on(as_array(im))
         if self.pil or not picture.flags.writeable:
             picture = picture.copy()
         self._array, self._font = picture, named_font(style.font)
@@ -144,7 +144,7 @@ class Annotator:
         window.show(self._bgr(), title or "npyolo", wait=True)
 
     def _bgr(self) -> Array:
-        return from_pillow(self._image, orientation=1) if self._image else np.ascontiguousarray(self._canvas.picture)
+        return pixels(self._image) if self._image else np.ascontiguousarray(self._canvas.picture)
 
     @contextmanager
     def _drawing(self) -> Iterator[Canvas]:

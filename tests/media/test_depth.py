@@ -95,6 +95,7 @@ def test_a_declared_depth_is_followed_however_dark_the_picture(picture, store, b
 
 
 def test_a_tiff_of_twelve_bit_samples():
+    pytest.importorskip("imagecodecs")
     left, right = (BANDS[..., 0].astype(np.uint32) * 16).reshape(-1, 2).T
     packed = np.stack([left >> 4, (left & 15) << 4 | right >> 8, right & 255], 1).astype(np.uint8).reshape(40, 72)
     data = tiff(packed).replace(struct.pack("<HHIH", 258, 3, 1, 8), struct.pack("<HHIH", 258, 3, 1, 12))
@@ -134,8 +135,50 @@ def test_no_layout_is_misread(colours, bands, extra, dtype):
         try:
             np.testing.assert_array_equal(read_picture(data), expected)
         except ValueError as error:
-            assert f"a TIFF of {bands} " in str(error)
-            assert not (colours == "rgb" and bands == 3 and (dtype == "u1" or (dtype == "u2" and not planar)))
+            is_negative, is_odd_ink = "outside 0..65535" in str(error), "only in 8 or 16 bits" in str(error)
+            assert (is_negative and dtype == "i1") or (is_odd_ink and dtype not in ("u1", "u2"))
+
+
+@pytest.mark.parametrize("compression", ["lzw", "packbits", "zstd", "lzma", "lerc", "png", "jpegxl", "webp"])
+@pytest.mark.parametrize("options", [{}, {"bigtiff": True, "byteorder": ">"}])
+def test_what_pillow_cannot_read_goes_to_tifffile(compression, options):
+    pytest.importorskip("imagecodecs")
+    exact = {"compressionargs": {"lossless": True}} if compression in ("jpegxl", "webp") else {}
+    data = tiff(BANDS[..., :3].copy(), photometric="rgb", compression=compression, **exact, **options)
+    np.testing.assert_array_equal(read_picture(data), bgr(BANDS[..., :3]))
+
+
+@pytest.mark.parametrize("scale", [1, 257])
+@pytest.mark.parametrize("compression", [None, "lzma"])
+def test_a_palette_of_8_or_16_bit_colours(scale, compression):
+    colours = BANDS[..., :3].reshape(-1, 3)[:256]
+    data = tiff(BANDS[..., 0], colormap=colours.T.astype(np.uint16) * scale, compression=compression)
+    np.testing.assert_array_equal(read_picture(data), bgr(colours[BANDS[..., 0]]))
+
+
+@pytest.mark.parametrize("writer", ["imagej", "ome"])
+def test_pages_that_are_declared_as_channels_are_one_picture(writer):
+    def stack(planes, axes):
+        return tiff(planes, photometric="minisblack", metadata={"axes": axes}, **{writer: True})
+
+    planes = BANDS.transpose(2, 0, 1)
+    np.testing.assert_array_equal(read_picture(stack(planes[:3], "CYX")), bgr(BANDS))
+    np.testing.assert_array_equal(read_picture(stack(planes[:3], "TYX")), bgr(BANDS[..., 0]))
+    for unclear in (stack(planes[:2], "CYX"), stack(np.stack([planes[:3]] * 2), "TCYX")):
+        with pytest.raises(ValueError, match=r"stack of \d channels"):
+            read_picture(unclear)
+
+
+def test_a_picture_that_has_lost_its_low_bytes_is_refused(tmp_path):
+    (tmp_path / "deep.png").write_bytes(png(BANDS[..., :3].astype(np.uint16) << 4))
+    Image.fromarray(BANDS[..., :3] >> 4).save(tmp_path / "dark.png")
+    with Image.open(tmp_path / "deep.png") as deep, Image.open(tmp_path / "dark.png") as dark:
+        deep.load(), dark.load()
+    for source, bits in ((deep, None), (deep, 12), (deep.convert("RGB"), 12), (np.asarray(deep), 12)):
+        with pytest.raises(ValueError, match="lost its low bytes"):
+            read_picture(source, bits=bits)
+    for source, bits in ((dark, None), (deep, 16), (tmp_path / "dark.png", 12)):
+        np.testing.assert_array_equal(read_picture(source, bits=bits), bgr(BANDS >> 4))
 
 
 def test_a_preview_is_never_taken_for_the_picture():

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps
 
-from npyolo.media import pictures
-from npyolo.media.arrays import MAX_PIXELS
+from npyolo.media import pictures, pillow
+from npyolo.media.frame import MAX_PIXELS
 from npyolo.media.pictures import picture_size, read_picture
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -82,7 +82,7 @@ def assert_every_way_gives(expected, data, folder):
     "kind, options", [("PNG", {}), ("TIFF", {}), ("TIFF", {"compression": "tiff_lzw"}), ("WEBP", {"lossless": True})]
 )
 def test_each_orientation_comes_upright(tmp_path, monkeypatch, orientation, kind, options):
-    monkeypatch.setattr(pictures, "_STRIP_PIXELS", 200)  # Several strips, the last one short.
+    monkeypatch.setattr(pillow, "_STRIP_PIXELS", 200)  # Several strips, the last one short.
     data = encode(STORED[orientation](RGB), kind, exif=exif(orientation), **options)
     assert_every_way_gives(BGR, data, tmp_path)
 
@@ -244,7 +244,7 @@ def test_a_hundred_megapixels_need_no_warning_and_no_setting():
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "AVIF"])
 def test_no_format_meets_pillows_warning(monkeypatch, kind):
     data = encode(RGB, kind)
-    monkeypatch.setattr(pictures, "_STRIP_PIXELS", 100)
+    monkeypatch.setattr(pillow, "_STRIP_PIXELS", 100)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 23 * 37 - 1)
     assert read_picture(data).shape == RGB.shape
 
