@@ -148,8 +148,7 @@ class YOLO:
         The arguments are the fields of `npyolo.predict.options.Options`: conf, iou, imgsz, classes, save and more.
         """
         check_flag("stream", stream)
-        results = self.callbacks.results(self, self.job("predict", source, arguments), stream)
-        return results if stream else list(results)
+        return self.callbacks.results(self, self.job("predict", source, arguments), stream)
 
     __call__ = predict
 
@@ -161,8 +160,7 @@ class YOLO:
         With several cameras, give each a name: `persist="door"`.
         """
         check_flag("stream", stream)
-        results = self.callbacks.results(self, self.job("track", source, {"persist": persist, **arguments}), stream)
-        return results if stream else list(results)
+        return self.callbacks.results(self, self.job("track", source, {"persist": persist, **arguments}), stream)
 
     def embed(self, source: Any = None, stream: bool = False, embed: Any = None, **arguments: Any) -> Any:
         """A vector for each picture: the mean of each channel of the layers `embed`, or of the last before the head."""

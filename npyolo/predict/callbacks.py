@@ -62,9 +62,10 @@ class Callbacks(dict[str, list[Callable[[Prediction], object]]]):
             raise TypeError(f"a callback is a function that takes the predictor, not {function!r}")
         self[event].append(function)
 
-    def results(self, model: Any, job: Job, stream: bool) -> Iterator[Results]:
+    def results(self, model: Any, job: Job, stream: bool) -> Iterator[Results] | list[Results]:
         """The job's results, or what the callbacks put in their place."""
-        return self._watched(Prediction(model, job), job, stream) if any(self.values()) else job.results(stream)
+        results = self._watched(Prediction(model, job), job, stream) if any(self.values()) else job.results(stream)
+        return results if stream else job.as_list(results)
 
     def _watched(self, now: Prediction, job: Job, stream: bool) -> Iterator[Results]:
         def tell(event: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -20,7 +21,7 @@ from npyolo.results.results import Results
 from npyolo.text import printable
 
 if TYPE_CHECKING:
-    from npyolo.results.mot import MotFile
+    from npyolo.results.sequence import MotFile
 
 DEPTH = 2  # Frames that wait on either side of the network.
 BATCH_BYTES = 48 << 20  # Of pictures that wait to run together.
@@ -73,6 +74,7 @@ class Job:
         self.reads_ahead = self.frames.total is None and not self.frames.is_lazy
         self.reads_ahead |= len(self.frames.files or ()) > 1
         self.folder: Path | None = None
+        self._live_source: int | None = None  # The source of the latest result, if that is live.
         # Frames that are at hand run together. A caller's iterator may wait for each result before it goes on.
         is_fixed = "batch" in options.given or options.show or self.frames.is_lazy
         self.batch = options.batch if is_fixed else self.predictor.best_batch
@@ -103,9 +105,23 @@ class Job:
                         follower.end()  # The caller may never ask for more.
                     if self.options.verbose:
                         print(self.line(result, count), file=sys.stderr)
+                    self._live_source = frame.source if frame.feed and frame.feed.is_live else None
                     yield result
         if self.options.verbose and self.folder:
             print(f"Results saved to {printable(str(self.folder))}", file=sys.stderr)
+
+    def as_list(self, results: Iterable[Results]) -> list[Results]:
+        """All results, but of a live source only the latest: it has no end, and its frames would fill the memory."""
+        kept: dict[int | str, Results] = {}
+        has_warned = False
+        for number, result in enumerate(results):
+            key = number if self._live_source is None else f"source {self._live_source}"
+            if kept.pop(key, None) is not None and not has_warned:
+                has_warned = True
+                text = f"{key} is live, so only its latest result is returned: pass stream=True to get each one"
+                warnings.warn(text, stacklevel=4)
+            kept[key] = result
+        return list(kept.values())
 
     def line(self, result: Results, count: int) -> str:
         """Such as `image 1/128 bus.jpg: 4 persons, 1 bus, 12.3ms`."""

@@ -13,8 +13,8 @@ from npyolo.checks import StrPath
 from npyolo.media import window
 from npyolo.predict.folders import Run, Runs
 from npyolo.predict.options import Options
-from npyolo.results.mot import MotFile
 from npyolo.results.results import Results, stem_of
+from npyolo.results.sequence import MotFile, Playhead
 from npyolo.text import numbered
 
 if TYPE_CHECKING:
@@ -26,15 +26,9 @@ class _Lane:
 
     def __init__(self) -> None:
         self.stem = ""  # What the files of the latest picture or video are called, less their suffix.
-        self.last_frame: tuple[str, int] | None = None  # The path and the number.
+        self.playhead = Playhead()
         self.writer: VideoWriter | None = None
         self.mot: MotFile | None = None
-
-    def is_continued_by(self, results: Results) -> bool:
-        if results.video is None or self.last_frame is None:
-            return False
-        path, index = self.last_frame
-        return results.path == path and results.video.index > index
 
     def end_video(self) -> None:
         (writer, mot), self.writer, self.mot = (self.writer, self.mot), None, None
@@ -114,12 +108,11 @@ class Output(AbstractContextManager["Output"]):
         """
         self.prepare(results)
         lane = self._lanes.setdefault(key, _Lane())
-        if not lane.is_continued_by(results):
-            if results.video or lane.last_frame:
-                lane.end_video()
+        if is_cut := lane.playhead.advance(results):
+            lane.end_video()
+        if is_cut or not results.video:
             wanted = self._stems[results.source] if key and self._stems else stem_of(results.path)
             lane.stem = self._new_stem(wanted, results, self._run) if self._run else ""
-        lane.last_frame = (results.path, results.video.index) if results.video else None
         if self.folder:
             stem = results.frame_stem(lane.stem)
             if self._options.save_txt:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from npyolo.media.frame import VideoInfo
-    from npyolo.results.tally import Tally
+    from npyolo.results.tally import Roster, Tally
 
 _CONTAINERS = {"boxes": Boxes, "masks": Masks, "probs": Probs, "keypoints": Keypoints, "obb": OBB}
 
@@ -50,6 +50,7 @@ class Found(OnHost):
         self.video = video
         self.save_dir: str | None = None
         self.trails: dict[int, Array] = {}  # For each track id, the (P, 2) points that it came by.
+        self.roster: Roster | None = None  # The tracks that are alive, which lines and zones follow.
         self.source = 0  # Which of the call's pictures, videos and cameras it is from.
         self.events: list[dict[str, Any]] = []  # The crossings that lines and zones have seen in this frame.
         self.tallies: list[Tally] = []  # And their counts so far.

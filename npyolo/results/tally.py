@@ -1,4 +1,4 @@
-"""What a line or a zone has counted up to one frame, and how that is drawn."""
+"""What a result carries for counting: which tracks are alive, and what each line or zone has counted so far."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,6 +11,16 @@ from npyolo.drawing.style import Style
 from npyolo.text import printable
 
 COLOUR, RIM = 255, 24  # Greys. No class has these, and one of the two stands out on any ground.
+
+
+@dataclass(frozen=True)
+class Roster:
+    """What the tracker knows after one frame. A series is the tracks of one camera or video, from id 1 to a reset."""
+
+    series: bytes
+    step: int  # How many frames the series has had.
+    ids: frozenset[int]  # Its tracks that are alive, whether they are seen or not.
+    living: frozenset[bytes]  # All the model's series that can still go on.
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,6 +66,7 @@ class Sightings(NamedTuple):
     ids: Array
     boxes: Array  # Corners, smoothed by the filter.
     trails: dict[int, Array]
+    alive: frozenset[int]  # Their ids, and those of the unseen tracks that are still remembered.
 
 
 class ByteTrack:
@@ -77,7 +78,7 @@ class ByteTrack:
         self.settings = settings
         self._tracks = np.zeros(0, TRACK)
         self._last_id = 0
-        self._is_first_frame = True
+        self.frames = 0
 
     def update(
         self, boxes: Array, scores: Array, rotated: Array | None = None, image: Array | None = None
@@ -158,9 +159,9 @@ class ByteTrack:
             tracks = np.concatenate([tracks, born], dtype=TRACK)
         tracks = self._without_duplicates(tracks)
         # One sighting may be a false alarm, so an id takes two. Only the first frame cannot wait.
-        due = np.flatnonzero((tracks["id"] == 0) & (tracks["sightings"] >= (1 if self._is_first_frame else 2)))
+        due = np.flatnonzero((tracks["id"] == 0) & (tracks["sightings"] >= (2 if self.frames else 1)))
         tracks["id"][due] = self._last_id + 1 + np.arange(len(due))
-        self._tracks, self._last_id, self._is_first_frame = tracks, self._last_id + len(due), False
+        self._tracks, self._last_id, self.frames = tracks, self._last_id + len(due), self.frames + 1
 
     def _without_duplicates(self, tracks: Array) -> Array:
         """All stay: a lost track under a visible one may be someone who is passing behind."""
@@ -175,7 +176,8 @@ class ByteTrack:
         shown = np.flatnonzero(seen & (tracks["id"] > 0))
         ids, lengths = tracks["id"][shown], tracks["sightings"][shown]
         trails = {i: points[-n:] for i, points, n in zip(ids.tolist(), trail[shown], lengths.tolist(), strict=True)}
-        return Sightings(tracks["detection"][shown], ids, self.filter.corners(tracks["state"][shown]), trails)
+        boxes, alive = self.filter.corners(tracks["state"][shown]), frozenset(tracks["id"].tolist()) - {0}
+        return Sightings(tracks["detection"][shown], ids, boxes, trails, alive)
 
 
 def _reach(rotated: Array, limit: float) -> Array:

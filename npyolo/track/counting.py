@@ -1,19 +1,23 @@
-"""Counting the tracks that cross a line, or that enter and leave a zone."""
+"""Counting the tracks that cross a line, or that enter and leave a zone.
+
+The tracker decides how long a track lives. A counter remembers it for just as long, by each result's `Roster`.
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter as Bag
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from npyolo.arrays import Array
+from npyolo.arrays import Array, Pair
 from npyolo.checks import one_of
 from npyolo.results.containers import OBB, Objects
 from npyolo.results.results import Results
+from npyolo.results.sequence import Playhead
 from npyolo.results.tally import Tally
-from npyolo.track.bytetrack import TRAIL_LENGTH, Settings
+from npyolo.track.bytetrack import Settings
 
 DIRECTIONS = ("in", "out")
 MARGIN = 0.1  # The share of an object's size by which its anchor must be clear of a border. A box's jitter is less.
@@ -27,36 +31,45 @@ class _Object:
     """What a counter remembers of one track."""
 
     id: int
-    cls: int = 0
+    classes: Bag[int] = field(default_factory=Bag)  # In how many frames it had each.
     seen: tuple[int, float | None] = (0, None)  # The frame and time of the latest sighting.
-    seen_at: int = 0  # The same in frames that were processed.
-    trail: int = 0  # Its length then.
+    missed: int = 0  # Results since then.
     is_in: bool | None = None
+    anchor: Array | None = None  # Where it was last seen, for a zone.
     entered: tuple[int, float | None] = (0, None)  # A zone.
     entered_as: int = 0  # The class that it had then, and leaves with, so that each class's counts add up.
     beyond: dict[int, bool] = field(default_factory=dict)  # Its side, when it was last past either end of a line.
+
+    @property
+    def cls(self) -> int:
+        return self.classes.most_common(1)[0][0]
 
     @property
     def seconds(self) -> float | None:
         return None if self.seen[1] is None or self.entered[1] is None else self.seen[1] - self.entered[1]
 
 
+Crossing = tuple[_Object, int, str, Event]  # Who, as which class, in which direction, and what else the event says.
+
+
+@dataclass
 class _Scene:
-    """One camera's or one video's objects and counts."""
+    """The living tracks of one series."""
 
-    def __init__(self) -> None:
-        self.objects: dict[int, _Object] = {}
-        self.counts = {direction: Bag[str]() for direction in DIRECTIONS}
-        self.place: tuple[str, int] | None = None  # The latest frame's video and number.
-        self.processed = 0
+    objects: dict[int, _Object] = field(default_factory=dict)
+    playhead: Playhead = field(default_factory=Playhead)
+    step: int = 0  # Of the latest roster.
+    when: Event = field(default_factory=dict)  # The source, frame and time of the latest result.
 
-    def see(self, track: int, cls: int, trail: int, now: tuple[int, float | None]) -> _Object:
-        """A trail that has not grown shows that the tracker was reset, and that the id is now another object's."""
-        one = self.objects.get(track)
-        if one is None or (0 < trail <= one.trail and trail < TRAIL_LENGTH):
-            one = self.objects[track] = _Object(track)
-        one.cls, one.trail, one.seen, one.seen_at = cls, trail, now, self.processed
-        return one
+    def see(self, objects: Objects, now: tuple[int, float | None]) -> list[_Object]:
+        for one in self.objects.values():
+            one.missed += 1
+        seen = []
+        for track, cls in objects.data.numpy()[:, [-3, -1]].astype(int).tolist():
+            seen.append(one := self.objects.get(track) or self.objects.setdefault(track, _Object(track)))
+            one.classes[cls] += 1
+            one.seen, one.missed = now, 0
+        return seen
 
 
 class Counter(ABC):
@@ -66,12 +79,13 @@ class Counter(ABC):
         self.points, self.name, self.anchor, self.source = _checked(points, name), str(name), anchor, source
         if source is not None and (isinstance(source, bool) or not isinstance(source, int | np.integer) or source < 0):
             raise ValueError(f"source must be a source's index in the list, from 0, not {source!r}")
-        self._scenes: dict[int | None, _Scene] = {}
+        self._scenes: dict[bytes | int, _Scene] = {}  # By series; for ids that are not our tracker's, by source.
+        self._counts: dict[int, dict[str, Bag[str]]] = {}  # By source and direction.
 
     @property
     def counts(self) -> dict[str, dict[str, int]]:
         """For "in" and "out", the crossings by class name, over all sources."""
-        return {d: dict(sum((scene.counts[d] for scene in self._scenes.values()), Bag[str]())) for d in DIRECTIONS}
+        return {d: dict(sum((counts[d] for counts in self._counts.values()), Bag[str]())) for d in DIRECTIONS}
 
     @property
     def in_count(self) -> int:
@@ -83,64 +97,85 @@ class Counter(ABC):
 
     @property
     def has_begun(self) -> bool:
-        return bool(self._scenes)
+        return bool(self._counts)
 
     def reset(self) -> None:
         """Forget the counts and the tracks."""
         self._scenes.clear()
+        self._counts.clear()
 
-    def update(self, result: Results, time: float | None = None, patience: int = Settings.track_buffer) -> list[Event]:
+    def update(self, result: Results, time: float | None = None) -> list[Event]:
         """Take the next frame. Returns its events, and adds those and the counts to the result, for `plot` to draw.
 
-        time:     in seconds, for a frame of your own, which has none.
-        patience: the frames for which an unseen track is remembered.
+        time: in seconds, for a frame of your own, which has none.
         """
-        objects = result.objects
+        objects, events = result.objects, []
         if objects is None or (len(objects) and objects.id is None):
             raise ValueError(f"{self.name} counts tracks, and this result has no ids: use model.track, not predict")
-        source = result.source if result.video else None  # Pictures are the frames of one video.
-        if self.source not in (None, source or 0):
-            return []
-        if source not in self._scenes:
-            self._check_in_picture(result)
-        scene = self._scenes.setdefault(source, _Scene())
-        place = (result.path, result.video.index) if result.video else None
-        if place and scene.place and (place[0] != scene.place[0] or place[1] <= scene.place[1]):
-            scene.objects.clear()  # Another video, whose ids start again.
-        now = place[1] if place else scene.processed, result.time if time is None else time
-        scene.place, scene.processed = place, scene.processed + 1
-
-        tracks = objects.data.numpy()[:, [-3, -1]].astype(int).tolist()
-        seen = [scene.see(track, cls, len(result.trails.get(track, ())), now) for track, cls in tracks]
-        gone = [one for one in scene.objects.values() if scene.processed - one.seen_at > patience]
-        events = []
-        for one, direction, more in self._crossings(objects, seen, gone):
-            scene.counts[direction][name := result.class_name(one.cls)] += 1
-            who = {"track_id": one.id, "class": one.cls, "name": name}
-            when = {"source": source or 0, "frame": now[0], "time": now[1]}
-            events.append({"counter": self.name, "direction": direction, **who, **when, **more})
-        for one in gone:
-            del scene.objects[one.id]
-        counts = {direction: dict(bag) for direction, bag in scene.counts.items()}
-        result.tallies = [*result.tallies, Tally(self.name, self.points, counts, self._dwell(scene))]
+        for key in [key for key in self._scenes if result.roster and key not in result.roster.living]:
+            events += self._end(self._scenes.pop(key), result)
+        source = result.source if result.video else 0  # Pictures are the frames of one video.
+        if self.source in (None, source):
+            events += self._count(result, objects, source, time)
+        elif result.roster and (scene := self._scenes.pop(result.roster.series, None)):  # It goes on in another file.
+            events += self._end(scene, result)
         result.events = [*result.events, *events]
         return events
 
+    def _count(self, result: Results, objects: Objects, source: int, time: float | None) -> list[Event]:
+        if source not in self._counts:
+            self._check_in_picture(result)
+            self._counts[source] = {direction: Bag() for direction in DIRECTIONS}
+        roster = result.roster
+        scene = self._scenes.setdefault(roster.series if roster else source, _Scene())
+        is_cut, step = scene.playhead.advance(result), roster.step if roster else 0
+        # The same results are given again, or another tracker's ids have started again with a video.
+        events = self._end(scene, result) if step < scene.step or (is_cut and not roster) else []
+        frames, seconds = scene.playhead.frames, scene.playhead.seconds if result.video else None
+        scene.step, scene.when = step, {"source": source, "frame": frames, "time": time}
+        if result.video:
+            scene.when |= {"frame": result.frame, "time": result.time if time is None else time}
+
+        seen = scene.see(objects, (frames, seconds if time is None else time))
+        events += self._record(self._crossings(objects, seen, result.orig_shape), scene, result)
+        for one in [one for one in scene.objects.values() if one.missed]:
+            if not (one.id in roster.ids if roster else one.missed <= Settings.track_buffer):
+                events += self._record(self._leave(scene.objects.pop(one.id)), scene, result)
+        counts = {direction: dict(bag) for direction, bag in self._counts[source].items()}
+        result.tallies = [*result.tallies, Tally(self.name, self.points, counts, self._dwell(scene))]
+        return events
+
+    def _end(self, scene: _Scene, result: Results) -> list[Event]:
+        """All its tracks have ended, at its own last frame."""
+        gone, scene.objects = scene.objects.values(), {}
+        return self._record((crossing for one in gone for crossing in self._leave(one)), scene, result)
+
+    def _record(self, crossings: Iterable[Crossing], scene: _Scene, result: Results) -> list[Event]:
+        events = []
+        for one, cls, direction, more in crossings:
+            self._counts[scene.when["source"]][direction][name := result.class_name(cls)] += 1
+            who = {"track_id": one.id, "class": cls, "name": name}
+            events.append({"counter": self.name, "direction": direction, **who, **scene.when, **more})
+        return events
+
     @abstractmethod
-    def _crossings(
-        self, objects: Objects, seen: list[_Object], gone: list[_Object]
-    ) -> Iterator[tuple[_Object, str, Event]]:
-        """Each object that has crossed, its direction, and what else its event says."""
+    def _crossings(self, objects: Objects, seen: list[_Object], shape: Pair) -> Iterable[Crossing]:
+        """Those of the objects that this frame shows."""
+
+    def _leave(self, one: _Object) -> Iterable[Crossing]:
+        """What the end of a track counts as."""
+        return ()
 
     def _dwell(self, scene: _Scene) -> dict[int, float | None] | None:
         return None
 
-    def _anchors(self, objects: Objects) -> tuple[Array, Array]:
-        """The point (N, 2) that stands for each object, and its margin (N,)."""
+    def _anchors(self, objects: Objects, shape: Pair) -> tuple[Array, Array]:
+        """The point (N, 2) that stands for each object, at most in the last row and column, and its margin (N,)."""
         boxes = objects.xyxy.numpy().astype(np.float64)
         points = (boxes[:, :2] + boxes[:, 2:]) / 2
         if self.anchor == "bottom":
             points[:, 1] = boxes[:, 3]
+        points = points.clip(0, (shape[1] - 1, shape[0] - 1))
         return points, MARGIN * np.sqrt(np.abs((boxes[:, 2:] - boxes[:, :2]).prod(axis=1)))
 
     def _check_in_picture(self, result: Results) -> None:
@@ -163,9 +198,7 @@ class Line(Counter):
         if (self.points[0] == self.points[1]).all():
             raise ValueError(f"the two ends of {name} are one point")
 
-    def _crossings(
-        self, objects: Objects, seen: list[_Object], gone: list[_Object]
-    ) -> Iterator[tuple[_Object, str, Event]]:
+    def _crossings(self, objects: Objects, seen: list[_Object], shape: Pair) -> Iterator[Crossing]:
         """An object on the line is on neither side, so it counts only once, however long it stands there."""
         if self.anchor == "box":
             corners = (
@@ -173,26 +206,33 @@ class Line(Counter):
             )
             points, margins = corners.numpy().astype(np.float64), np.zeros(len(objects))
         else:
-            anchors, margins = self._anchors(objects)
+            anchors, margins = self._anchors(objects, shape)
             points = anchors[:, None]
         (x, y), (dx, dy) = np.moveaxis(points - self.points[0], 2, 0), self.points[1] - self.points[0]
         length = np.hypot(dx, dy)
         inward, along = (x * dy - y * dx) / length, (x * dx + y * dy) / (dx * dx + dy * dy)
         sides = (inward.min(axis=1) > margins).astype(int) - (inward.max(axis=1) < -margins)
-        past_end = (along.min(axis=1) > 1).astype(int) - (along.max(axis=1) < 0)
-        between = ((along >= 0) & (along <= 1)).all(axis=1)
+        first, last = self._reach(shape)
+        past_end = (along.min(axis=1) > last).astype(int) - (along.max(axis=1) < first)
+        between = ((along >= first) & (along <= last)).all(axis=1)
         for one, side, end, is_between in zip(seen, sides.tolist(), past_end.tolist(), between.tolist(), strict=True):
             is_in = side > 0
             if is_between:
                 one.beyond.clear()
                 if side:
                     if one.is_in not in (None, is_in):
-                        yield one, "in" if is_in else "out", {}
+                        yield one, one.cls, "in" if is_in else "out", {}
                     one.is_in = is_in
             elif end and side and one.is_in is not None:
                 if one.beyond.get(end, is_in) != is_in:  # It has gone around the end.
                     one.is_in = is_in
                 one.beyond[end] = is_in
+
+    def _reach(self, shape: Pair) -> Array:
+        """Its ends, as shares of its length. Where it leaves the picture it goes on, for nothing gets around there."""
+        outward = self.points - self.points[::-1]
+        leaves = ((self.points <= 0) & (outward < 0)) | ((self.points >= np.subtract(shape[::-1], 1)) & (outward > 0))
+        return np.where(leaves.any(axis=1), [-np.inf, np.inf], [0, 1])
 
 
 class Zone(Counter):
@@ -213,23 +253,32 @@ class Zone(Counter):
         return sum(len(self._dwell(scene)) for scene in self._scenes.values())
 
     def _dwell(self, scene: _Scene) -> dict[int, float | None]:
-        return {i: one.seconds for i, one in scene.objects.items() if one.is_in and one.seen_at == scene.processed}
+        return {i: one.seconds for i, one in scene.objects.items() if one.is_in and not one.missed}
 
-    def _crossings(
-        self, objects: Objects, seen: list[_Object], gone: list[_Object]
-    ) -> Iterator[tuple[_Object, str, Event]]:
-        """One that appears inside has entered. One that vanishes there has left, when it was last seen."""
-        points, margins = self._anchors(objects)
-        for one, distance, margin in zip(seen, self._distances(points).tolist(), margins.tolist(), strict=True):
-            if not one.is_in and distance < 1e-6:
+    def _crossings(self, objects: Objects, seen: list[_Object], shape: Pair) -> Iterator[Crossing]:
+        """One that appears inside has entered, and so has one whose path since its last sighting leads through."""
+        points, margins = self._anchors(objects, shape)
+        before = [point if one.anchor is None else one.anchor for one, point in zip(seen, points, strict=True)]
+        distances = self._distances(points)
+        enters = (distances < 1e-6) | self._meets_border(np.reshape(before, (-1, 2)), points)
+        for one, point, has_entered, is_clear in zip(seen, points, enters, distances > margins, strict=True):
+            one.anchor = point
+            if has_entered and not one.is_in:
                 one.is_in, one.entered, one.entered_as = True, one.seen, one.cls
-                yield one, "in", {}
-            elif one.is_in and distance > margin:
-                gone = [*gone, one]
-        for one in gone:
-            if one.is_in:
-                one.is_in, one.cls = False, one.entered_as
-                yield one, "out", {"frames": one.seen[0] - one.entered[0], "seconds": one.seconds}
+                yield one, one.cls, "in", {}
+            if is_clear:
+                yield from self._leave(one)
+
+    def _leave(self, one: _Object) -> Iterator[Crossing]:
+        """Its stay lasts until it was last seen."""
+        if one.is_in:
+            one.is_in = False
+            yield one, one.entered_as, "out", {"frames": one.seen[0] - one.entered[0], "seconds": one.seconds}
+
+    def _meets_border(self, starts: Array, ends: Array) -> Array:
+        """Whether each path meets a side: the ends of either lie on opposite sides of the other."""
+        a, b, c, d = starts[:, None], ends[:, None], self.points, np.roll(self.points, -1, axis=0)
+        return np.any((_turn(c, d, a) * _turn(c, d, b) < 0) & (_turn(a, b, c) * _turn(a, b, d) <= 0), axis=1)
 
     def _distances(self, points: Array) -> Array:
         """From each point to the polygon: 0 inside, where a level ray to the right meets an odd number of sides."""
@@ -239,6 +288,13 @@ class Zone(Counter):
         share = ((x * dx + y * dy) / np.maximum(dx * dx + dy * dy, 1e-12)).clip(0, 1)
         distances: Array = np.where(meets.sum(axis=1) % 2, 0, np.hypot(x - share * dx, y - share * dy).min(axis=1))
         return distances
+
+
+def _turn(start: Array, end: Array, point: Array) -> Array:
+    """Its sign tells on which side of the line from `start` to `end` the point lies."""
+    along, off = end - start, point - start
+    turn: Array = along[..., 0] * off[..., 1] - along[..., 1] * off[..., 0]
+    return turn
 
 
 def as_counters(given: Any) -> list[Counter]:

@@ -11,25 +11,27 @@ from typing import Any
 import numpy as np
 
 from npyolo.media.arrays import visible
-from npyolo.media.frame import VideoInfo
 from npyolo.predict.options import Options
-from npyolo.results.mot import MotFile
 from npyolo.results.results import Results
+from npyolo.results.sequence import MotFile, Playhead
+from npyolo.results.tally import Roster
 from npyolo.track.bytetrack import ByteTrack, Settings
 from npyolo.track.counting import as_counters
 from npyolo.track.tracks import Tracks, TrackStore
 from npyolo.web.address import as_typed
 from npyolo.yaml_file import read_yaml, scalar
 from npyolo_convert.limits import MAX_YAML_BYTES
+from npyolo_kernels.system import fork_safe_lock
 
 Choice = str | os.PathLike[str] | Mapping[str, Any] | None  # A tracker's YAML, or a dict of its keys.
 TRACKERS = ("bytetrack", "botsort")
 OTHER_TRACKERS = ("tracktrack", "ocsort", "deepocsort", "fasttrack")  # Those that only Ultralytics has.
 APPEARANCE = ("with_reid", "model", "proximity_thresh", "appearance_thresh")  # BoT-SORT's keys that have no use here.
+_COUNTING = fork_safe_lock()  # Threads may share a counter, which must get their rosters in order.
 
 
 class Follower:
-    """Gives ids to the results of one call. They restart with each video; pictures count as frames of one."""
+    """Gives ids to the results of one call. Without `persist` they restart with each video; pictures count as one."""
 
     def __init__(self, task: str, store: TrackStore, options: Options) -> None:
         if task == "classify":
@@ -42,7 +44,7 @@ class Follower:
         # Low enough for the tracker to see its doubtful detections.
         self.options = options.with_defaults(conf=self._settings.track_low_thresh, name="track")
         self._counters = as_counters(options.counters)
-        self._previous: tuple[str, VideoInfo | None] | None = None
+        self._playhead = Playhead()
         self._lane = 0
         self.tracks: Tracks | None = None
 
@@ -53,8 +55,7 @@ class Follower:
     def beside(self, lane: int) -> "Follower":
         """One for a source that is read at the same time, with tracks of its own."""
         twin = copy(self)
-        twin.tracks = twin._previous = None
-        twin._lane = lane
+        twin.tracks, twin._playhead, twin._lane = None, Playhead(), lane
         return twin
 
     def check_sources(self, count: int) -> None:
@@ -77,9 +78,8 @@ class Follower:
     def __call__(self, results: Results) -> Results:
         """Only the objects that have an id. Upright boxes are smoothed by the tracker's filter."""
         assert self.tracks
-        if self._starts_anew(results):
+        if self._playhead.advance(results) and not self._persist:
             self.tracks.reset()
-        self._previous = results.path, results.video
         assert results.objects is not None
         rows = results.objects.data.numpy()
         rotated = None if results.obb is None else rows[:, :5]
@@ -90,19 +90,14 @@ class Follower:
         tracked = results[seen.detections]
         tracked.update(**{"boxes" if rotated is None else "obb": np.column_stack([places, seen.ids, rows[:, -2:]])})
         tracked.trails = seen.trails
-        for counter in self._counters:
-            counter.update(tracked, patience=self._settings.track_buffer)
+        with _COUNTING:
+            living = frozenset(tracks.series for tracks in self._store.every())
+            tracked.roster = Roster(self.tracks.series, tracker.frames, seen.alive, living)
+            for counter in self._counters:
+                counter.update(tracked)
         if self._has_masks and tracked.masks is None:  # `id` is never None, so it must not guard a None.
             tracked.update(masks=np.zeros((0, *tracked.orig_shape), np.uint8))
         return tracked
-
-    def _starts_anew(self, results: Results) -> bool:
-        if self._previous is None:
-            return False
-        path, video = self._previous
-        if video and results.video:
-            return results.path != path or results.video.index <= video.index
-        return bool(video or results.video)
 
     def _say_once(self, message: str) -> None:
         if message not in self._store.said:

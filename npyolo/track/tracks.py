@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -11,97 +12,108 @@ if TYPE_CHECKING:
     from npyolo.track.bytetrack import ByteTrack, Settings
 
 Persist = bool | str
-SHARED = True  # The key of the tracks that have no name.
 _LOCK = fork_safe_lock()
 
 
 class Tracks:
     """The state of one camera or video."""
 
-    __slots__ = ("_tracker", "is_busy", "is_crowded", "is_video", "mot_file", "thread")
+    __slots__ = ("_tracker", "is_busy", "is_crowded", "is_video", "mot_file", "persists", "series", "thread")
     _tracker: ByteTrack | None
+    series: bytes  # Tells the ids of this tracker from any other's, also in another process.
 
     def __init__(self) -> None:
         self.reset()
-        self.thread = 0  # That used them last.
-        self.is_busy = self.is_video = False
+        self.thread: threading.Thread | None = None  # Of the latest call. None after a pickle, which suits any thread.
+        self.is_busy = self.is_video = self.persists = False  # Of that call too.
         self.is_crowded = False  # Another video was followed at the same time.
+
+    @property
+    def is_this_threads(self) -> bool:
+        return self.thread in (None, threading.current_thread())
 
     def tracker(self, kind: type[ByteTrack], settings: Settings) -> ByteTrack:
         """Settings may change from call to call. Another kind of tracker starts anew."""
         if self._tracker is None or type(self._tracker) is not kind:
-            self._tracker = kind(settings)
+            self._tracker, self.series = kind(settings), os.urandom(8)
         self._tracker.settings = settings
         return self._tracker
 
     def reset(self) -> None:
         """Forget every track, and count ids from 1 again."""
-        from npyolo.results.mot import MotFile
+        from npyolo.results.sequence import MotFile
 
-        self._tracker = None
+        self._tracker, self.series = None, b""
         self.mot_file = MotFile()
 
     reset_id = reset
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, {name: getattr(self, name) for name in self.__slots__} | {"thread": None}
 
 
 class TrackStore:
     """All the tracks of one model."""
 
     def __init__(self) -> None:
-        self._kept: dict[Persist, Tracks] = {}
-        self._videos: list[Tracks] = []  # Those that are being followed.
+        self._named: dict[str, Tracks] = {}
+        self._unnamed: list[Tracks] = []  # Those in use, and each thread's latest. The latest of all is last.
         self.said: set[str] = set()
         self.latest: tuple[Any, Settings] | None = None  # So that a loop reads its YAML only once.
 
     def take(self, persist: Persist, is_video: bool) -> Tracks:
         """The tracks for a call, which has them to itself until it gives them back."""
         with _LOCK:
-            tracks = self._for_video(persist) if is_video and not isinstance(persist, str) else self._kept_for(persist)
-            tracks.is_busy, tracks.is_video, tracks.thread = True, is_video, threading.get_ident()
+            if isinstance(persist, str):
+                tracks = self._named.setdefault(persist, Tracks())
+            else:
+                tracks = self._unnamed_for(persist, is_video)
+            if tracks.is_busy:
+                raise RuntimeError(
+                    f"two calls use the tracks of persist={persist!r} at once, from two threads or two open streams: "
+                    'give each camera its own name, such as persist="door", and its frames one after another'
+                )
+            tracks.is_busy, tracks.is_video, tracks.persists = True, is_video, bool(persist)
+            tracks.thread = threading.current_thread()
             return tracks
 
-    def _kept_for(self, persist: Persist) -> Tracks:
-        if not persist:
-            self._kept[SHARED] = Tracks()
-        tracks = self._kept.setdefault(persist or SHARED, Tracks())
-        if tracks.is_busy:
-            raise RuntimeError(
-                f"two calls use the tracks of persist={persist!r} at once, from two threads or two open streams: "
-                'give each camera its own name, such as persist="door", and its frames one after another'
-            )
+    def _unnamed_for(self, persist: bool, is_video: bool) -> Tracks:
+        """A call goes on with, or replaces, the tracks of its own thread's previous call."""
+        idle = [one for one in self._unnamed if not one.is_busy]
+        own = [one for one in idle if one.is_this_threads]
+        camera = [one for one in self._unnamed if one.persists and not one.is_video][-1:]
+        videos = [one for one in self._unnamed if is_video and one.is_busy and one.is_video]
+        rivals = [one for one in videos if one.is_this_threads or (persist and one.persists)]
+        earlier: list[Tracks] = []
+        if persist and not rivals:  # Of videos that overlap, none is the previous one.
+            earlier = own if is_video else own or camera or idle  # A camera's frames may come from threads in turn.
+        tracks = earlier[-1] if earlier else Tracks()
+        for one in [*rivals, tracks] if rivals else ():
+            one.is_crowded = True
+        orphans = [one for one in idle if one.thread and not one.thread.is_alive() and one not in camera]
+        self._unnamed = [one for one in self._unnamed if one not in (*own, *orphans, tracks)] + [tracks]
         return tracks
-
-    def _for_video(self, persist: bool) -> Tracks:
-        """It goes on from the same thread's previous call, unless videos overlap: then none is the previous one."""
-        earlier = self._kept.get(SHARED)
-        is_ours = earlier is not None and earlier.thread == threading.get_ident() and not earlier.is_busy
-        earlier = self._kept.pop(SHARED) if is_ours else None
-        self._videos.append(earlier if earlier and persist and not self._videos else Tracks())
-        for tracks in self._videos:
-            tracks.is_crowded = len(self._videos) > 1
-        return self._videos[-1]
 
     def give_back(self, tracks: Tracks) -> None:
         with _LOCK:
             tracks.is_busy = False
-            if tracks in self._videos:
-                self._videos.remove(tracks)
-                if not tracks.is_crowded and self._kept.get(SHARED, tracks).is_video:  # A camera's frames go on.
-                    self._kept[SHARED] = tracks
+            if tracks.is_crowded:
+                self._unnamed.remove(tracks)
 
     def reset(self) -> None:
         with _LOCK:
             for tracks in self.every():
                 tracks.reset()
-            self._kept.clear()
+            self._named.clear()
 
     def every(self) -> tuple[Tracks, ...]:
         """This thread's first. There is always one."""
         with _LOCK:
-            found = [*reversed(self._videos), *reversed(self._kept.values())]
-        return tuple(sorted(found, key=lambda tracks: tracks.thread != threading.get_ident())) or (Tracks(),)
+            found = [*reversed(self._unnamed), *reversed(self._named.values())]
+        return tuple(sorted(found, key=lambda tracks: not tracks.is_this_threads)) or (Tracks(),)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A call that is under way stays behind."""
-        idle = {key: tracks for key, tracks in self._kept.items() if not tracks.is_busy}
-        return vars(self) | {"_kept": idle, "_videos": []}
+        """A call that is under way stays behind. This thread's tracks become the latest."""
+        named = {name: tracks for name, tracks in self._named.items() if not tracks.is_busy}
+        unnamed = [tracks for tracks in reversed(self.every()) if tracks in self._unnamed and not tracks.is_busy]
+        return vars(self) | {"_named": named, "_unnamed": unnamed}

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ from npyolo.cli import main
 from npyolo.demo import MODEL
 from npyolo.media.frame import VideoInfo
 from npyolo.media.video.reader import read_video
+from npyolo.predict.options import Options
+from npyolo.track.follower import Follower
+from npyolo.track.tracks import TrackStore
 from tests.media.clips import write_clip
 from tests.track.test_track import COUNT, SIZE, sliding
 
@@ -25,10 +29,10 @@ def frame(index, feet, source=0, path="a.mp4"):
     return result
 
 
-def walk(counter, places, **options):
+def walk(counter, places):
     """The events of one person. None is a frame without them."""
     frames = (frame(t, {1: place} if place else {}) for t, place in enumerate(places))
-    return [event for one in frames for event in counter.update(one, **options)]
+    return [event for one in frames for event in counter.update(one)]
 
 
 def directions(events):
@@ -64,10 +68,99 @@ def test_going_around_an_end_is_no_crossing():
     assert directions(walk(Line((100, 200), (200, 200)), places)) == ["out"]
 
 
-@pytest.mark.parametrize("gap, patience, expected", [(30, 30, ["in"]), (31, 30, []), (80, 90, ["in"])])
-def test_a_crossing_out_of_sight_counts_while_the_track_is_remembered(gap, patience, expected):
-    places = [(200, 300), *[None] * gap, (200, 100)]
-    assert directions(walk(Line((0, 200), (400, 200)), places, patience=patience)) == expected
+@pytest.mark.parametrize("gap, expected", [(30, ["in"]), (31, [])])
+def test_the_ids_of_another_tracker_are_remembered_for_30_frames(gap, expected):
+    assert directions(walk(Line((0, 200), (400, 200)), [(200, 300), *[None] * gap, (200, 100)])) == expected
+
+
+def tracked(frames, **arguments):
+    """Our tracker's results for `frame`s, in one call."""
+    follower = Follower("detect", TrackStore(), Options.parse(arguments, "track"))
+    follower.begin(is_video=True)
+    for one in frames:
+        one.update(boxes=one.boxes.data.numpy()[:, [0, 1, 2, 3, 5, 6]])
+        yield follower(one)
+
+
+@given(st.integers(0, 60), st.integers(0, 60))
+def test_a_counter_remembers_a_track_for_as_long_as_the_tracker_does(buffer, gap):
+    in_the_call, by_hand = Zone(SQUARE), Zone(SQUARE)
+    frames = (frame(t, feet) for t, feet in enumerate([{1: (200, 200)}, *[{}] * gap, *[{1: (200, 200)}] * 2]))
+    results = list(tracked(frames, tracker={"track_buffer": buffer}, counters=in_the_call))
+    events = [event for result in results for event in result.events]
+    assert directions(events) == (["in"] if gap <= buffer else ["in", "out", "in"])
+    assert [event for result in pickle.loads(pickle.dumps(results)) for event in by_hand.update(result)] == events
+
+
+@pytest.mark.parametrize("persist", [False, True])
+def test_a_stay_goes_on_into_the_next_file_or_ends_with_its_own(persist):
+    places, zone, first = [(x, 200) for x in range(280, 312, 2)], Zone(SQUARE), Zone(SQUARE, source=0)
+    frames = [frame(t % 8, {1: place}, t // 8, f"{t // 8}.mp4") for t, place in enumerate(places)]
+    results = list(tracked(frames, persist=persist, counters=[zone]))
+    stays = [
+        (event["source"], event["frame"], event["frames"], round(event["seconds"], 6))
+        for result in results
+        for event in result.events
+        if event["direction"] == "out"
+    ]
+    assert stays == ([(1, 4, 12, 1.2)] if persist else [(0, 7, 7, 0.7), (1, 4, 4, 0.4)])
+    assert (zone.in_count, zone.occupancy) == (len(stays), 0)
+    assert directions([event for result in results for event in first.update(result)]) == ["in", "out"]
+
+
+def test_a_zones_counts_add_up_over_videos_calls_and_cameras(model, tmp_path):
+    (frames, boxes), zone = sliding(0), Zone([(0, 0), (SIZE, 0), (SIZE, 128), (0, 128)])
+    clips = [write_clip(tmp_path / name, frames[:3], options={"crf": "10"}) for name in ("a.mp4", "b.mp4")]
+    for source, persist, entered, inside in [
+        (clips, False, 2, 1),
+        (clips[0], True, 2, 1),
+        (frames[0], False, 3, 1),
+        (frames[0], "door", 4, 2),
+        (frames[0], "yard", 5, 3),
+        (frames[0], "door", 5, 3),
+    ]:
+        model.track(source, persist=persist, counters=zone, imgsz=SIZE)
+        expected = [len(boxes) * count for count in (entered, entered - inside, inside)]
+        assert [zone.in_count, zone.out_count, zone.occupancy] == expected
+
+
+def test_results_that_are_counted_again_start_anew():
+    line = Line((0, 200), (400, 200))
+    results = list(tracked(frame(t, {1: (200, 260 - 5 * t)}) for t in range(16)))
+    assert directions([event for result in results * 2 for event in line.update(result)]) == ["in", "in"]
+
+
+def test_a_crossing_has_the_class_that_the_track_had_most_often():
+    line, zone = Line((0, 200), (400, 200)), Zone(SQUARE)
+    for t, (y, cls) in enumerate([(390, 1), (380, 0), (370, 0), (360, 0), (150, 1)]):
+        result = frame(t, {1: (200, y)})
+        result.boxes.data[:, -1] = cls
+        line.update(result), zone.update(result)
+    assert [event["name"] for event in result.events] == ["person", "person"]
+
+
+@given(st.integers(0, 3), st.integers(130, 270), st.sampled_from([399, 400]))
+def test_what_reaches_the_last_row_or_column_reaches_the_edge(turns, top, edge):
+    def turned(x, y, last):
+        for _ in range(turns):
+            x, y = last - y, x
+        return x, y
+
+    line = Line(turned(top, 200, edge), turned(200, edge, edge))
+    zone = Zone([(0, 0), (edge, 0), (edge, edge), (0, edge)])
+    for t, x in enumerate(range(0, 400, 20)):
+        result, corners = frame(t, {1: (0, 0)}), np.array([turned(x, 360, 400), turned(x + 20, 400, 400)])
+        result.boxes.data[0, :4] = np.sort(corners, axis=0).ravel()
+        line.update(result), zone.update(result)
+        assert zone.occupancy == 1
+    assert line.in_count + line.out_count == 1
+
+
+@given(st.integers(1, 120), st.integers(0, 40), st.integers(1, 30), st.sampled_from([50, 200, 350]))
+def test_a_path_that_jumps_a_narrow_zone_passes_through_it(step, start, depth, x):
+    zone = Zone([(100, 200), (300, 200), (300, 200 + depth), (100, 200 + depth)])
+    events = walk(zone, [(x, y) for y in range(start, 400, step)])
+    assert directions(events) == (["in", "out"] if x == 200 else [])
 
 
 def test_a_zone_gives_occupancy_and_the_time_spent_inside():

@@ -8,7 +8,9 @@ import subprocess
 import sys
 import threading
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from PIL import Image
 from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL, make_scene
+from npyolo.media.frame import Feed, Frame, VideoInfo
 from npyolo.media.video.reader import read_video
 from npyolo.predict.options import Options
 from npyolo.results.results import Results
@@ -271,7 +274,56 @@ def test_videos_that_are_followed_at_once_have_their_own_tracks(model, clips, wo
 
 def test_one_video_after_another_goes_on_with_persist(model, clips):
     first = ids(model.track(clips[0]))
-    assert max(ids(model.track(clips[1], persist=True))[-1]) > max(first[-1]) + 1
+    second = ids(model.track(clips[1], persist=True))
+    assert max(second[-1]) > max(first[-1]) + 1
+    model.predictor = None
+    assert ids(model.track(clips, persist=True)) == first + second
+
+
+@pytest.mark.parametrize("in_turns", [False, True])
+def test_another_threads_plain_call_leaves_a_cameras_tracks_alone(model, in_turns):
+    def elsewhere(*source, **arguments):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(model.track, *source, **arguments).result()
+
+    frames, found = sliding(0)[0][:3] + sliding(1)[0][:3], []
+    for t, frame in enumerate(frames):
+        found += (elsewhere if in_turns else model.track)(frame, persist=t > 0)
+        if t or not in_turns:
+            assert ids(elsewhere(frames[-1]))[0][0] == 1
+    assert len(model.predictor.trackers) == 2, "the tracks of threads that have ended are let go"
+    assert [r.boxes.data.tolist() for r in found] == [r.boxes.data.tolist() for r in model.track(frames)]
+
+
+def test_another_threads_plain_video_leaves_a_camera_that_records_in_segments_alone(model, clips):
+    under_way = model.track(clips[0], stream=True, persist=True)
+    first = next(under_way)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(model.track, clips[1]).result()
+    found = ids([first, *under_way, *model.track(clips[1], persist=True)])
+    assert found == ids(model.track(clips, persist="undisturbed"))
+
+
+@pytest.mark.parametrize("call, cameras", [("predict", 1), ("track", 2)])
+def test_a_list_keeps_only_the_latest_result_of_each_live_source(model, monkeypatch, call, cameras):
+    picture, alive, most = sliding(0)[0][0], weakref.WeakSet(), []
+
+    def frames(_):
+        yield from [Frame(picture, "photo.jpg")] * 2
+        for index, lane in product(range(20), range(cameras)):
+            video, feed = VideoInfo(index, index / 25, 25, True), Feed(lambda: True, True, True)
+            yield Frame(picture, "camera", video, feed=feed, source=2 + lane, lane=lane)
+
+    def note(predictor):
+        alive.update(predictor.results)
+        most.append(len(alive))
+
+    monkeypatch.setattr("npyolo.media.sources.Frames.__iter__", frames)
+    model.add_callback("on_predict_batch_end", note)
+    with pytest.warns(UserWarning, match="source 2 is live.*stream=True") as said:
+        results = getattr(model, call)(picture, imgsz=32)
+    assert [one.filename for one in said] == [__file__]
+    assert [result.frame for result in results] == [None, None, *[19] * cameras] and max(most) <= 4 + cameras
 
 
 def test_a_video_on_another_thread_leaves_a_cameras_tracks_alone(model, clips):

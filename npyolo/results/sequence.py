@@ -1,9 +1,31 @@
-"""Tracks as the MOTChallenge benchmarks take them."""
+"""Results one after another: where a run of them has got to, and its tracks as MOTChallenge's text."""
 
 from pathlib import Path
 
 from npyolo.media.files import GrowingFile
+from npyolo.media.frame import VideoInfo
 from npyolo.results.results import Results
+
+
+class Playhead:
+    """Counts the frames and seconds of a run of results, which go on from one video to the next."""
+
+    def __init__(self) -> None:
+        self.frames, self.seconds = -1, 0.0
+        self._path = ""
+        self._video: VideoInfo | None = None
+
+    def advance(self, results: Results) -> bool:
+        """Take the next result. Returns whether it starts a video, or is the first picture of several in a row."""
+        before, video, is_same_path = self._video, results.video, results.path == self._path
+        self._video, self._path = video, results.path
+        if before and video and is_same_path and video.index > before.index:
+            self.frames += video.index - before.index
+            self.seconds += video.time - before.time
+            return False
+        self.frames += 1
+        self.seconds += 1 / before.fps if before and before.fps else 0
+        return bool(before or video or not self.frames)
 
 
 def mot_lines(results: Results, frame: int) -> str:
