@@ -16,6 +16,7 @@ TIMEOUT = 30.0  # Seconds of silence after which a download fails.
 
 _OFFICIAL = (
     r"(yolo(v8|11|26)[nsmlx](-(seg|pose|obb|cls))?|yolov8[nsmlx]-oiv7|yolov8x6|yolov8x-pose-p6"
+    r"|yolo26[nsmlx]-(objv1-(150|seg)|distill)|yolo11n-grayscale"
     r"|yolo12[nsmlx]|yolov9[tsmce]|yolov9[ce]-seg|yolov10[nsmblx]|yolov5[nsmlx]6?u|yolov3(-spp|-tiny)?u)\.pt"
 )
 

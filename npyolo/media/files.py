@@ -91,6 +91,20 @@ def _write(data: bytes, path: Path, replace: bool) -> None:
         file.write(data)
 
 
+def append(piece: bytes, path: Path) -> None:
+    """Add all of the piece to a file, or none of it. A new file appears whole."""
+    if not os.path.lexists(path):
+        with suppress(FileExistsError):
+            return _write(piece, path, replace=False)
+    size = path.stat().st_size
+    try:
+        with path.open("ab") as file:
+            file.write(piece)
+    except OSError as error:
+        os.truncate(path, size)
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
 def free_name(name: Callable[[int], Path]) -> Path:
     """A free one of name(1), name(2) and so on that follows a taken one. Doubling, then halving, finds it at once."""
     taken, free = 0, 1
@@ -119,10 +133,5 @@ class GrowingFile:
             with atomic_write(self.path) as file:
                 file.write(piece)
         elif piece:
-            try:
-                with self.path.open("ab") as file:
-                    file.write(piece)
-            except OSError as error:
-                os.truncate(self.path, self.size)
-                raise OSError(error.errno, error.strerror, os.fspath(self.path)) from None
+            append(piece, self.path)
         self.size += len(piece)

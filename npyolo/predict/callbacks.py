@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from npyolo.arrays import Array
 from npyolo.checks import suggestion
 from npyolo.lacking import lacking
 from npyolo.media.frame import Frame
+from npyolo.media.pictures import read_picture
 from npyolo.predict.idioms import Device
 from npyolo.predict.job import Job
 from npyolo.results.results import Results
@@ -72,9 +74,16 @@ class Callbacks(dict[str, list[Callable[[Prediction], object]]]):
             for function in list(self[event]):
                 function(now)
 
+        def changed(frame: Frame, path: str, image: Array) -> Frame:
+            """The frame as the callbacks have left it."""
+            if image is not frame.image:
+                frame = replace(frame, image=read_picture(image, bands=job.predictor.bands), tensor=None)
+            return replace(frame, path=path)
+
         def find(frames: Sequence[Frame]) -> list[Results]:
             now.batch = [frame.path for frame in frames], [frame.image for frame in frames], [""] * len(frames)
             tell(BATCH_START)
+            frames = [changed(*one) for one in zip(frames, *now.batch[:2], strict=True)]
             now.results = job.predictor.batch(frames)
             for frame, result in zip(frames, now.results, strict=True):
                 result.source = frame.source

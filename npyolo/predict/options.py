@@ -42,6 +42,8 @@ IGNORED |= {"cache", "save", "show_labels", "show_conf"}  # In val.
 # The names of Ultralytics 8.0, which many tutorials still use.
 RENAMED = {"line_thickness": "line_width", "boxes": "show_boxes"}
 NEGATED = {"hide_labels": "show_labels", "hide_conf": "show_conf", "end2end": "nms"}
+# What `quantize` takes, and the bits that each stands for.
+PRECISIONS = {"int8": 8, "fp16": 16, "fp32": 32} | {word: n for n in (8, 16, 32) for word in (str(n), f"w{n}a{n}")}
 
 
 def _check_bits(name: str, value: Any) -> None:
@@ -118,9 +120,9 @@ class Options:
                 _refuse(key, value, command)
             elif value is not None:
                 if key == "quantize":
-                    if value not in (8, 16, 32):
+                    if (bits := PRECISIONS.get(str(value).lower())) is None:
                         raise ValueError(f"quantize={value!r} is not supported; npyolo runs in 32 bits, or in 8")
-                    given["int8"], value = value == 8, value == 16
+                    given["int8"], value = bits == 8, bits == 16
                 value = size(value) if name == "imgsz" and isinstance(value, str) else value
                 known[name].kind.check(key, value)
                 given[name] = not value if key in NEGATED else value

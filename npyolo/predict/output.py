@@ -117,7 +117,8 @@ class Output(AbstractContextManager["Output"]):
             stem = results.frame_stem(lane.stem)
             if self._options.save_txt:
                 (self.folder / "labels").mkdir(exist_ok=True)
-                results.save_txt(self.folder / "labels" / f"{stem}.txt", self._options.save_conf)
+                (labels := self.folder / "labels" / f"{stem}.txt").unlink(missing_ok=True)  # An earlier run's.
+                results.save_txt(labels, self._options.save_conf)
             if self._options.save_crop:
                 results.save_crop(self.folder / "crops", f"{stem}.jpg")
             if self._options.save_mot:

@@ -203,7 +203,7 @@ class Masks(_Container):
         if (patches := self._patches) is not None:
             self._data = patches.dense().view(Tensor)
             self._patches = None
-        return self._data
+        return self._view(self._data)
 
     @data.setter
     def data(self, data: Any) -> None:
@@ -227,8 +227,9 @@ class Masks(_Container):
     def __getitem__(self, index: Any) -> Self:
         if self._patches is None:
             return super().__getitem__(index)
-        rows = np.atleast_1d(np.arange(len(self))[plain_index(index)])
-        return type(self)(self._patches.take(rows), self.orig_shape)
+        chosen = copy(self)
+        chosen.data = self._patches.take(np.atleast_1d(np.arange(len(self))[plain_index(index)]))
+        return chosen
 
     @property
     def xy(self) -> list[Array]:

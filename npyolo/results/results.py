@@ -14,13 +14,12 @@ from npyolo.checks import StrPath, check_flag
 from npyolo.drawing.style import Style
 from npyolo.media import window
 from npyolo.media.arrays import visible
-from npyolo.media.files import photo_suffix, to_pillow, write_new_picture, write_picture
+from npyolo.media.files import append, photo_suffix, to_pillow, write_new_picture, write_picture
 from npyolo.results import records
 from npyolo.results.found import Found
 from npyolo.text import csv_text, printable
 from npyolo.text import file_name as safe_name
 from npyolo.web.address import HIDDEN
-from npyolo_convert.atomic import atomic_write
 
 
 class Results(Found):
@@ -53,14 +52,11 @@ class Results(Found):
         return polars.DataFrame(self.summary(normalize, decimals))
 
     def save_txt(self, txt_file: StrPath, save_conf: bool = False) -> str:
-        """Write a label file, a line an object. With no objects no file is made, and an old one is emptied."""
+        """Add a line for each object to a label file. With no objects no file is made."""
         check_flag("save_conf", save_conf)
         path = self._not_the_input(txt_file)
-        text = records.label_text(self, save_conf)
-        if text or path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(path) as file:
-                file.write(text.encode())
+        if text := records.label_text(self, save_conf):
+            append(text.encode(), path)
         return str(txt_file)
 
     def save_crop(self, save_dir: StrPath, file_name: StrPath = "im.jpg") -> None:

@@ -44,16 +44,6 @@ class _Size(int):
         return self.shape if dim is None else self.shape[dim]
 
 
-def _taking_dim(method: Callable[..., Any]) -> Any:
-    """A NumPy reduction that takes torch's `dim` and `keepdim` as well."""
-
-    def reduce(self: Tensor, *args: Any, **options: Any) -> Any:
-        names = {"dim": "axis", "keepdim": "keepdims"}
-        return as_tensor(method(self.numpy(), *args, **{names.get(key, key): value for key, value in options.items()}))
-
-    return reduce
-
-
 class _Picked(tuple[Any, Any]):
     """What torch's max, min, sort and topk give."""
 
@@ -61,14 +51,49 @@ class _Picked(tuple[Any, Any]):
     indices = property(operator.itemgetter(1))
 
 
-def _extreme(value: Callable[..., Any], place: Callable[..., Any]) -> Any:
-    """NumPy's max or min. Called with torch's `dim`, it gives the places too."""
+def _numpys(name: str) -> Any:
+    """NumPy's method of that name, which takes torch's `dim` and `keepdim` as well."""
 
-    def reduce(self: Tensor, *args: Any, **options: Any) -> Any:
-        values = _taking_dim(value)(self, *args, **options)
-        return _Picked((values, _taking_dim(place)(self, **options))) if "dim" in options else values
+    def method(self: Tensor, *args: Any, **options: Any) -> Any:
+        names = {"dim": "axis", "keepdim": "keepdims"}
+        answer = getattr(self.numpy(), name)(*args, **{names.get(key, key): value for key, value in options.items()})
+        return None if answer is None else np.asarray(answer).view(type(self))
 
-    return reduce
+    return method
+
+
+def _extreme(name: str) -> Any:
+    """NumPy's max or min. Called with torch's `dim` or `keepdim`, it gives the places too."""
+
+    def method(self: Tensor, *args: Any, **options: Any) -> Any:
+        values = _numpys(name)(self, *args, **options)
+        is_torchs = options.keys() & {"dim", "keepdim"}
+        return _Picked((values, _numpys(f"arg{name}")(self, *args, **options))) if is_torchs else values
+
+    return method
+
+
+def _unless_unclear(name: str, torchs: str, method: Any = None, when: Callable[..., Any] = lambda x, args: True) -> Any:
+    """A method that torch and NumPy read differently `when` it has those arguments and no keyword tells which is meant.
+
+    That call is an error. `torchs` is how to ask for torch's meaning.
+    """
+
+    def checked(self: Tensor, *args: Any, **options: Any) -> Any:
+        if not options and not isinstance(self, TensorOfScalars) and when(self, args):
+            given = ", ".join(map(repr, args))
+            raise TypeError(
+                f"torch and NumPy read x.{name}({given}) differently: for torch's meaning write "
+                f"{torchs.format(given)}, and for NumPy's x.numpy().{name}({given})"
+            )
+        return (method or _numpys(name))(self, *args, **options)
+
+    return checked
+
+
+def _swaps_otherwise(x: Array, axes: tuple[Any, ...]) -> bool:
+    """Torch swaps two axes, where NumPy takes them for the new order. Only (1, 0) of a matrix means the same."""
+    return len(axes) == 2 and (x.ndim, axes[0] % 2, axes[1] % 2) != (2, 1, 0)
 
 
 class Tensor(OnHost, _NumpyArray):
@@ -79,7 +104,7 @@ class Tensor(OnHost, _NumpyArray):
     """
 
     device = "cpu"
-    is_cuda = is_quantized = requires_grad = False
+    is_cuda = is_quantized = False  # torchvision asks.
 
     def numpy(self) -> Array:
         return np.asarray(self)
@@ -120,8 +145,6 @@ class Tensor(OnHost, _NumpyArray):
     def numel(self) -> builtins.int:
         return self.numpy().size
 
-    nelement = numel
-
     def dim(self) -> builtins.int:
         return self.ndim
 
@@ -142,11 +165,12 @@ class Tensor(OnHost, _NumpyArray):
         return as_tensor(np.clip(self.numpy(), min, max))
 
     def argsort(self, *args: Any, descending: builtins.bool = False, **options: Any) -> Tensor:
-        return as_tensor((-self.numpy().astype(np.float64) if descending else self.numpy()).argsort(*args, **options))
+        places: Tensor = _numpys("argsort")(-self.double() if descending else self, *args, **options)
+        return places
 
-    def sort(self, *args: Any, **options: Any) -> Any:
+    def _sort(self, *args: Any, **options: Any) -> Any:
         """NumPy's, in place. Called with torch's `dim` or `descending`, it gives the sorted values and their places."""
-        if not options.keys() & {"dim", "descending"}:
+        if not options.keys() & {"dim", "descending", "stable"}:
             return self.numpy().sort(*args, **options)
         return self._sorted(*args, **options)
 
@@ -160,32 +184,33 @@ class Tensor(OnHost, _NumpyArray):
     def eq(self, other: Any) -> Tensor:
         return as_tensor(self == other)
 
-    def nonzero(self, as_tuple: builtins.bool = True) -> Any:
-        """NumPy calls this too, so it is a tuple by default, unlike torch's."""
+    def _nonzero(self, as_tuple: builtins.bool = True) -> Any:
         return self.numpy().nonzero() if as_tuple else as_tensor(np.argwhere(self.numpy()))
 
     def squeeze(self, axis: Any = None, dim: Any = None) -> Tensor:
         """As in torch, an axis that is longer than 1 stays."""
         axis = dim if axis is None else axis
         stays = isinstance(axis, builtins.int) and self.shape[axis] != 1
-        return self if stays else as_tensor(self.numpy().squeeze(axis))
+        return self if stays else self.numpy().squeeze(axis).view(type(self))
 
     def unsqueeze(self, dim: builtins.int) -> Tensor:
         return as_tensor(np.expand_dims(self, dim))
 
     def permute(self, *dims: Any) -> Tensor:
-        return self.transpose(*dims)
+        return as_tensor(self.numpy().transpose(*dims))
 
-    sum = _taking_dim(np.ndarray.sum)
-    mean = _taking_dim(np.ndarray.mean)
-    prod = _taking_dim(np.ndarray.prod)
-    amax = _taking_dim(np.ndarray.max)
-    max = _extreme(np.ndarray.max, np.ndarray.argmax)
-    min = _extreme(np.ndarray.min, np.ndarray.argmin)
-    any = _taking_dim(np.ndarray.any)
-    all = _taking_dim(np.ndarray.all)
-    argmax = _taking_dim(np.ndarray.argmax)
-    argmin = _taking_dim(np.ndarray.argmin)
+    sum, mean, prod, amax = map(_numpys, ("sum", "mean", "prod", "max"))
+    any, all, argmax, argmin = map(_numpys, ("any", "all", "argmax", "argmin"))
+
+    max = _unless_unclear("max", "x.max(dim={})", _extreme("max"), lambda x, args: args)
+    min = _unless_unclear("min", "x.min(dim={})", _extreme("min"), lambda x, args: args)
+    transpose = _unless_unclear("transpose", "x.swapaxes({})", when=_swaps_otherwise)
+    repeat = _unless_unclear("repeat", "np.tile(x, ({}))")
+    sort = _unless_unclear("sort", "x.sort(dim=..., descending=False)", _sort)
+    nonzero = _unless_unclear("nonzero", "x.nonzero(as_tuple=False)", _nonzero)
+    std = _unless_unclear("std", "x.std(..., ddof=1)", np.ndarray.std)
+    var = _unless_unclear("var", "x.var(..., ddof=1)", np.ndarray.var)
+    put, resize = _unless_unclear("put", "torch.put(x, {})"), _unless_unclear("resize", "x.reshape({})")
 
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(plain_index(index))
@@ -221,10 +246,15 @@ class Tensor(OnHost, _NumpyArray):
             raise TypeError(f"an array of shape {self.shape} is not one number: index it, or call .tolist()")
         return self.item()
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy's functions get plain arrays, as they call the methods above in NumPy's meaning."""
+        return super().__array_function__(function, types, *_converted((args, kwargs), np.asarray))
+
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Torch calls this when one of its functions, such as torch.where, meets one of our arrays."""
-        return function(*_for_torch(args), **{key: _for_torch(value) for key, value in (kwargs or {}).items()})
+        args, kwargs = _converted((args, kwargs or {}), lambda x: sys.modules["torch"].from_numpy(x.numpy().copy()))
+        return function(*args, **kwargs)
 
     if not TYPE_CHECKING:
 
@@ -244,16 +274,19 @@ def _with_methods(dtype: np.dtype[Any]) -> Any:
 
 
 class TensorOfScalars(Tensor):
-    """What a container holds after `.numpy()`: every element is a NumPy number, which OpenCV takes for a point."""
+    """What a container holds after `.numpy()`. Calls have NumPy's meaning, and elements are NumPy's numbers."""
 
     def __getitem__(self, index: Any) -> Any:
         return np.ndarray.__getitem__(self, plain_index(index))
 
 
-def _for_torch(value: Any) -> Any:
+def _converted(value: Any, convert: Callable[[Tensor], Any]) -> Any:
+    """Arguments with each Tensor among them converted."""
     if type(value) in (list, tuple):
-        return type(value)(map(_for_torch, value))
-    return sys.modules["torch"].from_numpy(value.numpy().copy()) if isinstance(value, Tensor) else value
+        return type(value)(_converted(item, convert) for item in value)
+    if type(value) is dict:
+        return {key: _converted(item, convert) for key, item in value.items()}
+    return convert(value) if isinstance(value, Tensor) else value
 
 
 def as_tensor(values: Any) -> Tensor:

@@ -91,6 +91,26 @@ def test_what_a_callback_removes_is_neither_tracked_nor_saved(own, tmp_path):
     assert ids == [[1], [1]] and [len(path.read_text().splitlines()) for path in tmp_path.rglob("*.txt")] == [1, 1]
 
 
+def test_a_callback_can_replace_a_picture(own):
+    expected = rows(own(scene(1).image))
+    own.add_callback("on_predict_batch_start", lambda p: p.batch[1].__setitem__(0, scene(1).image))
+    assert rows(own(scene(0).image)) == expected
+
+
+@pytest.mark.filterwarnings("ignore:half=True")
+def test_quantize_takes_ultralytics_words(own):
+    options = [own.options({"quantize": word}) for word in ("int8", "w8a8", "FP16", "16", "fp32", "w32a32", 32)]
+    assert [8 if one.int8 else 16 if one.half else 32 for one in options] == [8, 8, 16, 16, 32, 32, 32]
+    with pytest.raises(ValueError, match="not supported"):
+        own.options({"quantize": "w8a16"})
+
+
+def test_a_second_run_replaces_its_labels(own, tmp_path):
+    for _ in range(2):
+        (result,) = own(scene().image, save_txt=True, save_dir=tmp_path)
+    assert len((tmp_path / "labels" / "image0.txt").read_text().splitlines()) == len(result) > 0
+
+
 def test_a_callback_can_tell_the_sources_apart(own):
     sources = []
     own.add_callback("on_predict_postprocess_end", lambda p: sources.extend(result.source for result in p.results))

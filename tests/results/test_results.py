@@ -67,7 +67,11 @@ def test_numpy_gives_plain_arrays_and_numbers():
 
 
 @pytest.mark.parametrize(
-    "function", [np.median, np.unique, np.sort, np.mean, np.std, np.argsort, np.cumsum, np.round, np.linalg.norm]
+    "function",
+    [
+        *(np.median, np.unique, np.sort, np.mean, np.std, np.argsort, np.cumsum, np.round, np.linalg.norm, np.argwhere),
+        *(lambda x: np.max(x, 1), lambda x: np.tile(x, (2, 1)), lambda x: np.repeat(x, 2), lambda x: np.hstack([x, x])),
+    ],
 )
 def test_numpy_functions_treat_results_as_arrays(function):
     np.testing.assert_allclose(function(make().boxes.data), function(np.array(ROWS, np.float32)))
@@ -146,13 +150,11 @@ def test_many_masks_in_a_large_picture_stay_small():
     assert peak - results.orig_img.nbytes < 20e6  # Besides the drawn picture. Dense masks take 2.5 GB.
 
 
-def test_save_txt_replaces(tmp_path):
+def test_save_txt_keeps_every_result(tmp_path):
     path = tmp_path / "labels" / "a.txt"
-    make().save_txt(path)
-    make()[0].save_txt(path, save_conf=True)
-    assert path.read_bytes() == b"1 0.175 0.45 0.25 0.5 0.75\n"
-    make()[:0].save_txt(path)
-    assert path.read_bytes() == b""
+    for results in (make()[:0], make()[0], make()[:0], make()[0]):
+        results.save_txt(path, save_conf=True)
+    assert path.read_bytes() == b"1 0.175 0.45 0.25 0.5 0.75\n" * 2
 
 
 def test_crops_have_a_margin_and_replace_nothing(tmp_path):

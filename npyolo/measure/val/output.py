@@ -69,4 +69,5 @@ class LabelFiles:
 
     def write(self, picture: Path, shape: Pair = (1, 1), **parts: Any) -> None:
         results = Results(np.broadcast_to(np.uint8(0), (*shape, 3)), str(picture), self._names, **parts)
-        results.save_txt(self.folder / f"{self._stems[picture]}.txt", self._save_conf)
+        (labels := self.folder / f"{self._stems[picture]}.txt").unlink(missing_ok=True)  # An earlier run's.
+        results.save_txt(labels, self._save_conf)
