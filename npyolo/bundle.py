@@ -5,30 +5,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import zlib
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 import npyolo_convert
 import npyolo_kernels
-from npyolo.engine.planner import Planner
-from npyolo.engine.requests import for_head, for_maps
-from npyolo.engine.runner import filters_of
-from npyolo.graph.ops import Conv, Op
-from npyolo.net.opening import network_of
 from npyolo.net.own import copy_blocks
-from npyolo.net.quantized import as_tree, from_tree, rewired
-from npyolo.vision.letterbox import LEAST_STRIDE, Letterbox
-from npyolo_convert import Checkpoint, load, save
+from npyolo_convert import Checkpoint, save
 from npyolo_convert.npz import QUANTIZED
-from npyolo_kernels.cpu import storing
-from npyolo_kernels.cpu.families.panels import pack_ahead
 from npyolo_kernels.cpu.library import PREBUILT
-from npyolo_kernels.cpu.target import TARGETS, Target, host_target, variants
-from npyolo_kernels.steps import round_up
+from npyolo_kernels.cpu.target import TARGETS, host_target
 
 FOLDERS = Path(__file__).parent, Path(npyolo_kernels.__path__[0]), Path(npyolo_convert.__path__[0])
 PACKAGES = {folder.name: folder for folder in FOLDERS}
@@ -41,14 +26,6 @@ LEFT_OUT = {  # What prediction and tracking do not need.
     "npyolo_kernels": "cuda",
     "npyolo_kernels/cpu": "compiler dialect jit link roofline storing",
 }
-SHAPES = (1, 1), (3, 4), (4, 3), (2, 3), (9, 16)  # Of most cameras' pictures.
-# Patterns for the modules that get no byte code, which is larger than its source. An int8 model has no blocks.
-SELDOM_USED = (
-    r"\b((cli|video).\w+|engine.reference|agreement|ahead|annotator|botsort|cache|embed|motion|operator_steps|operators"
-    r"|png_writer|pt|rescue|stitch|tensors|tiff|tiling|together|unpickle|web|window)\.py$"
-)
-DRAWING = "canvas|cutouts|draw|fonts|media.files|output|palette|pixels|tags"
-SELDOM_USED_IN_INT8 = rf"{SELDOM_USED}|\b({DRAWING}|net.(?!__init__|opening|quantized)\w+)\.py$"
 STAND_IN = (
     'raise ImportError("a bundle only predicts and tracks: for {}, use npyolo as installed, not from a bundle")\n'
 )
@@ -76,41 +53,14 @@ def export(
         raise OSError(f"cannot write {folder}: {nearest} is not a writable folder")
     with tempfile.TemporaryDirectory(prefix=".npyolo-export-", dir=nearest) as scratch:
         draft = Path(scratch, "new")
-        _copy_source(draft, SELDOM_USED_IN_INT8 if int8 else SELDOM_USED)
-        save(_packed(checkpoint, chosen) if int8 else checkpoint, draft / "model.npz", mapped=int8)
+        _copy_source(draft)
+        save(checkpoint, draft / "model.npz")
         link(chosen, system, linker, int8, draft / KERNELS)
-        _plan_ahead(load(draft / "model.npz"), list(variants(chosen)) if int8 else [chosen], draft / KERNELS)
         _move_in(draft, folder, Path(scratch))
     return chosen.name
 
 
-def _packed(checkpoint: Checkpoint, target: Target) -> Checkpoint:
-    """With its int8 filters as that target's kernels read them."""
-    network, new = from_tree(checkpoint.network), dict[Op, Op]()
-    for op in (network.input, *network.ops):
-        new[op] = op.rewired(new)
-        if isinstance(op, Conv) and op.scale is not None and op.groups == 1 and (grid := op.inputs[0].grid):
-            new[op] = replace(new[op], weight=pack_ahead(np.asarray(op.weight), grid, target))  # type: ignore[call-arg]
-    return replace(checkpoint, network=as_tree(rewired(network, new), checkpoint.network.attrs))
-
-
-def _plan_ahead(checkpoint: Checkpoint, targets: list[Target], kernels: Path) -> None:
-    """Store the tables that `predict` needs for pictures of the usual shapes."""
-    network = network_of(checkpoint)
-    source, head, whole = network.input, network.head, network.layers[-1].outputs
-    stride, planner, plans = max(network.stride, LEAST_STRIDE), Planner(whole), {}
-    size = tuple(round_up(side, stride) for side in checkpoint.imgsz)
-    for canvas in (Letterbox.fit(shape, size, None if head.logits else stride).canvas for shape in SHAPES):
-        given = ((source, canvas),)
-        with suppress(ValueError):  # The device would refuse that size too.
-            request = for_maps(given, [head.logits]) if head.logits else for_head(given, head, sparse=True)
-            plan = planner.plan(request)
-            plans[request.name(checkpoint.checksum or 0)] = plan.steps, plan.arena
-    checksum = zlib.crc32((kernels / PREBUILT.name).read_bytes())
-    storing.write(plans, filters_of(whole), targets, checksum, kernels)
-
-
-def _copy_source(draft: Path, uncompiled: str) -> None:
+def _copy_source(draft: Path) -> None:
     """With byte code, because a device that cannot write to the folder would compile it at every start."""
     for name, source in PACKAGES.items():
         shutil.copytree(
@@ -124,7 +74,7 @@ def _copy_source(draft: Path, uncompiled: str) -> None:
                 shutil.rmtree(path)
             path.with_suffix(".py").write_text(STAND_IN.format(path.name))
     copy_blocks(draft / "npyolo")
-    settings = "-q", "--invalidation-mode=checked-hash", "-s", draft, "-x", uncompiled
+    settings = "-q", "--invalidation-mode=checked-hash", "-s", draft
     environment = os.environ | {"PYTHONNODEBUGRANGES": "1", "PYTHONPYCACHEPREFIX": "", "PYTHONOPTIMIZE": ""}
     subprocess.run([sys.executable, "-m", "compileall", *settings, draft], env=environment, cwd=draft, check=True)
 

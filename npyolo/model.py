@@ -36,7 +36,6 @@ from npyolo.vision.letterbox import GREY, image_size
 from npyolo_convert import Checkpoint, load, save
 from npyolo_convert.archive import Source, contents, name_of
 from npyolo_convert.npz import QUANTIZED
-from npyolo_kernels.cpu.library import PREBUILT
 from npyolo_kernels.devices import device_name
 
 if TYPE_CHECKING:
@@ -126,7 +125,7 @@ class YOLO:
         if self.is_int8 and device.startswith("cuda"):
             raise ValueError('int8 runs on the CPU only: use device="cpu", or the float32 model on CUDA')
         settings = {"threads": self.threads, "ops": self.ops, **changes}
-        return Runner.on(device, self.network.layers[-1].outputs, checksum=self.checkpoint.checksum, **settings)
+        return Runner.on(device, self.network.layers[-1].outputs, **settings)
 
     def loaded(self, device: object = None, int8: bool = False) -> Loaded:
         name, files = device_name(self.device if device is None else device), (self.path, self.weights_file)
@@ -224,8 +223,7 @@ class YOLO:
         predictor = self._predictor(arguments)
         height, width = (shape, shape) if isinstance(shape, int) else (shape or predictor.size)[:2]
         picture = np.full((height, width, predictor.bands), GREY, dtype=np.uint8)
-        for _ in range(2 if PREBUILT.exists() else 1):  # A bundle may plan only for the second.
-            predictor.batch(list(Frames([picture] * predictor.options.batch, bands=predictor.bands)))
+        predictor.batch(list(Frames([picture] * predictor.options.batch, bands=predictor.bands)))
         return self
 
     # Arrays in, arrays out.

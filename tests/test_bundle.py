@@ -2,11 +2,9 @@
 
 import json
 import os
-import pickle
 import shutil
 import subprocess
 import sys
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +14,7 @@ import pytest
 from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL, make_scene
-from npyolo_convert import load_state_dict
-from npyolo_kernels.cpu.target import TARGETS, best_tile, host_target, variants
+from npyolo_kernels.cpu.target import TARGETS, host_target
 from tests.needs import need
 
 LIBRARY = f"npyolo_kernels/cpu/{host_target().base}.so"
@@ -120,21 +117,14 @@ def test_a_failed_link_leaves_nothing(tmp_path, capsys, cc, cause):
     assert cause in capsys.readouterr().err and not list(tmp_path.iterdir())
 
 
-def test_an_int8_bundle_gives_the_packages_bits_at_every_run_from_weights_that_it_maps(int8_bundle, tmp_path):
+def test_an_int8_bundle_gives_the_packages_bits_at_every_run(int8_bundle, tmp_path):
     PIL.Image.fromarray(make_scene(0).image).save(tmp_path / "scene.png")
-    code = (
-        "print(*(model('scene.png')[0].to_json() for _ in range(3)), sep='\\n'); print(open('/proc/self/maps').read())"
-    )
+    code = "print(*(model('scene.png')[0].to_json() for _ in range(3)), sep='\\n')"
     done = on_device(int8_bundle, tmp_path, code)
     assert done.returncode == 0, done.stderr
     (expected,) = YOLO(MODEL).quantize()(tmp_path / "scene.png")
-    assert len(expected) and done.stdout.splitlines()[:3] == [expected.to_json()] * 3
-    assert str(int8_bundle / "model.npz") in done.stdout
+    assert len(expected) and done.stdout.splitlines() == [expected.to_json()] * 3
     assert YOLO(int8_bundle)(tmp_path / "scene.png")[0].to_json() == expected.to_json()
-
-
-def test_packed_filters_count_as_parameters(int8_bundle):
-    assert YOLO(int8_bundle).info(verbose=False) == YOLO(MODEL).quantize().info(verbose=False)
 
 
 def test_a_bundle_checks_and_times_itself(int8_bundle, tmp_path):
@@ -144,12 +134,6 @@ def test_a_bundle_checks_and_times_itself(int8_bundle, tmp_path):
     rows = json.loads(done.stdout)["rows"]
     assert [(row["precision"], row["imgsz"], row["threads"]) for row in rows] == [("float32", 64, 1), ("int8", 64, 1)]
     assert all(row["ms"] * row["pictures a second"] == pytest.approx(1000) and row["peak MB"] > 10 for row in rows)
-
-
-@pytest.mark.parametrize("name", TARGETS)
-def test_a_base_and_its_features_read_one_layout(name):
-    for channels in range(1, 700):
-        assert len({best_tile(channels, one.tiles(integers=True)).width for one in variants(TARGETS[name])}) == 1
 
 
 @pytest.mark.parametrize(
@@ -183,59 +167,9 @@ def test_a_c_compiler_can_link_too(tmp_path):
     assert on_device(tmp_path / "out", tmp_path, "model.warmup()").returncode == 0
 
 
-PLANNER = "import sys; print('npyolo.engine.planner' in sys.modules)"
-
-
-@pytest.mark.parametrize("shape", [(300, 400), (400, 300), (360, 640), (200, 200)])
-@pytest.mark.parametrize("int8", [False, True])
-def test_a_bundle_runs_a_usual_shape_without_planning(bundle, int8_bundle, tmp_path, shape, int8):
-    PIL.Image.fromarray(make_scene(1).image).resize(shape[::-1]).save(tmp_path / "scene.png")
-    show = "print(*(result.to_json() for result in model({}, conf=0.05)))"
-    code = f"{show.format(repr('scene.png'))}; {PLANNER}; {show.format(['scene.png'] * 5)}"
-    done = on_device(int8_bundle if int8 else bundle, tmp_path, code)
-    assert done.returncode == 0, done.stderr
-    (expected,) = YOLO(MODEL)(tmp_path / "scene.png", conf=0.05, int8=int8)
-    assert len(expected)
-    assert done.stdout.splitlines() == [expected.to_json(), "False", " ".join([expected.to_json()] * 5)]
-
-
-@pytest.mark.parametrize("change", ["model", "constants", "table"])
-def test_stored_tables_that_do_not_fit_are_not_used(int8_bundle, tmp_path, change):
-    copy, model = shutil.copytree(int8_bundle, tmp_path / "copy"), YOLO(MODEL).quantize()
-    tables = copy / "npyolo_kernels/cpu/tables"
-    if change == "model":
-        model = YOLO(MODEL).quantize([make_scene(seed).image for seed in range(4)])
-        model.save(copy / "model.npz")
-    elif change == "constants":
-        (tables / "constants").write_bytes(zlib.compress(bytes(100)))
-    else:
-        for path in tables.glob("*-*"):
-            os.truncate(path, 100)
-    PIL.Image.fromarray(make_scene(0).image).save(tmp_path / "scene.png")
-    done = on_device(copy, tmp_path, f"print(model('scene.png')[0].to_json()); {PLANNER}")
-    assert done.stdout.splitlines() == [model(tmp_path / "scene.png")[0].to_json(), "True"], done.stderr
-
-
 def test_a_bundle_is_for_the_size_that_it_was_exported_at(tmp_path):
     assert main(["export", str(MODEL), "--out", str(tmp_path / "small"), "--int8", "--imgsz", "160"]) == 0
     PIL.Image.fromarray(make_scene(0).image).save(tmp_path / "scene.png")
-    done = on_device(tmp_path / "small", tmp_path, f"print(model('scene.png')[0].to_json()); {PLANNER}")
+    done = on_device(tmp_path / "small", tmp_path, "print(model('scene.png')[0].to_json())")
     expected = YOLO(MODEL).quantize()(tmp_path / "scene.png", imgsz=160)[0].to_json()
-    assert done.stdout.splitlines() == [expected, "False"], done.stderr
-
-
-def test_a_model_with_other_weights_does_not_run_the_bundles_tables(bundle, tmp_path):
-    weights = {key: -array if key.endswith("bn.bias") else array for key, array in load_state_dict(MODEL).items()}
-    model, picture = YOLO(bundle).load(weights), make_scene(0).image
-    (tmp_path / "sent").write_bytes(pickle.dumps((model, picture)))
-    code = "import pickle; other, x = pickle.load(open('sent', 'rb')); print(other(x, conf=0)[0].to_json())"
-    assert on_device(bundle, tmp_path, code).stdout.strip() == model(picture, conf=0)[0].to_json()
-
-
-def test_exporting_twice_gives_the_same_tables(bundle, tmp_path):
-    YOLO(MODEL).export(tmp_path / "again")
-    first, second = (
-        {path.name: path.read_bytes() for path in (folder / "npyolo_kernels/cpu/tables").iterdir()}
-        for folder in (bundle, tmp_path / "again")
-    )
-    assert len(first) > 1 and first == second
+    assert done.stdout.splitlines() == [expected], done.stderr

@@ -1,7 +1,6 @@
 """What a caller asks of a runner: which maps it gives, and where in its arrays the results go."""
 
 import math
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,11 +46,6 @@ class Request:
     def slots(self) -> int:
         """How many arrays the caller gives and gets."""
         return max(output.dst.slot for output in self.outputs) + 1 if self.outputs else len(self.feeds)
-
-    def name(self, checksum: int) -> str:
-        """A checksum of what it takes and gives, and of the model's own."""
-        outputs = [(op.name, op.dst) for op in self.outputs]
-        return f"{zlib.crc32(f'{checksum} {[*self.feeds.items()]} {outputs}'.encode()):08x}"
 
     @cached_property
     def rounded(self) -> dict[Op, int]:

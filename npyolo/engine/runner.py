@@ -1,39 +1,36 @@
 """Runs requests on one device, from any number of threads. Every array that it returns is the caller's."""
 
-from __future__ import annotations
-
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from npyolo.arrays import Array, Pair
+from npyolo.engine.passes.place import Plan
+from npyolo.engine.planner import Planner
+from npyolo.engine.reference import Functions, Interpreter, checked_functions
 from npyolo.engine.requests import MOST_CLIPPED, Request, for_head, for_maps
+from npyolo.graph.levels import float_twins
 from npyolo.graph.network import Head
-from npyolo.graph.ops import Conv, Op, in_order
-from npyolo_kernels.cpu.backend import CpuBackend
+from npyolo.graph.ops import Op, in_order
 from npyolo_kernels.devices import backend_for
-from npyolo_kernels.packed import Packed
 from npyolo_kernels.steps import Backend, Program
-
-if TYPE_CHECKING:  # A bundle's first picture needs none of these.
-    from npyolo.engine.passes.place import Plan
-    from npyolo.engine.planner import Planner
-    from npyolo.engine.reference import Functions
-    from npyolo.engine.rescue import Rescue
 
 PLANS = 32  # Kept for each model. A plan is a few kilobytes, and takes a few milliseconds to make again.
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
+    """A request that is ready to run on one device."""
+
     request: Request
     program: Program
-    plan: Plan | None  # The reference has none, nor has a table that was made at export.
-    rescue: Callable[[], Prepared] | None = None  # The same with float32 maps, for a picture that bytes do not fit.
+    plan: Plan | None  # The reference has none.
+    in_floats: "Callable[[], Prepared] | None" = None  # The same with float32 maps, for a picture that int8 clips.
 
     def arrays(self, count: int, dtype: Any = np.float32) -> list[Array]:
         """What the program writes to, for so many pictures."""
@@ -50,8 +47,8 @@ class Prepared:
 
     def __call__(self, *inputs: Array) -> list[Array]:
         outputs, clipped = self.run(*inputs)
-        if self.rescue and len(again := np.flatnonzero(clipped.max(axis=1) > MOST_CLIPPED)):
-            for output, better in zip(outputs, self.rescue()(*(x[again] for x in inputs)), strict=True):
+        if self.in_floats and len(again := np.flatnonzero(clipped.max(axis=1) > MOST_CLIPPED)):
+            for output, better in zip(outputs, self.in_floats()(*(x[again] for x in inputs)), strict=True):
                 output[again] = better
         return outputs
 
@@ -60,42 +57,25 @@ class Runner:
     """With a backend it plans. Without one it is the NumPy reference, in which `ops` replaces functions by name.
 
     `whole` is the last ops of the network. A part of it is planned as it would be in the whole.
-    A picture that a quantised network clips too much is run again with float32 maps.
-    `checksum` is that of the model's file, by which a bundle knows the tables that were made for it.
+    A picture that a quantised network clips harmfully gets float32 maps instead.
     """
 
-    def __init__(
-        self,
-        backend: Backend | None = None,
-        whole: Iterable[Op] = (),
-        ops: Functions | None = None,
-        checksum: int | None = None,
-    ) -> None:
+    def __init__(self, backend: Backend | None = None, whole: Iterable[Op] = (), ops: Functions | None = None) -> None:
         if backend and ops:
             raise ValueError('ops= replaces functions of the NumPy reference, so it needs device="numpy"')
-        if ops:
-            from npyolo.engine.reference import checked_functions
+        self.backend, self.ops = backend, checked_functions(ops or {})
+        self._preparer = Preparer(backend, tuple(whole), self.ops)
+        self.prepare = lru_cache(PLANS)(self._preparer.guarded)
 
-            ops = checked_functions(ops)
-        self.backend, self.ops = backend, ops or {}
-        self._maker = _Maker(backend, tuple(whole), self.ops, checksum)
-        self.prepare = lru_cache(PLANS)(partial(self._maker.prepare, True))
-
-    def bare(self) -> Runner:
-        """One that never runs a picture again: for looking at what int8 itself does."""
+    def bare(self) -> "Runner":
+        """One that stays in int8 whatever is clipped: for looking at what int8 itself does."""
         twin = copy(self)
-        twin.prepare = lru_cache(PLANS)(partial(self._maker.prepare, False))
+        twin.prepare = lru_cache(PLANS)(self._preparer.bare)
         return twin
 
     @staticmethod
-    def on(
-        device: object,
-        whole: Iterable[Op],
-        threads: int | None = None,
-        ops: Functions | None = None,
-        checksum: int | None = None,
-    ) -> Runner:
-        return Runner(backend_for(device, threads), whole, ops, checksum)
+    def on(device: object, whole: Iterable[Op], threads: int | None = None, ops: Functions | None = None) -> "Runner":
+        return Runner(backend_for(device, threads), whole, ops)
 
     def prepare_head(self, source: Op, head: Head, size: Pair, sparse: bool) -> Prepared:
         return self.prepare(for_head, ((source, size),), head, sparse)
@@ -115,62 +95,49 @@ class Runner:
         return prepared(*arrays), prepared.request
 
     def _checked(self, op: Op, x: Array) -> Array:
-        """Only the reference computes in float64."""
+        """The array in the type that the device computes in. Only the reference can keep float64."""
         if x.ndim != 4 or x.shape[1] != op.channels or 0 in x.shape[2:]:
             raise ValueError(f"{op.name} takes an array of shape (N, {op.channels}, H, W), not {x.shape}")
         return x if x.dtype == np.float64 and not self.backend else np.require(x, np.float32, ["C", "A", "E"])
 
 
-@dataclass(frozen=True, eq=False)
-class _Maker:
-    """Makes a runner's programs. It is apart from their cache, so that no cycle keeps a model's memory."""
+class Preparer:
+    """Plans requests for a runner.
 
-    backend: Backend | None
-    whole: tuple[Op, ...]
-    ops: Functions
-    checksum: int | None
+    The runner's cache holds these methods. If they were the runner's own, that cycle would keep a model's memory
+    until the garbage collector came by.
+    """
 
-    @cached_property
-    def planner(self) -> Planner:
-        from npyolo.engine.planner import Planner
+    def __init__(self, backend: Backend | None, whole: tuple[Op, ...], ops: Functions) -> None:
+        self._backend, self._whole, self._ops, self._planner = backend, whole, ops, Planner(whole)
 
-        return Planner(self.whole)
+    def bare(self, make: Callable[..., Request], *details: Any) -> Prepared:
+        return self._prepared(make(*details), self._planner)
 
-    @cached_property
-    def rescue(self) -> Rescue:
-        from npyolo.engine.rescue import Rescue
-
-        return Rescue(self.whole)
-
-    def prepare(self, rescues: bool, make: Callable[..., Request], *details: Any) -> Prepared:
+    def guarded(self, make: Callable[..., Request], *details: Any) -> Prepared:
         request = make(*details)
-        again = cache(lambda: self._in_floats(request)) if rescues and request.rounded else None
-        if table := self._stored(request):
-            return Prepared(request, table, None, again)
-        return Prepared(request, *self._program(request, self.planner), again)
+        in_floats = cache(partial(self._in_floats, request)) if request.rounded else None
+        return replace(self._prepared(request, self._planner), in_floats=in_floats)
 
-    def _stored(self, request: Request) -> Program | None:
-        def planned() -> Any:
-            return self._program(request, self.planner)[0]
+    def _prepared(self, request: Request, planner: Planner) -> Prepared:
+        if not self._backend:
+            return Prepared(request, Interpreter(request, self._ops), None)
+        plan = planner.plan(request)
+        return Prepared(request, self._backend.prepare(plan.steps, plan.arena), plan)
 
-        if not (self.checksum and isinstance(self.backend, CpuBackend) and self.backend.library.is_prebuilt):
-            return None
-        return self.backend.stored(request.name(self.checksum), filters_of(self.whole), planned)
+    @cached_property
+    def _float_network(self) -> tuple[dict[Op, Op], Planner]:
+        """Each op's twin with the same weights and a float32 map, and their planner. Few models ever need them."""
+        warnings.warn(
+            "a picture's values did not fit this int8 model's ranges, so it was run again with float32 maps, as "
+            "any such picture will be. That is right but slow: quantize with data= (--data) to cure it",
+            stacklevel=1,
+        )
+        twins = float_twins(in_order(self._whole))
+        return twins, Planner(twins[op] for op in self._whole)
 
     def _in_floats(self, request: Request) -> Prepared:
-        request = self.rescue(request)
-        return Prepared(request, *self._program(request, self.rescue.planner))
-
-    def _program(self, request: Request, planner: Planner) -> tuple[Program, Plan | None]:
-        if self.backend:
-            plan = planner.plan(request)
-            return self.backend.prepare(plan.steps, plan.arena), plan
-        from npyolo.engine.reference import Interpreter
-
-        return Interpreter(request, self.ops), None
-
-
-def filters_of(whole: Iterable[Op]) -> list[Array]:
-    """The weights that a stored table may refer to, in the order in which it counts them."""
-    weights = [op.weight for op in in_order(whole) if isinstance(op, Conv)]
-    return [weight for weight in weights if isinstance(weight, Packed) or weight.dtype == np.float16]
+        known, planner = self._float_network
+        new: dict[Op, Any] = float_twins(in_order(request.outputs, request.feeds), known)
+        feeds = {new[op]: array for op, array in request.feeds.items()}
+        return self._prepared(replace(request, feeds=feeds, outputs=tuple(new[op] for op in request.outputs)), planner)

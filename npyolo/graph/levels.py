@@ -26,7 +26,7 @@ def with_float_map(op: Op, new: Mapping[Op, Op]) -> Op:
     """The op on those new inputs, with the same rounded weights but no rounding of maps."""
     plain = replace(op, inputs=tuple(new[source] for source in op.inputs), grid=None)
     if isinstance(op, Conv | ConvTranspose) and op.scale is not None and (grid := op.inputs[0].grid):
-        weight = np.asarray(op.weight) * by_output(op, op.scale) / by_weight(op, grid.step)
+        weight = op.weight * by_output(op, op.scale) / by_weight(op, grid.step)
         return replace(plain, weight=weight, scale=None)  # type: ignore[call-arg]
     return plain
 

@@ -20,7 +20,6 @@ from npyolo_convert import ModelError, Module, limits
 from npyolo_convert.npz import QUANTIZED
 from npyolo_kernels.activations import Activation
 from npyolo_kernels.grid import Grid
-from npyolo_kernels.packed import Packed
 
 T = TypeVar("T")
 _FORMS: dict[Any, Any] = {Op | None: Op, Grid | None: Grid, tuple["Op", ...]: "ops"}
@@ -55,9 +54,6 @@ def _module(thing: Op | Head | Level, numbers: dict[Op, int]) -> Module:
     for name, value in ((field.name, getattr(thing, field.name)) for field in fields(thing)):
         if isinstance(value, np.ndarray):
             module.arrays[name] = value
-        elif isinstance(value, Packed):
-            module.attrs["shape"] = list(value.shape)
-            module.arrays |= {"panels": value.panels, "sums": value.sums}
         elif isinstance(value, Grid):
             module.arrays |= {} if isinstance(thing, ops.Selection) else {"step": value.step, "zero": value.zero}
         elif name == "levels":
@@ -119,14 +115,22 @@ def _made(kind: type[T], module: Module, made: Sequence[Op]) -> T:
     if "step" in given:
         given["grid"] = Grid(given.pop("step"), given.pop("zero"))
     if "panels" in given and kind is ops.Conv and "scale" in given and given.get("groups") == 1:
-        outputs, channels, rows, columns = map(_whole, given.pop("shape"))
-        given["weight"] = Packed((outputs, channels, rows, columns), module.arrays["panels"], module.arrays["sums"])
+        given["weight"] = _unpacked(module.arrays["panels"], *map(_whole, given.pop("shape")))
         del given["panels"], given["sums"]
     forms = _forms(kind)  # type: ignore[arg-type]
     values = {name: _value(forms[name], value, made) for name, value in given.items()}
     if kind is Head:
         values["levels"] = tuple(_made(Level, child, made) for child in module.children.values())
     return kind(**values)
+
+
+def _unpacked(panels: Array, outputs: int, channels: int, rows: int, columns: int) -> Array:
+    """A filter that is stored as (outputs / width, taps, channels / 4, width, 4), padded with zeros."""
+    count, taps, quads, width, four = panels.shape
+    if (count, taps, quads, four) != (-(-outputs // width), rows * columns, -(-channels // 4), 4):
+        raise ValueError("a filter's panels do not fit its shape")
+    padded = panels.transpose(0, 3, 2, 4, 1).reshape(count * width, 4 * quads, rows, columns)
+    return padded[:outputs, :channels]
 
 
 @cache
@@ -146,7 +150,7 @@ def _value(form: Any, value: Any, made: Sequence[Op]) -> Any:
     if form is Activation:
         return Activation(str(value[0]), float(value[1]))
     if form == "array":
-        is_right = isinstance(value, (np.ndarray, Packed)) and value.dtype.kind in "fi"
+        is_right = isinstance(value, np.ndarray) and value.dtype.kind in "fi"
     elif form is Grid:
         is_right = isinstance(value, Grid) and isinstance(value.step, np.ndarray) and isinstance(value.zero, np.ndarray)
     else:

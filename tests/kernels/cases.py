@@ -76,7 +76,7 @@ class Case:
 
 def run(target, step, arena, items=(), threads=1, as_bundle=False):
     """The arena and the outside arrays after the step. Scratch starts as NaN, and has guards after it."""
-    library = Library(target, load_library(target).find, checksum=0) if as_bundle else None
+    library = Library(target, load_library(target).find, is_prebuilt=True) if as_bundle else None
     table = CpuBackend(threads, target, library).prepare([step], arena.nbytes)
     space = aligned((table.arena + threads * table.scratch) // 4 + 256, "float32")
     space[:], space[: len(arena)], space[-256:] = np.nan, arena, GUARD

@@ -90,8 +90,13 @@ def test_only_int8_is_saved_as_version_2_and_names_are_kept(tmp_path):
     assert (tmp_path / "notes.npz").read_text() == "mine" and not (tmp_path / "best.pt").exists()
 
 
-def test_a_stored_file_of_version_2_still_finds_the_shapes_that_were_drawn():
-    found = boxes(YOLO(Path(__file__).with_name("version2.npz")))
+@pytest.mark.parametrize("name", ["version2.npz", "version2-bundle.npz"])
+def test_a_stored_file_of_version_2_still_finds_the_shapes_that_were_drawn(name, fast, tmp_path):
+    stored = YOLO(Path(__file__).with_name(name))
+    found = boxes(stored)
+    stored.save(tmp_path / "again.npz")
+    np.testing.assert_array_equal(boxes(YOLO(tmp_path / "again.npz")), found)
+    assert stored.info(verbose=False).parameters == fast.info(verbose=False).parameters
     drawn = np.c_[SCENES[0].boxes, np.ones(len(SCENES[0].boxes)), SCENES[0].classes]
     assert_same_objects(found, drawn)
 

@@ -5,7 +5,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -50,11 +50,6 @@ class Archive:
         if (unpacked := sum(self.sizes.values())) > self.budget.max_bytes:
             raise ModelError(f"it would unpack to {unpacked // MIB:,} MiB, past the limit for a file of its size")
 
-    @property
-    def checksum(self) -> int:
-        """Of all its members' own."""
-        return zlib.crc32(str([getattr(entry, "CRC", 0) for entry in self._zip.infolist()]).encode())
-
     def read(self, name: str) -> NDArray[np.uint8]:
         """One member's bytes, after its checksum has been verified."""
         if name not in self.sizes:
@@ -83,19 +78,6 @@ class Archive:
         self._file.seek(entry.header_offset + 26)
         lengths = int.from_bytes(self._file.read(4), "little")
         return entry.header_offset + 30 + (lengths & 0xFFFF) + (lengths >> 16)
-
-    def map(self, name: str) -> NDArray[np.uint8]:
-        """As `read`, but left in the file, so that processes share it. Windows could then not replace the file."""
-        if name in self.sizes and isinstance(self._file.raw, io.FileIO) and os.name == "posix":
-            import mmap
-
-            entry = self._zip.getinfo(name)
-            with suppress(*_DAMAGE):  # Then `read` says what is wrong.
-                whole = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-                data = np.frombuffer(whole, np.uint8, entry.file_size, self._start(entry))
-                if zlib.crc32(data.data) == getattr(entry, "CRC", None):
-                    return data
-        return self.read(name)
 
     def read_index(self, name: str) -> NDArray[np.uint8]:
         """A member that describes the network. Parsing takes many times its size, so it has a lower limit."""

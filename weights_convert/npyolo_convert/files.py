@@ -34,11 +34,8 @@ def load_state_dict(path: Source) -> dict[str, NDArray[Any]]:
         return file.state_dict() or dict(_state(file.checkpoint().network, ""))
 
 
-def save(checkpoint: Checkpoint, path: str | os.PathLike[str], mapped: bool = False) -> None:
-    """Write a converted model, atomically. It replaces only another converted model, and int8 never a float32 one.
-
-    Readers of a `mapped` file use its int8 filters in place, so it must not be written into while they run.
-    """
+def save(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
+    """Write a converted model, atomically. It replaces only another converted model, and int8 never a float32 one."""
     from npyolo_convert.atomic import atomic_write
 
     if os.path.exists(path):
@@ -48,7 +45,7 @@ def save(checkpoint: Checkpoint, path: str | os.PathLike[str], mapped: bool = Fa
         if checkpoint.network.kind == npz.QUANTIZED and "int8.npy" not in members:
             raise FileExistsError(f"{name} is a float32 model, which int8 cannot give back: choose another name")
     with atomic_write(path) as file:
-        npz.write(checkpoint, file, mapped)
+        npz.write(checkpoint, file)
 
 
 def convert(source: str | os.PathLike[str], target: str | os.PathLike[str] | None = None) -> Path:

@@ -7,7 +7,6 @@ a few large reads, and no two arrays can overlap. docs/models.md has the manifes
 
 import json
 import math
-import struct
 import zipfile
 from collections.abc import Collection
 from typing import Any, BinaryIO
@@ -26,12 +25,11 @@ VERSION = 2  # The newest. Only a quantised model needs it, so any other is writ
 QUANTIZED = "QuantizedModel"  # The kind of its root.
 MANIFEST = "npyolo.npy"
 
-_LOCAL_HEADER = 50  # Bytes before a member, besides its name and our padding.
 _FIELDS = ("kind", "attrs", "arrays", "children")
 _TYPES = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
 
 
-def write(checkpoint: Checkpoint, file: BinaryIO, mapped: bool = False) -> None:
+def write(checkpoint: Checkpoint, file: BinaryIO) -> None:
     """The same checkpoint always gives the same bytes."""
     pools: dict[str, list[NDArray[Any]]] = {}
     manifest = {
@@ -39,7 +37,6 @@ def write(checkpoint: Checkpoint, file: BinaryIO, mapped: bool = False) -> None:
         "names": [checkpoint.names[index] for index in range(len(checkpoint.names))],
         "imgsz": list(checkpoint.imgsz),
         "network": _describe(checkpoint.network, pools),
-        **({"mapped": True} if mapped else {}),
     }
     text = json.dumps(manifest, separators=(",", ":")).encode()
     if len(text) > MAX_INDEX - 128:
@@ -66,11 +63,7 @@ def _describe(module: Module, pools: dict[str, list[NDArray[Any]]]) -> dict[str,
 def _write_member(archive: zipfile.ZipFile, name: str, arrays: list[NDArray[Any]]) -> None:
     dtype = arrays[0].dtype.newbyteorder("<")
     header = {"descr": dtype.str, "fortran_order": False, "shape": (sum(array.size for array in arrays),)}
-    entry = zipfile.ZipInfo(name)
-    if name == "int8.npy" and archive.fp:  # An extra field of zeros makes the values start on a cache line.
-        padding = -(archive.fp.tell() + _LOCAL_HEADER + len(name) + 4) % 64
-        entry.extra = struct.pack("<HH", 0xD935, padding) + bytes(padding)
-    with archive.open(entry, "w", force_zip64=True) as member:
+    with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
         np.lib.format.write_array_header_1_0(member, header)
         for array in arrays:
             member.write(array.astype(dtype, copy=False).tobytes())
@@ -90,12 +83,10 @@ def read(archive: Archive) -> Checkpoint:
                 "Upgrade npyolo, or convert the .pt again"
             )
         case {"version": version, "network": network, "names": names, "imgsz": imgsz} if version in (1, 2):
-            reader = _TreeReader(archive, manifest.get("mapped") is True)
+            reader = _TreeReader(archive)
             root = reader.module(network, "", 0)
             reader.check_all_is_used()
-            checkpoint = checked_checkpoint(root, names, imgsz)
-            checkpoint.checksum = archive.checksum
-            return checkpoint
+            return checked_checkpoint(root, names, imgsz)
     raise ModelError("its manifest is damaged: the version, network, names or imgsz is missing")
 
 
@@ -112,8 +103,8 @@ def _elements(member: NDArray[np.uint8], name: str) -> NDArray[Any]:
 
 
 class _TreeReader:
-    def __init__(self, archive: Archive, is_mapped: bool) -> None:
-        self._archive, self._budget, self._is_mapped = archive, archive.budget, is_mapped
+    def __init__(self, archive: Archive) -> None:
+        self._archive, self._budget = archive, archive.budget
         self._unread: dict[str, NDArray[Any]] = {}
         self._is_finite = True  # Each member is checked whole. If one fails, each array is, to name the culprit.
 
@@ -152,8 +143,7 @@ class _TreeReader:
             raise ModelError(f"{where} has an unknown type")
         name, shape = entry[0], checked_shape(entry[1], where)
         if name not in self._unread:
-            read = self._archive.map if self._is_mapped and name == "int8" else self._archive.read
-            self._unread[name] = _elements(read(f"{name}.npy"), name)
+            self._unread[name] = _elements(self._archive.read(f"{name}.npy"), name)
             self._is_finite &= is_finite(self._unread[name])
         pool, size = self._unread[name], math.prod(shape)
         if size > pool.size:

@@ -35,10 +35,8 @@ class Checkpoint:
     network: the root module. Its child "model" holds the layers, each with attrs "i" and "f".
     names:   class names by index.
     imgsz:   the (height, width) that it was trained at.
-    checksum: of the converted model's file that it was read from, if it was. A changed copy has none.
     """
 
     network: Module
     names: dict[int, str]
     imgsz: tuple[int, int] = (640, 640)
-    checksum: int | None = field(default=None, init=False)

@@ -1,6 +1,6 @@
 """The CPU as a `steps.Backend`, with the kernels that run outside a plan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -23,7 +23,6 @@ class CpuBackend:
     def __init__(self, threads: int = 1, target: Target | None = None, library: Library | None = None) -> None:
         self.threads, self._target, self._library = threads, target, library
         self._packer, self._arenas, self._small_spaces = Packer(), Workspaces(), Workspaces()
-        self._has_planned = False
 
     @property
     def library(self) -> Library:
@@ -35,28 +34,11 @@ class CpuBackend:
         from npyolo_kernels.cpu.lowering import Lowering
 
         with SETUP:
-            self._has_planned = True
             plan = Lowering(self.library, self._packer, self.threads, arena, group)
             calls = [call for step in listed for call in calls_for(step, plan)]
             self._packer.fill(self.threads)
             table = Table.of(self.library, calls, plan.arena, self.threads, self._arenas, group)
         table.owned, table.together = plan.owned, cache(partial(self.prepare, listed, arena))
-        return table
-
-    def stored(self, name: str, filters: Sequence[Any], plan: Callable[[], Table]) -> Table | None:
-        """The table that was made for this bundle at export, if there is one. `plan` makes its like on this machine.
-
-        That is quicker from the second picture on, unless it is the very same. Once one is made, the next is cheap.
-        """
-        if self._has_planned:
-            return None
-        from npyolo_kernels.cpu import stored
-
-        if table := stored.read(name, filters, self.library, self.threads, self._arenas):
-            planned = cache(plan)
-            is_same = self.threads == stored.THREADS and self.library.target.features  # int8 with no Winograd.
-            table.successor = None if is_same else planned
-            table.together = lambda group: planned().together(group)  # type: ignore[misc]
         return table
 
     def call(self, call: Call, *arrays: NDArray[Any]) -> None:

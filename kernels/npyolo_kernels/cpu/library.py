@@ -40,16 +40,8 @@ class Family:
 class Library:
     """`find` gives the address of a symbol of a family, or of the driver for None. A bundle's needs no family."""
 
-    def __init__(
-        self,
-        target: Target,
-        find: Callable[[Family | None, str], int],
-        checksum: int | None = None,
-        can_run: bool = True,
-    ) -> None:
-        self.target, self.find, self.checksum = target, find, checksum
-        self.is_prebuilt = checksum is not None  # Only a bundle's has one: that of its kernels.json.
-        self.can_run = can_run  # At export they cannot, so no weights can be packed by a kernel.
+    def __init__(self, target: Target, find: Callable[[Family | None, str], int], is_prebuilt: bool = False) -> None:
+        self.target, self.find, self.is_prebuilt = target, find, is_prebuilt
         self._known: dict[tuple[Any, ...], int] = {}
         self.drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 10)(find(None, DRIVER))  # ctypes releases the GIL.
 
@@ -69,7 +61,7 @@ def load_library(target: Target | None = None) -> Library:
 
 @cache
 def _prebuilt() -> Library:
-    facts = json.loads(text := PREBUILT.read_bytes())
+    facts = json.loads(PREBUILT.read_bytes())
     base = TARGETS[facts["target"]]
     if facts["system"] != sys.platform:
         advice = f"with --target {base.name}" if sys.platform == "linux" else "on this kind of system, with no --target"
@@ -93,7 +85,7 @@ def _prebuilt() -> Library:
             raise OSError("this bundle has no kernels for that model: export the model itself")
         return ctypes.cast(function, ctypes.c_void_p).value or 0
 
-    return Library(target, find, zlib.crc32(text))
+    return Library(target, find, True)
 
 
 @cache

@@ -37,7 +37,7 @@ def rehearsal(target: Target, found: dict[Family | None, None], as_bundle: bool 
     """Kernels that do nothing, for any target. Each family that is asked for is noted in `found`."""
     idle = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 10)(lambda *_: 1)
     address = ctypes.cast(idle, ctypes.c_void_p)
-    return Library(target, lambda family, _: found.setdefault(family) or address.value or 0, 0 if as_bundle else None)
+    return Library(target, lambda family, _: found.setdefault(family) or address.value or 0, as_bundle)
 
 
 def families(target: Target, int8: bool) -> list[Family | None]:

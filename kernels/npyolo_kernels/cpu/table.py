@@ -58,7 +58,6 @@ class Table:
 
     calls: Sequence[Call] = ()  # Those that it was made from,
     owned: Sequence[NDArray[Any]] = ()  # and the arrays whose addresses stand in the rows.
-    successor: "Callable[[], Table] | None" = None  # For every run but the first: it gives the same bits sooner.
     together: "Callable[[Group], Table] | None" = None  # Gives the same bits for a group.
 
     def __init__(
@@ -90,10 +89,6 @@ class Table:
 
     def run(self, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> None:
         owned, arrays = self.owned, [*inputs, *outputs]
-        if self.successor:
-            if not owned:
-                return self.successor().run(inputs, outputs)
-            self.owned = ()  # This run is the last to need them.
         for size in GROUPS if self.together and len(arrays[0]) > 1 else ():
             groups = len(arrays[0]) // size
             if self.together and groups >= self.threads and size * self.arena <= GROUP_BYTES:

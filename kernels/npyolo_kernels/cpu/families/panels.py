@@ -12,9 +12,9 @@ from npyolo_kernels.cpu.calls import Address, Call, Pointer, for_integers, outli
 from npyolo_kernels.cpu.families import marks
 from npyolo_kernels.cpu.families.maps import Tile
 from npyolo_kernels.cpu.lowering import Lowering
-from npyolo_kernels.cpu.target import Shape, Target, best_tile
+from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.grid import Grid
-from npyolo_kernels.packed import Packed, fill_panels
+from npyolo_kernels.packed import fill_panels
 from npyolo_kernels.steps import pieces, round_up
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Weights(NamedTuple):
 
 
 def _sums(weight: NDArray[Any], grid: Grid) -> Any:
-    """`Packed.sums`."""
+    """For each output, the sum of its weights; and of its weights times their zero points."""
     return np.stack([np.ones_like(grid.zero), grid.zero]) @ weight.sum(axis=(2, 3), dtype=np.int32).T
 
 
@@ -58,21 +58,13 @@ def packed(
         weight, bias, *factors = filter.halves() if halves and filter.halves else filter.load()
         biases[count:] = scales[count:] = starts[count:] = sums = 0
         if filter.scale is not None and grid:  # The kernels sum weight * level, so the zero points go into the bias.
-            sums, zeros = weight.sums if isinstance(weight, Packed) else _sums(weight, grid)
+            sums, zeros = _sums(weight, grid)
             bias, factors = bias - filter.scale * zeros, [filter.scale / gain]
         biases[:count], scales[:count], starts[:count] = bias, factors[0] if factors else 1, 128 * tile.centred * sums
         fill(weight, data, scales)
 
     vector = round_up(count, tile.width), "float32"
     return plan.packed((filter, layout, halves, gain), [size, vector, vector, (vector[0], "int32")], fill_all)
-
-
-def pack_ahead(weight: NDArray[np.int8], grid: Grid, target: Target) -> Packed:
-    """The layout is the same for a base and for each of its features."""
-    (outputs, channels, rows, columns), tile = weight.shape, best_tile(len(weight), target.tiles(integers=True))
-    out = np.empty((pieces(outputs, tile.width), rows * columns, pieces(channels, 4), tile.width, 4), np.int8)
-    fill_panels(weight, tile.width, out)
-    return Packed((outputs, channels, rows, columns), out, _sums(weight, grid))
 
 
 def panels(
@@ -85,18 +77,14 @@ def panels(
 ) -> Weights:
     """For direct convolution. `backwards` reverses the input channels, and with `halves` float16 may stay so."""
     filter, is_int8 = step.filter, step.filter.scale is not None
-    stored: Any = filter.load()[0] if is_int8 else None
-    in_place = isinstance(stored, Packed) and stored.panels.shape[3] == tile.width and not backwards
-    count = 0 if in_place else round_up(filter.shape[0], tile.width) * depth_of(filter) * prod(filter.shape[2:])
+    count = round_up(filter.shape[0], tile.width) * depth_of(filter) * prod(filter.shape[2:])
     halves = halves and filter.halves is not None
 
     def fill(weight: Any, out: NDArray[Any], _: steps.Floats) -> None:
-        if not in_place:
-            fill_panels(np.asarray(weight)[:, :: -1 if backwards else 1], tile.width, out)
+        fill_panels(np.asarray(weight)[:, :: -1 if backwards else 1], tile.width, out)
 
     size = count, "int8" if is_int8 else "int16" if halves else "float32"
     data, *vectors = packed(step, tile, (tile.width, tile.centred, backwards), size, fill, plan, halves, gain)
-    data = plan.constant(stored.panels) if in_place else data
     wide = "float32" if not is_int8 else "int8" if tile.dot == 4 else "int16"
     return Weights._make([data._replace(dtype=wide), *vectors, data.dtype != wide])
 

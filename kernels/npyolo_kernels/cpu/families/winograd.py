@@ -113,7 +113,7 @@ def is_lean(step: steps.Convolve, scheme: Scheme, plan: Lowering) -> bool:
     """
     patches, library = pieces(step.dst.height, scheme.side) * pieces(step.dst.width, scheme.side), plan.library
     if library.is_prebuilt:
-        return patches <= 30 or step.only is not None or not library.can_run
+        return patches <= 30 or step.only is not None
     return patches * plan.group.pictures <= 5
 
 
