@@ -452,6 +452,8 @@ def compare(
     tolerance: float | None = None,
     rect: bool = True,
     int8: bool = False,
+    threads: int | None = None,
+    **arguments: Any,
 ) -> Report:
     """Compare a model, on its own device, with a reference that runs in float64.
 
@@ -460,9 +462,15 @@ def compare(
     tolerance: one limit on every relative error, in place of the defaults.
     rect:      False pads the picture to the whole of `imgsz`, as a port with a fixed input does.
     int8:      quantise the model, and show each layer's noise against float32 and its share of clipped values.
+    Also predict's `device` and `bits`, and for a port's detections its `conf`, `iou` and the other settings of NMS.
     """
-    from npyolo.parity.compare import compare
+    from npyolo.parity.compare import ARGUMENTS, compare
 
+    if unknown := sorted(arguments.keys() - ARGUMENTS):
+        raise TypeError(f"compare has no argument {unknown[0]!r}{suggestion(unknown[0], ARGUMENTS)}")
     model = model if isinstance(model, YOLO) else YOLO(model)
-    options = model.options({"imgsz": imgsz, "rect": rect, "int8": int8})
-    return compare(model.loaded(int8=int8), model.network, picture, options, against, tolerance)
+    if threads is not None:
+        model = copy.copy(model)
+        model.threads = threads
+    options = model.options({"imgsz": imgsz, "rect": rect, "int8": int8, **arguments})
+    return compare(model.loaded(options.device, options.int8), model.network, picture, options, against, tolerance)

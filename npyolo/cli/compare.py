@@ -4,11 +4,11 @@ import argparse
 
 from npyolo.cli.common import add_model_arguments, arguments
 from npyolo.model import YOLO
-from npyolo.parity.compare import compare
+from npyolo.parity.compare import ARGUMENTS, compare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser, "device", "imgsz", "rect", "bits", "int8")
+    add_model_arguments(parser, *ARGUMENTS)
     parser.add_argument("source", nargs="?", metavar="PICTURE", help="default: a seeded pattern, or a dump's input.npy")
     parser.add_argument(
         "--against", default="torch", help="torch (the default), numpy, an .onnx file, or a folder of .npy files"

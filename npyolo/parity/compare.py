@@ -19,7 +19,7 @@ from npyolo.graph.network import Layer, Network
 from npyolo.graph.ops import Op, in_order
 from npyolo.parity.dump import judge_dump
 from npyolo.parity.int8 import judge_int8
-from npyolo.parity.onnx import judge_onnx
+from npyolo.parity.onnx.export import judge_onnx
 from npyolo.parity.references import Outcome, input_for, outcome, run_ops
 from npyolo.parity.report import (
     ABSOLUTE,
@@ -37,6 +37,7 @@ from npyolo.parity.torch_reference import TorchReference
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
 
+ARGUMENTS = ("device", "imgsz", "rect", "bits", "int8", "conf", "iou", "max_det", "classes", "agnostic_nms", "nms")
 SAMPLED_ANCHORS = 50  # How many anchors pass the threshold at which `predict`'s own plan is checked.
 
 

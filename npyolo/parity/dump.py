@@ -1,7 +1,6 @@
 """For people who port a model: every map and weight as .npy files, and a verdict on their files of the same names."""
 
 import json
-from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -13,16 +12,18 @@ from npyolo.arrays import Array
 from npyolo.engine.filters import fold
 from npyolo.engine.runner import Runner
 from npyolo.graph.network import Network
-from npyolo.graph.ops import Activate, BatchNorm, Conv, ConvTranspose, Op
-from npyolo.parity.references import decoded, input_for, run_ops
-from npyolo.parity.report import Check, Report, Scale, cosine, decoded_parts, relative_error
+from npyolo.graph.ops import Activate, BatchNorm, Conv, ConvTranspose, Op, map_sizes
+from npyolo.parity.judge import Judge
+from npyolo.parity.maps import FLOAT32, INT8, Map, precision_of
+from npyolo.parity.references import decoded, decoded_from, input_for, run_ops
+from npyolo.parity.report import ACCUMULATED, Check, Report, Scale, check_map, cosine, relative_error
+from npyolo.parity.results import Decoder
 from npyolo.predict.forward import checked_input
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
 from npyolo_convert.atomic import atomic_write
 
 INDEX = "trace.json"
-PRECISIONS = (np.float64, np.float32)  # The reference, and its yardstick.
 
 
 def write_dump(model: Loaded, folder: Path, picture: Any, options: Options) -> int:
@@ -32,15 +33,12 @@ def write_dump(model: Loaded, folder: Path, picture: Any, options: Options) -> i
     network = model.network
     x = input_for(model, picture, options)
     ops = network.ops
-    runner = model.runner.bare()
-    maps = run_ops(runner, {network.input: x}, ops) | {network.input: x}
-    arrays = {op.name: maps[op] for op in (network.input, *ops)} | {"output": decoded(runner, network, x)[0]}
-    for op in maps:
-        if grid := op.grid:
-            parts: dict[str, Array] = {"levels": grid.levels(maps[op])[0], "step": grid.step, "zero": grid.zero}
-            arrays |= {f"{op.name}.{part}": array for part, array in parts.items()}
-    for weights in _weights(ops).values():
-        arrays.update(weights)
+    maps = run_ops(model.runner.bare(), {network.input: x}, ops) | {network.input: x}
+    output, _ = decoded_from(Runner(), {op: maps[op] for op in network.head.maps}, network.head)
+    arrays = {op.name: maps[op] for op in (network.input, *ops)} | {"output": output}
+    arrays |= {f"{op.name}.levels": op.grid.levels(maps[op])[0] for op in maps if op.grid}
+    for constants in _constants(network).values():
+        arrays.update(constants)
     folder.mkdir(parents=True, exist_ok=True)
     # The index goes first, so that an interrupted trace can be run again.
     with atomic_write(folder / INDEX) as file:
@@ -62,9 +60,6 @@ def judge_dump(model: Loaded, folder: Path, picture: Any, options: Options, tole
     files = {
         path.name: path for path in sorted(folder.iterdir()) if path.suffix.lower() == ".npy" and path.name[0] != "."
     }
-    for file in list(files) if network.is_int8 else ():  # A port is judged by its values.
-        if file.removesuffix(".npy").endswith((".levels", ".step", ".zero", ".weight", ".scale")):
-            del files[file]
     if picture is None:
         x = _their_input(network, files.pop("input.npy", None), folder)
     else:
@@ -77,30 +72,62 @@ def judge_dump(model: Loaded, folder: Path, picture: Any, options: Options, tole
     if not files:
         raise ValueError(f"{folder} holds no .npy file to judge: `npyolo trace` shows their names")
 
-    ops = network.ops
-    norms, weights = _norms(ops), _weights(ops)
-    names = {op: [name for name in found if file_of(name) in files] for op, found in _names(network, ops).items()}
-    dumped = [op for op in ops if names[op]]
-    wanted = [*dumped, *(norms[op] for op in dumped if op in norms)]
-    exact, rounded = (run_ops(Runner().bare(), {network.input: x.astype(dtype)}, wanted) for dtype in PRECISIONS)
-
-    def judge(name: str, kind: str, readings: Mapping[str, tuple[Array, Array]]) -> Iterator[Check]:
-        if path := files.pop(file_of(name), None):
-            yield _judge(name, kind, _open(path), readings, Scale.of("relative", tolerance))
-
-    checks = list(judge("input", "Input", {"": (x, x)}))
-    for op in ops:
-        for name, array in weights.get(op, {}).items():
-            checks += judge(name, "folded weights", {"": (array, array)})
-        for name in names[op]:
-            readings = {"": (exact[op], rounded[op])}
-            if op in norms:
-                readings["with BatchNorm folded in"] = (exact[norms[op]], rounded[norms[op]])
-            checks += judge(name, type(op).__name__, readings)
-    if path := files.pop("output.npy", None):
-        checks += _judge_output(network, x, _open(path), tolerance)
+    ops, norms = network.ops, _norms(network.ops)
+    shapes = {op: (len(x), op.channels, *size) for op, size in map_sizes(ops, {network.input: x.shape[2:]}).items()}
+    exact = run_ops(Runner().bare(), {network.input: x}, ops) | {network.input: x}
+    exact_output = decoded(Runner().bare(), network, x)[0]
+    rows: dict[Op | None, list[Check]] = {op: [] for op in (*shapes, None)}
+    maps: dict[Op, list[Map]] = {}
+    for op, constants in _constants(network).items():
+        for name, ours in constants.items():
+            if path := files.pop(file_of(name), None):
+                rows[op].append(_check_constant(name, _open(path), ours, tolerance))
+    for op, names in _names(network, [network.input, *ops]).items():
+        for name in (*names, *([f"{op.name}.levels"] if op.grid else [])):
+            if not (path := files.pop(file_of(name), None)):
+                continue
+            array, grid = _open(path), op.grid if name.endswith(".levels") else None
+            if array.dtype.kind != "f" and not grid:
+                raise ValueError(f"{path} holds {array.dtype}: save real values as floats, dequantised if need be")
+            readings = [
+                (one, stored, note)
+                for one in (op, *([norms[op]] if op in norms else []))
+                for note, stored in _layouts(array, shapes[op]).items()
+            ]
+            if not readings:
+                maps.setdefault(op, []).append(Map(name, array, FLOAT32))
+                continue
+            one, stored, note = max(readings, key=lambda reading: cosine(reading[1], exact[reading[0]]))
+            note = ", ".join(filter(None, [note, "with BatchNorm folded in" * (one is not op)]))
+            step, zero = (grid.step[:, None, None], grid.zero[:, None, None]) if grid else (None, 0)
+            maps.setdefault(one, []).append(
+                Map(name, stored, INT8 if op.grid else precision_of(array), step, zero, note)
+            )
+    output = _open(files.pop("output.npy")) if "output.npy" in files else None
+    last = FLOAT32 if output is None else precision_of(output)
+    judge = Judge(network, maps, tolerance)
+    for op, check in judge.walk(x, [] if output is None else network.head.maps, last):
+        rows[op].append(check)
+    if output is not None:
+        layouts = _layouts(output, exact_output.shape).values()
+        found = min(layouts, key=lambda one: relative_error(one, exact_output), default=None)
+        if found is None:
+            rows[None].append(check_map("output", "decoded", output, exact_output, Scale.of("relative", None)))
+        else:
+            rows[None] += Decoder(judge, network.head, last).all_anchors("output", found)
+    checks = tuple(check for some in rows.values() for check in some)
     wrong = next((check.name for check in checks if not check.passed), None)
-    return Report(str(folder), "numpy", x.shape, tuple(checks), wrong, unmatched=tuple(files))
+    unmatched = tuple(f"{name} matches no op, weight or result of this model" for name in files)
+    return Report(str(folder), "numpy", x.shape, checks, wrong, unmatched)
+
+
+def _check_constant(name: str, array: Array, ours: Array, tolerance: float | None) -> Check:
+    """Integers must be ours exactly."""
+    limit = 0 if ours.dtype.kind != "f" else max(precision_of(array).local, ACCUMULATED)
+    scale = Scale(relative_error, tolerance or limit, 0)
+    readings = _layouts(array, ours.shape) or {"": array}
+    checks = [(check_map(name, "constant", theirs, ours, scale), note) for note, theirs in readings.items()]
+    return min((replace(check, note=check.note or note) for check, note in checks), key=lambda c: c.accumulated.error)
 
 
 def _norms(ops: list[Op]) -> dict[Op, BatchNorm]:
@@ -108,9 +135,12 @@ def _norms(ops: list[Op]) -> dict[Op, BatchNorm]:
     return {op.inputs[0]: op for op in ops if isinstance(op, BatchNorm) and isinstance(op.inputs[0], Conv)}
 
 
-def _weights(ops: list[Op]) -> dict[Op, dict[str, Array]]:
-    norms = _norms(ops)
-    weights: dict[Op, dict[str, Array]] = {}
+def _constants(network: Network) -> dict[Op, dict[str, Array]]:
+    """Each op's folded weights, and in int8 its scales and its grid."""
+    ops, norms = [network.input, *network.ops], _norms(network.ops)
+    weights: dict[Op, dict[str, Array]] = {
+        op: {f"{op.name}.step": op.grid.step, f"{op.name}.zero": op.grid.zero} if op.grid else {} for op in ops
+    }
     for op in ops:
         if isinstance(op, Conv):
             weight, bias = fold(op, norms.get(op))
@@ -120,7 +150,7 @@ def _weights(ops: list[Op]) -> dict[Op, dict[str, Array]]:
             bias = np.zeros(op.channels, np.float32) if op.bias is None else op.bias.astype(np.float32)
         else:
             continue
-        weights[op] = {f"{op.name}.weight": weight, f"{op.name}.bias": bias}
+        weights[op] |= {f"{op.name}.weight": weight, f"{op.name}.bias": bias}
         if op.scale is not None:
             weights[op][f"{op.name}.scale"] = op.scale
     return weights
@@ -153,8 +183,8 @@ def _open(path: Path) -> Array:
         array: Array = np.lib.format.open_memmap(path, mode="r")
     except ValueError as error:
         raise ValueError(f"{path} is not a .npy file of numbers: {error}") from error
-    if array.dtype.kind != "f":
-        raise ValueError(f"{path} holds {array.dtype}: save real values as floats, dequantised if need be")
+    if array.dtype.kind not in "fiu":
+        raise ValueError(f"{path} holds {array.dtype}, not numbers")
     return array
 
 
@@ -184,29 +214,3 @@ def _layouts(array: Array, shape: tuple[int, ...]) -> dict[str, Array]:
     if len(shape) > 2 and fits(last := (shape[0], *shape[2:], shape[1])):
         layouts["channels last"] = np.moveaxis(array.reshape(last), -1, 1)
     return layouts
-
-
-def _judge(name: str, kind: str, array: Array, readings: Mapping[str, tuple[Array, Array]], scale: Scale) -> Check:
-    """The best of the ways to read an array: the shape of an 80x80 map with 80 channels does not tell its layout."""
-    checks = []
-    for reading, (exact, rounded) in readings.items():
-        for layout, theirs in _layouts(array, exact.shape).items():
-            check, note = scale.check(name, kind, theirs, exact, rounded), ", ".join(filter(None, (layout, reading)))
-            checks.append(replace(check, cosine=cosine(theirs, exact), note=note))
-    if checks:
-        return min(checks, key=lambda check: check.accumulated.error)
-    return replace(
-        scale.check(name, kind, array, exact, rounded), note=f"its shape is {array.shape}, not {exact.shape}"
-    )
-
-
-def _judge_output(network: Network, x: Array, array: Array, tolerance: float | None) -> Iterator[Check]:
-    exact, rounded = (decoded(Runner().bare(), network, x.astype(dtype))[0] for dtype in PRECISIONS)
-    theirs = min(_layouts(array, exact.shape).values(), key=lambda a: relative_error(a, exact), default=None)
-    if theirs is None:
-        yield _judge("output", "decoded", array, {"": (exact, rounded)}, Scale.of("relative", tolerance))
-        return
-    parts, exact_parts, rounded_parts = (decoded_parts(network.head, output) for output in (theirs, exact, rounded))
-    for (name, kind), part in parts.items():
-        readings = {"": (exact_parts[name, kind], rounded_parts[name, kind])}
-        yield _judge(f"output: {name}", kind, part, readings, Scale.of(kind, tolerance))

@@ -9,7 +9,7 @@ import numpy as np
 from npyolo.arrays import Array
 from npyolo.engine.head import forward
 from npyolo.engine.runner import Runner
-from npyolo.graph.network import Network
+from npyolo.graph.network import Head, Network
 from npyolo.graph.ops import Op
 from npyolo.predict.forward import checked_input
 from npyolo.predict.loaded import Loaded
@@ -38,9 +38,13 @@ def run_ops(runner: Runner, feeds: Mapping[Op, Array], ops: Sequence[Op]) -> dic
 
 
 def decoded(runner: Runner, network: Network, x: Array) -> tuple[Array, Array | None]:
+    return decoded_from(runner, {network.input: x}, network.head)
+
+
+def decoded_from(runner: Runner, feeds: Mapping[Op, Array], head: Head) -> tuple[Array, Array | None]:
     """What `forward` gives, and the prototypes or None."""
-    result = forward(runner, {network.input: x}, network.head)
-    return (result, None) if network.head.protos is None else result
+    result = forward(runner, feeds, head)
+    return (result, None) if head.protos is None else result
 
 
 def input_for(model: Loaded, picture: Any, options: Options) -> Array:

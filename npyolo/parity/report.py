@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from npyolo.text import aligned, printable
 LOCAL = 2e-5
 ACCUMULATED = 2e-4
 FLOAT64 = 1e-10
+ROUNDED_WEIGHTS = 0.02
 # Absolute, for decoded results.
 ABSOLUTE = {"pixels": 0.05, "scores": 5e-4}
 # Rounding grows through a network, so an accumulated error may also reach this many times the reference's own.
@@ -30,9 +31,13 @@ def absolute_error(ours: Array, theirs: Array) -> float:
         return float(np.abs(np.subtract(ours, theirs, dtype=np.float64)).max())
 
 
+def peak(values: Array) -> float:
+    return float(np.abs(values).max()) or 1.0
+
+
 def relative_error(ours: Array, theirs: Array) -> float:
     """max|ours - theirs| / max|theirs|."""
-    return absolute_error(ours, theirs) / (float(np.abs(theirs).max()) or 1.0)
+    return absolute_error(ours, theirs) / peak(theirs)
 
 
 def worst(errors: Iterable[float]) -> float:
@@ -89,6 +94,7 @@ class Check:
     snr: float | None = None  # The signal-to-noise ratio, in decibels.
     weights: Measure | None = None  # Of an int8 convolution: its filters, widened again.
     clipped: float | None = None  # Of our own int8: the largest share of a map that did not fit its grid.
+    since: str | None = None  # Of a port: the first convolution that the local error covers.
 
     @property
     def passed(self) -> bool:
@@ -102,12 +108,15 @@ class Scale:
     error: Callable[[Array, Array], float]
     floor: float
     headroom: float
+    is_share: bool = False  # Whether the floor is a share of the reference's largest value, though the error is not.
 
     @staticmethod
     def of(kind: str, tolerance: float | None) -> "Scale":
         """The default for a kind of value, or a user's tolerance, which is relative and firm."""
         if tolerance is not None:
-            return Scale(relative_error, tolerance, 0)
+            return (
+                Scale(absolute_error, tolerance, 0, True) if kind in ABSOLUTE else Scale(relative_error, tolerance, 0)
+            )
         if kind in ABSOLUTE:
             return Scale(absolute_error, ABSOLUTE[kind], HEADROOM)
         return Scale(relative_error, ACCUMULATED, HEADROOM)
@@ -118,7 +127,16 @@ class Scale:
     def check(self, name: str, kind: str, found: Array, exact: Array, rounded: Array | None) -> Check:
         """One row. The error of `rounded`, the reference's own result in float32, is the yardstick."""
         yardstick = None if rounded is None else self.error(rounded, exact)
-        return Check(name, kind, self.measure(self.error(found, exact), yardstick or 0), yardstick)
+        scale = replace(self, floor=self.floor * peak(exact)) if self.is_share else self
+        return Check(name, kind, scale.measure(self.error(found, exact), yardstick or 0), yardstick)
+
+
+def check_map(name: str, kind: str, found: Array, exact: Array, scale: Scale, rounded: Array | None = None) -> Check:
+    """One row, with cosine and signal-to-noise ratio."""
+    check = scale.check(name, kind, found, exact, rounded)
+    if found.shape != exact.shape:
+        return replace(check, note=f"its shape is {found.shape}, not {exact.shape}")
+    return replace(check, cosine=cosine(found, exact), snr=decibels(noise(found, exact)))
 
 
 def decoded_parts(head: Head, output: Array) -> dict[tuple[str, str], Array]:
@@ -146,7 +164,7 @@ class Report:
     shape: tuple[int, ...]
     checks: tuple[Check, ...]
     first_wrong_op: str | None = None
-    unmatched: tuple[str, ...] = ()  # Files of a dump that match nothing. They fail the run.
+    unmatched: tuple[str, ...] = ()  # What a port gave and nothing could judge, each with the reason. It fails the run.
     paired: tuple[int, int] | None = None  # Of an export: how many ops were found in it, and of how many.
     notes: tuple[str, ...] = ()
     precision: str = "float64"  # The reference's.
@@ -157,7 +175,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        return self.first_failure is None and not self.unmatched and not self._paired_none
+        return bool(self.checks) and self.first_failure is None and not self.unmatched and not self._paired_none
 
     @property
     def _paired_none(self) -> bool:
@@ -181,17 +199,20 @@ class Report:
         shape = "x".join(map(str, self.shape))
         title = f"{self.subject} against {self.against} in {self.precision}, on an input of {shape}"
         paired = ["Paired {} of {} ops.".format(*self.paired)] if self.paired else []
-        unmatched = [f"{name} matches no op, weight or result of this model" for name in self.unmatched]
-        return "\n".join(map(printable, [title, *self._table(), *paired, *self.notes, *unmatched, self._verdict()]))
+        return "\n".join(
+            map(printable, [title, *self._table(), *paired, *self.notes, *self.unmatched, self._verdict()])
+        )
 
     def _table(self) -> list[str]:
+        varies = len({check.local.limit for check in self.checks if check.local}) > 1
         columns = {
             "name": [check.name for check in self.checks],
             "kind": [check.kind for check in self.checks],
             "weights": [_cell(check.weights) for check in self.checks],
             "local": [_cell(check.local) for check in self.checks],
+            "local limit": [_limit(check.local) if varies else "" for check in self.checks],
             "accumulated": [_cell(check.accumulated) for check in self.checks],
-            "its limit": [f"{check.accumulated.limit:.1e}" for check in self.checks],
+            "its limit": [_limit(check.accumulated) for check in self.checks],
             f"{self.against}'s float32": [_number(check.yardstick, ".1e") for check in self.checks],
             "float64": [_cell(check.float64) for check in self.checks],
             "cosine": [_number(check.cosine, ".6f") for check in self.checks],
@@ -209,14 +230,20 @@ class Report:
         if self.passed:
             return f"PASSED: all {len(self.checks)} checks"
         if failure is None:
-            return f"FAILED: {len(self.unmatched)} file(s) match nothing"
+            return f"FAILED: {len(self.unmatched)} could not be judged"
         where = failure.name if failure.layer is None else f"layer {failure.layer} ({failure.kind})"
+        if failure.since not in (None, failure.name):
+            return f"FAILED: first at {where}, in the stretch from {failure.since}"
         inside = self.first_wrong_op not in (None, failure.name)
         return f"FAILED: first at {where}" + (f", in op {self.first_wrong_op}" if inside else "")
 
 
 def _number(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
+
+
+def _limit(measure: Measure | None) -> str:
+    return f"{measure.limit:.1e}" if measure and measure.limit < math.inf else ""
 
 
 def _cell(measure: Measure | None) -> str:

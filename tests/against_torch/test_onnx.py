@@ -19,6 +19,7 @@ from tests.needs import need
 pytestmark = pytest.mark.filterwarnings("ignore")  # Those of torch's exporter.
 
 SIDE = 96
+PHOTOS = "zidane.jpg", "boats.jpg"
 FILTERS = "model.4.m.0.cv1.conv"
 
 
@@ -67,8 +68,8 @@ def flip_one(weights):
     "name, arguments, unpaired, results",
     [
         ("yolov8n", {}, 0, 2),
-        ("yolov8n", {"nms": True, "simplify": False, "batch": 2}, 0, 2),
-        ("yolo26n-seg", {"nms": False, "dynamic": True, "simplify": False}, 8, 4),  # Attention's nodes have no path.
+        ("yolov8n", {"nms": True, "simplify": False, "batch": 2}, 0, 3),
+        ("yolo26n-seg", {"nms": False, "dynamic": True, "simplify": False}, 8, 5),  # Attention's nodes have no path.
     ],
 )
 def test_an_export_passes_and_a_flipped_filter_is_named(onnx, export, judge, edit, name, arguments, unpaired, results):
@@ -97,6 +98,7 @@ def test_faults_between_convolutions_and_after_them_are_named(onnx, export, judg
     assert [check.name for check in report.checks if check.local and not check.local.passed] == [
         "model.1.act",
         "model.4.cat",
+        "output0: scores",
     ]
 
 
@@ -129,30 +131,74 @@ def test_float16(onnx, export, judge, edit):
     assert judge(model, edit(graph, f"{FILTERS}.weight", flip_one)).first_wrong_op == FILTERS
 
 
-@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
-def test_int8(onnx, export, judge, edit, shared, tmp_path, form):
+@pytest.fixture
+def quantised(onnx, export, shared, tmp_path):
+    """yolov8n in int8, calibrated on other photos than it is judged on."""
     from onnxruntime import quantization
 
-    model, path = export("yolov8n")
-    inputs = iter([{"images": model.preprocess(shared / "images" / "bus.jpg", SIDE, rect=False)}])
-    reader = type("Reader", (), {"get_next": lambda _: next(inputs, None)})()
-    quantization.quantize_static(
-        path,
-        tmp_path / "int8.onnx",
-        reader,
-        quant_format=quantization.QuantFormat[form],
-        op_types_to_quantize=["Conv"],
-        per_channel=form == "QOperator",
-        activation_type=quantization.QuantType.QUInt8,
-        reduce_range=True,  # Or the sums saturate on an x86 CPU without VNNI.
-    )
-    graph = onnx.load(tmp_path / "int8.onnx")
+    def quantised(form, **settings):
+        model, path = export("yolov8n")
+        inputs = iter({"images": model.preprocess(shared / "images" / name, SIDE, rect=False)} for name in PHOTOS)
+        if form == "dynamic":
+            quantization.quantize_dynamic(path, tmp_path / "int8.onnx", weight_type=quantization.QuantType.QUInt8)
+        else:
+            quantization.quantize_static(
+                path,
+                tmp_path / "int8.onnx",
+                type("Reader", (), {"get_next": lambda _: next(inputs, None)})(),
+                quant_format=quantization.QuantFormat[form],
+                op_types_to_quantize=["Conv"],
+                per_channel=form == "QOperator",
+                activation_type=quantization.QuantType.QUInt8,
+                reduce_range=True,  # Or the sums saturate on an x86 CPU without VNNI.
+                **settings,
+            )
+        return model, onnx.load(tmp_path / "int8.onnx")
+
+    return quantised
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+def test_int8(quantised, judge, edit, tmp_path, form):
+    model, graph = quantised(form)
     report = judge(model, graph)
     assert report.passed and report.paired[0] == report.paired[1], report
-    assert all(0.8 < check.cosine < 1 and 3 < check.snr < 50 for check in report.checks)
+    assert all(0.8 < check.cosine < 1 and 3 < check.snr < 60 for check in report.checks)
+    assert all(check.weights for check in report.checks if check.kind == "Conv")
     assert judge(model, edit(graph, f"{FILTERS}.weight_quantized", flip_one)).first_wrong_op == FILTERS
     with pytest.raises(ValueError, match="name one"):
         compare(model, against=tmp_path / "int8.onnx")
+
+
+@pytest.mark.parametrize("excluded, gain", [([], 1.1), (["/model.22/dfl/conv/Conv"], 1.002)])
+def test_an_int8_files_decoder_is_held_to_its_own_head_maps(quantised, judge, edit, excluded, gain):
+    model, graph = quantised("QDQ", nodes_to_exclude=excluded)
+    [strides] = [tensor.name for tensor in graph.graph.initializer if list(tensor.dims) == [1, 12**2 + 6**2 + 3**2]]
+    assert judge(model, graph)
+    report = judge(model, edit(graph, strides, lambda values: values * np.float32(gain)))
+    assert [check.name for check in report.checks if not check.passed] == ["output0: boxes"]
+
+
+def test_no_output_and_no_detection_goes_unjudged(onnx, export, judge):
+    model, path = export("yolov8n", nms=True, simplify=False, batch=2)
+
+    def ending_in(kind, *constants):
+        graph = onnx.load(path)
+        graph.graph.initializer.extend(onnx.numpy_helper.from_array(one, "constant") for one in constants)
+        inputs = ["output0", *["constant"] * len(constants)]
+        graph.graph.node.append(
+            onnx.helper.make_node(kind, inputs, ["last"], **{"axis": 1} if kind == "Gather" else {})
+        )
+        graph.graph.output[0].CopyFrom(onnx.ValueInfoProto(name="last"))
+        return judge(model, graph)
+
+    assert ending_in("Identity")
+    assert "0 given" in ending_in("Mul", np.float32(0)).first_failure.note
+    assert "1 missing" in ending_in("Gather", np.arange(1, 300)).first_failure.note
+    assert "1 that NMS removes" in ending_in("Gather", np.arange(-1, 299).clip(0)).first_failure.note
+    assert str(ending_in("Flatten")).endswith("FAILED: 1 could not be judged")
+    with pytest.raises(ValueError, match="gives last as a seq"):
+        ending_in("SequenceConstruct")
 
 
 def test_the_command_on_a_classifier_and_on_the_wrong_files(export, tmp_path, capsys):

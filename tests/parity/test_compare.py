@@ -71,6 +71,12 @@ assert "torch" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_python_takes_the_commands_arguments():
+    model = YOLO(MODEL, threads=2)
+    assert compare(model, against="numpy", imgsz=32, device="numpy", threads=1).subject.endswith("on numpy")
+    assert (model.device, model.threads) == ("cpu", 2)
+
+
 def test_an_array_is_taken_as_the_input_itself():
     x = np.random.default_rng(0).random((2, 3, 32, 64))
     report = compare(YOLO(MODEL, device="numpy"), x, "numpy")
@@ -110,7 +116,7 @@ def test_shapes_that_would_broadcast_fail():
         ("relative", None, 1e-4, 1e-3),
         ("pixels", None, 1e-3, 0.05),
         ("scores", None, 1e-6, 5e-4),
-        ("pixels", 1e-2, 1.0, 1e-2),
+        ("relative", 1e-2, 1.0, 1e-2),
     ],
 )
 def test_limits(kind, tolerance, yardstick, limit):

@@ -110,18 +110,34 @@ def test_the_first_wrong_op_is_named_in_running_order(model, picture, tmp_path):
     assert compare(model, against=tmp_path).first_wrong_op == next(op["name"] for op in ops if op["op"] == "MaxPool")
 
 
-def test_a_tolerance_lets_float16_pass_but_not_a_wrong_score(model, port):
+def test_float16_needs_no_tolerance_and_a_tolerance_keeps_the_units(model, trace, port):
     folder = port("model.4.cv2.act", np.float16)
-    assert not compare(model, against=folder)
-    assert compare(model, against=folder, tolerance=1e-3)
-    port("output", lambda y: np.concatenate([y[:, :4], y[:, 4:] * 0.9], axis=1))
-    assert compare(model, against=folder, tolerance=1e-3).first_wrong_op == "output: scores"
+    assert compare(model, against=folder)
+    assert not compare(model, against=folder, tolerance=1e-5)
+    port("output", lambda y: np.concatenate([y[:, :2] + 8, y[:, 2:]], axis=1))
+    failure = compare(model, against=folder, tolerance=1e-2).first_failure
+    assert (failure.name, failure.kind) == ("output: boxes", "pixels")
+    assert failure.accumulated.error == pytest.approx(8, abs=1e-2)
+    assert failure.accumulated.limit == pytest.approx(np.load(trace / "output.npy")[:, :4].max() / 100, rel=1e-3)
+
+
+def test_every_file_of_an_int8_trace_is_judged(picture, tmp_path):
+    fast = YOLO(MODEL).quantize()
+    write_dump(fast.loaded(), tmp_path, picture, Options(imgsz=64))
+    report = compare(fast, against=tmp_path)
+    assert report.passed, report
+    judged = {file_of(check.name.partition(":")[0]) for check in report.checks}
+    assert judged == {path.name for path in tmp_path.glob("*.npy")} - {"input.npy"}
+    spoiled = ["model.1.act.levels", "model.3.conv.weight", "model.3.conv.scale", "model.5.act.step"]
+    for name in spoiled:
+        np.save(tmp_path / file_of(name), np.load(tmp_path / file_of(name)) * 0)
+    assert {check.name for check in compare(fast, against=tmp_path).checks if not check.passed} >= {*spoiled}
 
 
 def test_wrong_preprocessing_shows_when_the_picture_is_named(model, picture, port):
     port("model.0.act")
     report = compare(model, picture, port("input", lambda x: x[:, ::-1]), imgsz=64)
-    assert [(check.name, check.passed) for check in report.checks] == [("input", False), ("model.0.act", True)]
+    assert report.first_wrong_op == "input"
 
 
 @pytest.mark.parametrize(("flag", "size"), [("--rect", (64, 96)), ("--no-rect", (96, 96))])

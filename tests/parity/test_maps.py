@@ -6,14 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npyolo.parity.maps import LIMITS, check_map
-from npyolo.parity.report import Report
+from npyolo.parity.report import Report, Scale, check_map, noise
 
 MAP = np.array([3, 4, 0], np.float32)
 
 
-def report(found, precision="int8"):
-    checks = tuple(check_map(name, "", found[name], MAP, LIMITS[precision]) for name in "abc" if name in found)
+def report(found):
+    checks = tuple(check_map(name, "", found[name], MAP, Scale(noise, 0.95, 0)) for name in "abc" if name in found)
     return Report("mine", "yours", MAP.shape, checks, paired=(len(checks), 3))
 
 
@@ -25,9 +24,8 @@ def test_noise_at_right_angles_has_its_cosine_and_ratio(size):
 
 
 @pytest.mark.parametrize("wrong", [MAP * 0, MAP * np.nan, MAP + np.inf, MAP[:2]])
-@pytest.mark.parametrize("precision", LIMITS)
-def test_the_first_wrong_map_is_named(wrong, precision):
-    result = report({"c": wrong, "b": wrong, "a": MAP}, precision)
+def test_the_first_wrong_map_is_named(wrong):
+    result = report({"c": wrong, "b": wrong, "a": MAP})
     assert (result.passed, [check.passed for check in result.checks]) == (False, [True, False, False])
     assert json.loads(result.to_json())["first_failure"] == "b" and str(result).endswith("FAILED: first at b")
 

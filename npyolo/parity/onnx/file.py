@@ -10,10 +10,11 @@ from unittest import mock
 import numpy as np
 
 from npyolo.arrays import Array
+from npyolo.parity.maps import FLOAT16, FLOAT32, INT8, Precision
 from npyolo.parity.onnx.graph import Graph, Node
 
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
-INTEGER_NODES = ("Quantize", "Dequantize", "DynamicQuantize", "QLinear")
+ROUNDING_NODES = ("Quantize", "DynamicQuantize", "QLinear")
 
 
 class OnnxFile:
@@ -34,13 +35,22 @@ class OnnxFile:
             [Node(n.name, n.op_type, tuple(n.input), tuple(n.output)) for n in graph.node], self._input.name
         )
         halves = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.initializer)
-        integers = any(node.op_type.startswith(INTEGER_NODES) for node in self.graph.nodes)
-        self.precision = "int8" if integers else "float16" if halves else "float32"
+        self._floats = FLOAT16 if halves else FLOAT32
+        integers = any(node.op_type.startswith((*ROUNDING_NODES, "Dequantize")) for node in self.graph.nodes)
+        self.precision = INT8 if integers else self._floats
+
+    def precision_after(self, tensors: Collection[str]) -> Precision:
+        """That of what is computed from these tensors. Most int8 files decode in floats."""
+        nodes = self.graph.after(tensors or [self.graph.input])
+        return INT8 if any(node.op_type.startswith(ROUNDING_NODES) for node in nodes) else self._floats
 
     def outputs(self, x: Array) -> dict[str, Array]:
         """What the file gives as its user runs it: untouched, and with ONNX Runtime's fusions."""
+        for output in self._session.get_outputs():
+            if not output.type.startswith("tensor("):
+                raise ValueError(f"{self.path.name} gives {output.name} as a {output.type}: compare judges tensors")
         with self._libraries():
-            return {name: array[:1] for name, array in self._run(self._session, x).items()}
+            return {name: np.atleast_1d(array)[:1] for name, array in self._run(self._session, x).items()}
 
     def tensors(self, x: Array, names: Collection[str]) -> dict[str, Array]:
         """Tensors from inside the graph, as floats. An integer one whose scale is not known is left out."""
@@ -54,7 +64,7 @@ class OnnxFile:
         tensors = {}
         for name in names:
             if arrays[name].dtype.kind == "f":
-                tensors[name] = arrays[name]
+                tensors[name] = np.atleast_1d(arrays[name])
             elif settings := self.graph.quantisation(name):
                 scale, zero, *_ = *(arrays[setting] for setting in settings), 0
                 tensors[name] = ((arrays[name].T.astype(np.float32) - zero) * scale).T  # Filters may each have a scale.

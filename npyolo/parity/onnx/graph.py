@@ -1,7 +1,7 @@
 """An ONNX graph as plain data, and the ways to look through the nodes that only change a tensor's type."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity")
@@ -50,14 +50,28 @@ class Graph:
     def rounded_weights(self, tensor: str) -> str | None:
         """The weights of the convolution that gives a tensor, if they are kept as integers."""
         node = self.makers[tensor]
-        if node.op_type == "QLinearConv":
-            return node.inputs[3]
+        while node.op_type in ("Add", "Mul", "Cast") and node.inputs[0] in self.makers:  # Its bias and its scale.
+            node = self.makers[node.inputs[0]]
+        if node.op_type in ("QLinearConv", "ConvInteger"):
+            return node.inputs[3 if node.is_integer else 1]
         maker = self.makers.get(node.inputs[1]) if node.op_type in ("Conv", "ConvTranspose") else None
         return node.inputs[1] if maker and maker.op_type == "DequantizeLinear" else None
+
+    def after(self, tensors: Iterable[str]) -> list[Node]:
+        """The nodes that depend on any of the tensors."""
+        found: dict[Node, None] = {}
+        waiting = list(tensors)
+        while waiting:
+            new = [node for node in self._direct[waiting.pop()] if node not in found]
+            found |= dict.fromkeys(new)
+            waiting += [tensor for node in new for tensor in node.outputs]
+        return list(found)
 
     def quantisation(self, tensor: str) -> tuple[str, ...]:
         """An integer tensor's scale and zero point, which follow it among the inputs of a node that reads it."""
         for node in self._direct[tensor]:
+            if node.op_type == "ConvInteger":  # Its weights' scale is no input, but is named after them.
+                return (tensor.removesuffix("_quantized") + "_scale", *node.inputs[3:])
             if node.op_type == "DequantizeLinear" or node.is_integer:
                 return tuple(filter(None, node.inputs[node.inputs.index(tensor) + 1 :][:2]))
         return ()

@@ -46,13 +46,12 @@ class Pair(NamedTuple):
     first: Op  # The op itself; for a BatchNorm that the export has folded, its convolution.
     output: str
     stored: str  # The same, after any rounding to integers.
-    reads: dict[Op, str]  # The inputs of `first`, as its node gets them.
-    weights: str | None
-    clips: bool  # Whether the node itself gives integers, and so cuts its result to their range.
+    weights: str | None  # Of a convolution that keeps them as integers.
+    reads: str | None  # Of one that reads integers: its input, rounded and cut to their range.
 
     @property
     def tensors(self) -> list[str]:
-        return [self.output, self.stored, *self.reads.values(), *filter(None, [self.weights])]
+        return [self.stored, *filter(None, [self.weights, self.reads])]
 
 
 def pair_ops(network: Network, graph: Graph) -> dict[Op, Pair]:
@@ -68,20 +67,11 @@ def pair_ops(network: Network, graph: Graph) -> dict[Op, Pair]:
         if tensor := tensor or _by_wiring(first, tensors, graph):
             unfolded = any(node.kind in KINDS[BatchNorm] for node in graph.readers[tensor])
             op = first if unfolded or not isinstance(first, Conv | ConvTranspose) else norms.get(first, first)
-            node = graph.makers[tensor]
-            reads, weights = _reads(first, node, tensors, graph), graph.rounded_weights(tensor)
-            tensors[op], pairs[op] = tensor, Pair(first, tensor, graph.stored(tensor), reads, weights, node.is_integer)
+            node, is_conv = graph.makers[tensor], isinstance(first, Conv | ConvTranspose)
+            is_rounded = node.op_type == "QLinearConv" and graph.origin(node.inputs[0]) == tensors.get(first.inputs[0])
+            weights, reads = graph.rounded_weights(tensor) if is_conv else None, node.inputs[0] if is_rounded else None
+            tensors[op], pairs[op] = tensor, Pair(first, tensor, graph.stored(tensor), weights, reads)
     return pairs
-
-
-def _reads(op: Op, node: Node, tensors: Mapping[Op, str], graph: Graph) -> dict[Op, str]:
-    """An input that has no pair, as attention's output has none, is the one that the node reads besides the others."""
-    given = {graph.origin(name): name for name in node.inputs}
-    reads = {source: given[tensors[source]] for source in op.inputs if tensors.get(source) in given}
-    unpaired = [source for source in op.inputs if source not in tensors]
-    others = [name for name in node.inputs[: len(op.inputs)] if name not in reads.values()]
-    is_plain = node.op_type in ("Conv", "Add") and isinstance(op, Conv) == (node.op_type == "Conv")
-    return reads | {unpaired[0]: others[0]} if is_plain and len(unpaired) == len(others) == 1 else reads
 
 
 def _by_path(graph: Graph) -> dict[str, str]:
