@@ -12,7 +12,6 @@ from npyolo_convert.limits import MAX_DOWNLOAD
 from npyolo_kernels.system import user_cache
 
 RELEASE_URL = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
-TIMEOUT = 30.0  # Seconds of silence after which a download fails.
 
 _OFFICIAL = (
     r"(yolo(v8|11|26)[nsmlx](-(seg|pose|obb|cls))?|yolov8[nsmlx]-oiv7|yolov8x6|yolov8x-pose-p6"
@@ -58,8 +57,6 @@ def models_folder() -> Path:
 
 def download(url: str, path: Path) -> None:
     """Fetch a model. Nothing appears at `path` unless all of it arrives and can be read as a model."""
-    from http.client import HTTPException
-
     from npyolo_convert.atomic import atomic_write
 
     try:
@@ -68,32 +65,26 @@ def download(url: str, path: Path) -> None:
             _fetch(url, file, path.name)
             file.flush()
             _check(file.name)
-    except (OSError, HTTPException) as error:
+    except (OSError, ImportError) as error:
         raise OSError(
-            f"cannot download {url}: {getattr(error, 'reason', error)}. "
+            f"cannot download {url}: {error}. "
             f"Fetch it by other means, and put it in {path.parent} (or set NPYOLO_MODELS)"
         ) from None
 
 
 def _fetch(url: str, file: BinaryIO, title: str) -> None:
-    from urllib.request import urlopen
-
     from tqdm import tqdm
 
-    from npyolo.web import tls
+    from npyolo.web.client import TIMEOUT, Download, Site
 
-    with urlopen(url, timeout=TIMEOUT, context=tls.context()) as response:
-        total = response.length
-        with tqdm(
-            desc=f"Downloading {title} (AGPL-3.0)", total=total, unit="B", unit_scale=True, file=sys.stderr
-        ) as bar:
-            while chunk := response.read1(1 << 16):
+    with Download(Site(TIMEOUT), url) as arriving:
+        label = f"Downloading {title} (AGPL-3.0)"
+        with tqdm(desc=label, total=arriving.size, unit="B", unit_scale=True, file=sys.stderr) as bar:
+            while chunk := arriving.read(1 << 16):
                 file.write(chunk)
                 bar.update(len(chunk))
                 if file.tell() > MAX_DOWNLOAD:
                     raise OSError(f"the server sends more than {MAX_DOWNLOAD:,} bytes")
-    if total is not None and file.tell() != total:
-        raise OSError(f"the connection broke after {file.tell():,} of {total:,} bytes")
 
 
 def _check(draft: str) -> None:

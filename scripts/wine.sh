@@ -11,7 +11,7 @@ if [[ ! -e $home/ready ]]; then
     micromamba create -qy -p "$home/python" --platform win-64 -c conda-forge python=3.12 >/dev/null
     rm "$home/python/DLLs/_wmi.pyd"  # It crashes Wine 8.
     python -m pip install -q --no-warn-conflicts --no-compile --target "$site" --platform win_amd64 --python-version 3.12 --only-binary=:all: \
-        numpy 'numba<0.69' pyyaml pillow tqdm 'av<20' pillow-heif tifffile pytest pytest-xdist hypothesis colorama ziglang
+        numpy 'numba<0.69' pyyaml pillow tqdm requests 'av<20' pillow-heif tifffile pytest pytest-xdist hypothesis colorama ziglang
     touch "$home/ready"
 fi
 python -m pip install -q --upgrade --no-deps --no-compile --target "$site" .

@@ -10,6 +10,7 @@ import pytest
 
 from npyolo import hub
 from npyolo.hub import find_model
+from npyolo.web import client
 from tests.convert.checkpoints import network, write_pt
 
 PUBLISHER = hub.RELEASE_URL
@@ -97,19 +98,19 @@ def stall(handler, model):
     "answer, cause",
     [
         (lambda handler, model: handler.reply(b"", status=404), "Not Found"),
-        (lambda handler, model: handler.reply(model[:100], **{"Content-Length": len(model)}), "broke after 100 of"),
+        (lambda handler, model: handler.reply(model[:100], **{"Content-Length": len(model)}), "broke off"),
         (lambda handler, model: handler.reply(model[:100], **{"Content-Length": None}), "truncated"),
-        (lambda handler, model: handler.reply(b"ff\r\nab", **{"Transfer-Encoding": "chunked"}), "IncompleteRead"),
+        (lambda handler, model: handler.reply(b"ff\r\nab", **{"Transfer-Encoding": "chunked"}), "broke off"),
         (lambda handler, model: handler.reply(b"<html>Please log in</html>"), "HTML page"),
         (lambda handler, model: handler.reply(model * 10), "more than"),
-        (stall, "timed out"),
+        (stall, "no answer in time"),
     ],
 )
 def test_a_broken_download_leaves_nothing(server, monkeypatch, answer, cause):
     server.answer = answer
     monkeypatch.setattr(hub, "MAX_DOWNLOAD", 2 * len(server.model))
     if answer is stall:
-        monkeypatch.setattr(hub, "TIMEOUT", 0.3)
+        monkeypatch.setattr(client, "TIMEOUT", 0.3)
     with pytest.raises(OSError, match=cause):
         find_model("yolov8n.pt")
     assert not list(server.folder.iterdir())

@@ -125,4 +125,4 @@ def test_a_prediction_on_an_array_needs_only_numpy(tmp_path):
         "from npyolo import YOLO, demo\n"
         "assert YOLO(demo.MODEL, device='numpy')(demo.make_scene(0).image)[0].to_json() != '[]'"
     )
-    assert not loaded_by(code, tmp_path) & ({"numba", "yaml", "tqdm", "av", "PIL"} | NEVER_IN_THE_PRODUCT)
+    assert not loaded_by(code, tmp_path) & ({"numba", "yaml", "tqdm", "av", "PIL", "requests"} | NEVER_IN_THE_PRODUCT)

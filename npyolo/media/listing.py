@@ -8,11 +8,10 @@ from pathlib import Path
 
 from npyolo.media.pictures import is_still_picture
 from npyolo.text import printable
-from npyolo.web.address import MOTION_JPEG, PICTURE_SUFFIXES, VIDEO_SUFFIXES, is_url
+from npyolo.web.address import MOTION_JPEG, PICTURE_SUFFIXES, VIDEO_SUFFIXES, Address, as_typed, is_url
 
 # The first bytes of MP4, Matroska, AVI, ASF, FLV, the MPEG streams, and MPEG-TS.
 _VIDEO_START = rb"....ftyp|\x1aE\xdf\xa3|RIFF....AVI |0&\xb2u|FLV\x01|\0\0\0?\x01|(....)?G(.{187}(....)?G){3}"
-STREAM_SUFFIXES = (".m3u8", ".flv", ".ts", *MOTION_JPEG)  # On a web server, these are often live.
 LIST_SUFFIXES = (".txt", ".csv", ".streams")
 CAMERA_PATHS = ("/dev/video", "/dev/v4l/")
 
@@ -39,49 +38,95 @@ def is_list_file(path: str) -> bool:
     return suffix(path) in LIST_SUFFIXES and os.path.isfile(path) and not is_still_picture(path)
 
 
+class BadLine(str):
+    """Where in a list a line stands that names nothing. It is not quoted, as it may hold a part of a password."""
+
+
 def read_list(path: str) -> list[str]:
-    """The lines of a list. A relative path is looked for beside the list, then in the working folder."""
+    """The entries of a list. A relative path is looked for beside the list, then in the working folder."""
+    return [entry for _, entry in _numbered_entries(path)]
+
+
+def read_sources(path: str) -> list[str]:
+    """The same, with a BadLine for each entry that is no source, and not even a missing file's name."""
+    return [
+        entry if _may_be_source(entry) else BadLine(f"line {number} of {path}")
+        for number, entry in _numbered_entries(path)
+    ]
+
+
+def _may_be_source(entry: str) -> bool:
+    if is_url(entry) or entry.isdecimal() or entry.lower().startswith(("file://", *CAMERA_PATHS)):
+        return True
+    is_name = suffix(entry) in PICTURE_SUFFIXES | VIDEO_SUFFIXES and not re.search("[@=]", entry)
+    return _exists(os.path.expanduser(entry)) or (is_name and not isinstance(as_typed(entry), Address))
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(path) or bool(_matches(path))
+
+
+def _numbered_entries(path: str) -> list[tuple[int, str]]:
     try:
         data = Path(path).read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        lines = data.decode(json.detect_encoding(data)).splitlines()
     except UnicodeDecodeError:
         raise ValueError(f"cannot read the list {printable(path)}: save it as UTF-8 or UTF-16") from None
-    lines = _cells(text.splitlines(), path) if suffix(path) == ".csv" else text.splitlines()
-    if suffix(path) == ".streams":  # Ultralytics also takes several on a line.
-        lines = [word for line in lines if not line.lstrip().startswith("#") for word in _words(line)]
-    lines = [line.strip().strip('"') for line in lines if line.strip()]
-    if not lines:
+    entries = []
+    for number, cells in _rows(lines, path) if suffix(path) == ".csv" else enumerate(([line] for line in lines), 1):
+        if suffix(path) == ".streams" and not cells[0].lstrip().startswith("#"):
+            cells = _words(cells[0])
+        for entry in (cell.strip().strip('"') for cell in cells if cell.strip()):
+            near = os.path.join(os.path.dirname(path), entry.replace("\\", "/"))
+            if not is_url(entry) and _exists(near):
+                entry = near
+            elif entry.startswith("#") and not os.path.exists(entry):  # A comment, to the end of the line.
+                break
+            entries.append((number, entry))
+    if not entries:
         raise ValueError(f"the list {printable(path)} is empty")
-    beside = [os.path.join(os.path.dirname(path), line.replace("\\", "/")) for line in lines]
-    return [near if os.path.exists(near) or _matches(near) else line for near, line in zip(beside, lines, strict=True)]
+    return entries
 
 
 def _words(line: str) -> list[str]:
-    """A line's addresses, cameras or files. A path with spaces in it stays whole."""
+    """A line's addresses, cameras or files, as Ultralytics takes several. A path with spaces in it stays whole."""
     words = line.split()
     is_whole = (is_url(word) or word.isdecimal() or suffix(word) in VIDEO_SUFFIXES for word in words)
     return words if all(is_whole) else [line]
 
 
-def _cells(lines: list[str], path: str) -> list[str]:
-    """Every cell of a table, or those under the heading `source`. Many spreadsheets write ; for a comma."""
+def _rows(lines: list[str], path: str) -> list[tuple[int, list[str]]]:
+    """Each line's number, and its cell under the heading `source`, or without that heading all of its cells.
+
+    Spreadsheets write ; or a tab for a comma, and may put a title or `sep=;` above the headings.
+    """
     import csv
 
     head = next((line for line in lines if line.strip()), "")
-    delimiter = ";" if re.search(r'(?i)(^|;)"?source"?(;|$)|;$', head.strip()) and ";" in head else ","
+    delimiter = "\t" if "\t" in head else ";" if head.strip().endswith(";") else ","
+    start, column = 0, None
+    for number, line in enumerate(lines, 1):
+        if stated := re.fullmatch(r'"?sep=(.)"?', line):
+            start, delimiter = number, stated[1]
+        elif found := re.search(r'(?i)(^|[,;\t]) *"?source"? *($|[,;\t])', line):
+            start, delimiter, column = number, found[1] or found[2] or delimiter, line[: found.end(1)]
+        if column is not None or re.search(r"[./\\]", line):  # A line with a path or an address is no title.
+            break
     try:
-        rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if "".join(row).strip()]
+        reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+        rows = [(start + reader.line_num, row) for row in reader]
+        if column is None:
+            return rows
+        before = len(next(csv.reader([f"{column}source"], delimiter=delimiter, skipinitialspace=True))) - 1
     except csv.Error as error:
         raise ValueError(f"cannot read the list {printable(path)}: {error}") from None
-    headings = [cell.strip().lower() for cell in rows[0]] if rows else []
-    if "source" not in headings:
-        return [cell for row in rows for cell in row]
-    column = headings.index("source")
-    return [row[column] for row in rows[1:] if column < len(row)]
+    return [(number, row[before : before + 1]) for number, row in rows if not "".join(row).startswith("#")]
 
 
 def list_files(text: str) -> list[str]:
     """The file `text`, or the pictures and videos in the folder or matched by the pattern, sorted by name."""
+    if isinstance(text, BadLine):
+        raise FileNotFoundError(f"{printable(text)} names no file, folder, camera or address such as rtsp://host/path")
     path = text if os.path.exists(text) else os.path.expanduser(text)
     if os.path.isdir(path):
         found = [os.path.join(path, name) for name in os.listdir(path) if not name.startswith(".")]

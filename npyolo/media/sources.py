@@ -13,9 +13,10 @@ from npyolo.arrays import Array, is_torch_tensor
 from npyolo.media import listing
 from npyolo.media.arrays import check_channels, from_tensor, tensor_picture
 from npyolo.media.frame import UNREADABLE, Frame
-from npyolo.media.pictures import decode, picture_format, read_picture, read_stream
+from npyolo.media.incoming import Incoming, connect, is_pipe
+from npyolo.media.pictures import decode, read_picture
 from npyolo.text import printable
-from npyolo.web.address import PICTURE_SUFFIXES, VIDEO_SUFFIXES, Address, as_typed
+from npyolo.web.address import VIDEO_SUFFIXES, Address, as_typed
 
 OnError = Callable[[str, Exception], None]
 
@@ -121,7 +122,7 @@ class Frames(Iterator[Frame]):
         self._protect([text])
         self._at_once |= listing.suffix(text) == ".streams"
         inputs = []
-        for line in map(as_typed, listing.read_list(text)):
+        for line in map(as_typed, listing.read_sources(text)):
             with self._reporting(line):
                 inputs += self._locate(line)
         return inputs
@@ -138,7 +139,7 @@ class Frames(Iterator[Frame]):
                 raise FileNotFoundError(
                     f"no such file, and an address starts like rtsp:// or http://: {printable(text)}"
                 )
-            is_video = listing.suffix(text.partition("?")[0]) in (*VIDEO_SUFFIXES, ".m3u8")
+            is_video = listing.suffix(text) in VIDEO_SUFFIXES
             return [text if text.scheme in ("http", "https") and not is_video else _Video(text)]
         files = listing.list_files(text)
         if self._as_video:
@@ -160,7 +161,7 @@ class Frames(Iterator[Frame]):
 
         self.names = [_name(one, number) for number, one in enumerate(inputs)]
         sources = [
-            Source(partial(self._read_numbered, one, number), name, _is_remote(one), _looks_recorded(name))
+            Source(partial(self._read_numbered, one, number), name, _is_remote(one))
             for number, (one, name) in enumerate(zip(inputs, self.names, strict=True))
         ]
         return Together(sources, self._report).frames(self._at_once)
@@ -186,40 +187,21 @@ class Frames(Iterator[Frame]):
             yield from self._read_video(one.source)
         elif isinstance(one, _Planes):
             yield Frame(tensor_picture(one.values), path, tensor=one.values)
-        elif isinstance(one, Address):
-            yield from self._read_web(one, path)
+        elif isinstance(one, Address) or is_pipe(one):
+            with connect(one, path) as incoming:  # Only once: a pipe, and some addresses, work no second time.
+                if file := incoming.only_picture():
+                    yield Frame(decode(file, path, self._bands, self._bits), path)
+                else:
+                    yield from self._read_video(one if isinstance(one, Address) else path, incoming)
         else:
             yield Frame(read_picture(one, self._channels, self._bands, self._bits), path)
 
-    def _read_video(self, source: int | str, answered: Any = None) -> Iterator[Frame]:
+    def _read_video(self, source: int | str, incoming: Incoming | None = None) -> Iterator[Frame]:
         from npyolo.media.video.reader import read_video
 
         return read_video(
-            source, vid_stride=self._vid_stride, stream_buffer=self._stream_buffer, bits=self._bits, answered=answered
+            source, vid_stride=self._vid_stride, stream_buffer=self._stream_buffer, bits=self._bits, incoming=incoming
         )
-
-    def _read_web(self, address: Address, path: str) -> Iterator[Frame]:
-        """One request decides whether it is a picture or a video: some addresses work only once."""
-        from npyolo.web.client import Download, Site
-
-        site = Site(address)
-        try:
-            download = Download(site, address.url)
-        except OSError as error:
-            raise OSError(printable(f"cannot fetch {path}: {error}")) from None
-        with download:
-            if picture_format(download.head) and not download.kind.startswith("video/"):  # Motion JPEG starts so too.
-                try:
-                    file = read_stream(download)
-                    if download.failure:
-                        raise ValueError(download.failure)
-                except ValueError as error:
-                    raise OSError(printable(f"cannot fetch {path}: {error}")) from None
-                yield Frame(decode(file, path, self._bands, self._bits), path)
-            elif download.kind.startswith(("image/", "text/html", "application/json")):
-                raise OSError(printable(f"cannot fetch {path}: the server sent {download.kind}, which is no picture"))
-            else:
-                yield from self._read_video(address, (site, download))
 
     @contextmanager
     def _reporting(self, path: str) -> Iterator[None]:
@@ -242,12 +224,6 @@ def _is_remote(one: Any) -> bool:
 
 def _names_camera(item: Any) -> bool:
     return _is_remote(as_typed(item) if isinstance(item, str) else item)
-
-
-def _looks_recorded(name: str) -> bool:
-    suffix = listing.suffix(name.partition("?")[0])
-    is_file = suffix in PICTURE_SUFFIXES | VIDEO_SUFFIXES and suffix not in listing.STREAM_SUFFIXES
-    return is_file and name.lower().startswith("http")
 
 
 def _name(one: Any, number: int) -> str:

@@ -3,23 +3,24 @@
 Sources are read in order until one turns out to be live. From then on all that are left are read at once, in turns.
 """
 
+import os
 import sys
 import threading
 import warnings
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import NamedTuple
 
 from npyolo.media.ahead import PATIENCE
 from npyolo.media.frame import UNREADABLE, Frame
+from npyolo.web.address import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 8.0  # Seconds between attempts to open a camera that is down. They double.
-SCOUT_AFTER = 1.0  # Seconds without a first answer, after which one more address is tried.
 MOST_UNDECIDED = 32  # Sources that are open at once, not counting cameras. A list may hold a million recordings.
+STREAM_SUFFIXES = {".flv", ".ts", ".mjpeg", ".mjpg"}  # On a web server, these are often live.
 
 Reading = Generator[Frame, None, None]
 
@@ -28,7 +29,16 @@ class Source(NamedTuple):
     read: Callable[[], Reading]  # From the start.
     name: str
     is_remote: bool  # An address or a device: only reading tells whether it is live.
-    looks_recorded: bool  # By its suffix.
+
+    @property
+    def is_on_web(self) -> bool:
+        return self.is_remote and self.name.lower().startswith("http")
+
+    @property
+    def may_be_camera(self) -> bool:
+        """A web address that ends in a file's name is taken for that file until it proves to be live."""
+        is_file = os.path.splitext(self.name)[1].lower() in (PICTURE_SUFFIXES | VIDEO_SUFFIXES) - STREAM_SUFFIXES
+        return self.is_remote and not (self.is_on_web and is_file)
 
 
 class _Lane:
@@ -52,9 +62,7 @@ class _Lane:
     @property
     def is_camera(self) -> bool:
         """Or may be one, which has never answered."""
-        if self.latest:
-            return self.latest.feed is not None
-        return self.source.is_remote and not self.source.looks_recorded
+        return self.latest.feed is not None if self.latest else self.source.may_be_camera
 
     def poll(self) -> Frame | BaseException | None:
         """The answer, if one can be had without waiting. A camera's frame that has waited gives way to a newer one."""
@@ -101,9 +109,13 @@ class _Lane:
 
     def _next(self) -> Frame | BaseException:
         try:
-            return next(self._frames)
+            frame = next(self._frames)
         except BaseException as error:
             return error
+        if self.latest and self.latest.feed and not frame.feed:  # Such as a camera's "no signal" card.
+            self._frames.close()
+            return OSError(f"{self.source.name} sends a picture or a recording in place of its stream")
+        return frame
 
     def _work(self) -> None:
         while (pause := self._orders.get()) is not None and not (pause and _hears(self._orders, pause)):
@@ -121,17 +133,17 @@ class Together:
         self._sources, self._report = sources, report
         self._lanes: dict[int, _Lane] = {}  # Those that are open, by their source's place in the list.
         self._news: SimpleQueue[None] = SimpleQueue()  # No Condition, which Ctrl-C can leave locked.
-        self._has_scouted = False
+        self._names = Counter(source.name for source in sources)
 
     def frames(self, at_once: bool) -> Reading:
         """`at_once` reads recordings in turns too."""
+        has_camera = any(one.is_remote and not one.is_on_web for one in self._sources)  # A device, or RTSP.
         try:
             for place, source in enumerate(self._sources):
-                if not at_once and not source.is_remote:
-                    yield from self._plainly([source])
-                elif at_once or (yield from self._until_live(place)):
-                    yield from self._in_turns(place, at_once)
+                if at_once or (has_camera and source.may_be_camera) or (yield from self._until_live(place)):
+                    yield from self._in_turns(min(self._lanes, default=place), at_once)
                     return
+            self._end_before(len(self._sources))
         finally:
             lanes, deadline = list(self._lanes.values()), monotonic() + PATIENCE
             self._close(*self._lanes)
@@ -155,37 +167,30 @@ class Together:
             self._lanes.pop(place).close()
 
     def _until_live(self, place: int) -> Generator[Frame, None, bool]:
-        """Read one source alone, to its end or until it is clear that the list is one of cameras. Returns which."""
+        """Read one source alone, to its end or until it is clear that the list is one of cameras. Returns which.
+
+        An address that cannot be opened may be a camera that is down. Its lane stays until the next source tells.
+        """
+        if not self._sources[place].is_remote:
+            self._end_before(place)
+            yield from self._plainly([self._sources[place]])
+            return False
         lane = self._open(place)
-        if lane.is_camera and not self._has_scouted and self._finds_camera(place):
-            return True
         while not isinstance(answer := lane.poll(), BaseException):
             if answer is None:
                 self._news.get()
-            elif answer.feed and answer.feed.is_live:
+            elif answer.feed and (answer.feed.is_live or len(self._lanes) > 1):
                 return True
             else:
+                self._end_before(place)
                 yield lane.take(answer)
-        self._end(place, answer)
+        if lane.latest or not lane.is_outage(answer) or len(self._lanes) >= MOST_UNDECIDED:
+            self._end_before(place + 1)
         return False
 
-    def _finds_camera(self, place: int) -> bool:
-        """While the first address is silent or has failed, try the next ones: it may be a camera that is down."""
-        self._has_scouted = True
-        later = (p for p, one in enumerate(self._sources) if p > place and one.is_remote and not one.looks_recorded)
-        waiting, due = deque(islice(later, MOST_UNDECIDED)), monotonic() + SCOUT_AFTER
-        while True:
-            first, *others = answers = [lane.answer for lane in self._lanes.values()]
-            if not isinstance(first, Frame) and any(isinstance(one, Frame) and one.feed for one in others):
-                return True
-            all_failed = None not in answers
-            if any(isinstance(one, Frame) for one in answers) or (all_failed and not waiting):
-                self._close(*list(self._lanes)[1:])  # A server would not wait for a recording's turn.
-                return False
-            if waiting and (all_failed or monotonic() >= due):
-                self._open(waiting.popleft())
-                due = monotonic() + SCOUT_AFTER
-            _hears(self._news, max(due - monotonic(), 0) if waiting else None)
+    def _end_before(self, place: int) -> None:
+        for earlier in [key for key in self._lanes if key < place]:
+            self._end(earlier, self._lanes[earlier].answer)
 
     def _in_turns(self, start: int, at_once: bool) -> Iterator[Frame]:
         """Each lane that has a frame gives one, and goes to the back. Files and pictures share a lane, in order."""
@@ -221,12 +226,14 @@ class Together:
             elif is_quiet:
                 self._news.get()
 
-    def _end(self, place: int, reason: BaseException | None) -> None:
+    def _end(self, place: int, reason: object) -> None:
         name = self._lanes[place].source.name
         self._close(place)
         if isinstance(reason, UNREADABLE):
+            if self._names[name] > 1 and len(reason.args) == 1:  # Addresses are shown without what sets them apart.
+                reason.args = (f"source {place}: {reason}",)
             self._report(name, reason)
-        elif reason and not isinstance(reason, StopIteration):
+        elif isinstance(reason, BaseException) and not isinstance(reason, StopIteration):
             raise reason
 
 
@@ -235,7 +242,7 @@ def _is_settled(lane: _Lane) -> bool:
     return bool(lane.failure or (lane.latest and lane.latest.feed and lane.latest.feed.is_live))
 
 
-def _hears(queue: "SimpleQueue[float | None] | SimpleQueue[None]", seconds: float | None) -> bool:
+def _hears(queue: SimpleQueue[float | None], seconds: float) -> bool:
     try:
         queue.get(timeout=seconds)
     except Empty:

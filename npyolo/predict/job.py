@@ -127,6 +127,8 @@ class Job:
         """Such as `image 1/128 bus.jpg: 4 persons, 1 bus, 12.3ms`."""
         if result.video:
             place = f"frame {result.video.index}"
+            if self.frames.names:  # Several cameras of one server have one path.
+                place = f"source {result.source} {place}"
         else:
             place = f"image {count}/{self.frames.total}" if self.frames.total else f"image {count}"
         milliseconds = sum(time or 0 for time in result.speed.values())

@@ -136,5 +136,5 @@ def stem_of(path: str) -> str:
         from urllib.parse import unquote, urlsplit
 
         address = urlsplit(path)
-        path = unquote(address.path).replace(HIDDEN, "").strip("/:=") or f"{address.hostname}.stream"
+        path = unquote(address.path).strip("/") or f"{address.hostname}.stream".replace(HIDDEN, "stream")
     return safe_name(Path(path).stem)

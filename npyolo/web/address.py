@@ -2,6 +2,7 @@
 
 import os
 import re
+from urllib.parse import unquote
 
 PICTURE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
@@ -14,11 +15,13 @@ VIDEO_SUFFIXES = {
     *(".h264", ".264", ".h265", ".265", ".hevc", *MOTION_JPEG),
 }
 HIDDEN = "***"
-_URL = r"(?i)(?!file:)[a-z][a-z0-9+]+://"
-# What is no file was meant as an address if it has a broken scheme, a login before a host, a port, or a query.
+_URL = r"(?!file:)[a-z][a-z0-9+]+://"
+_SUFFIX = "|".join(map(re.escape, sorted(PICTURE_SUFFIXES | VIDEO_SUFFIXES)))
+# What is no file was meant as an address if it holds a URL, or has a broken scheme, a login, a port or a query.
 _MISTYPED = (
-    r"(?i)[\s'\"<]*(?!file:|[a-z]:[/\\])"
-    r"([a-z0-9+]+:/|(\w*//)?[^/\\]*:.*@(?![^/:]*\.[a-z]\w{1,4}$)|[\w-]*[a-z.][\w.-]*:[0-9]+/|.*/.*\?[\w.-]+=)"
+    rf"(?is)(?!file:).*\b{_URL}|[\s'\"<]*(?!file:|[a-z]:[/\\])"
+    rf"([a-z0-9+]+:/|\w*//[^/\\]*:|[^/\\]*:.*@(?![^/:]*({_SUFFIX})$)|[\w-]*[a-z.][\w.-]*:[0-9]+/"
+    r"|[0-9]+(\.[0-9]+){3}(:[0-9]+)?/|.*/.*\?[\w.-]+=)"
 )
 
 
@@ -37,9 +40,14 @@ class Address(str):
         """In lower case, or empty if it is mistyped."""
         return self.partition("://")[0].lower() if is_url(self) else ""
 
+    @property
+    def hint(self) -> str:
+        """The end of an error's message, if it is not clear where the login ends."""
+        return ". In a login, write @ / ? and # as %40 %2F %3F and %23" if f"//{HIDDEN}" in self else ""
+
 
 def is_url(text: str) -> bool:
-    return re.match(_URL, text) is not None
+    return re.match(_URL, text, re.IGNORECASE) is not None
 
 
 def as_typed(text: str) -> str:
@@ -50,15 +58,16 @@ def as_typed(text: str) -> str:
 
 
 def _shown(url: str) -> str:
-    """The URL without its login, its parameters' values, and all that follows a : or = in its path."""
-    parts = re.fullmatch(r"(\W*\w[\w+]*(?::?//+|:/)|/*)([^/?#]*)([^?#]*)(\?[^#]*)?(#.*)?", url, re.DOTALL)
+    """The scheme, the host and the port, and the last segment if that is a picture's or a video's file name."""
+    parts = re.fullmatch(r"(?:\W*([A-Za-z][\w+]*(?::?//+|:/))|/*)([^/?#]*)([^?#]*)(.*)", url, re.DOTALL)
     assert parts
-    scheme, authority, path, query, _ = parts.groups("")
-    host = re.fullmatch(r"(\[[\w:.%]+\]|[^:]*)(:[0-9]+)?", authority.rpartition("@")[2])
+    scheme, authority, path, query = parts.groups("")
+    folders, _, name = path.rpartition("/")
+    is_name = re.fullmatch(rf"(?i)[^=:;&/\\]+({_SUFFIX})", unquote(name))  # Cameras also put their settings there.
+    if not is_name or "@" in query:
+        folders, name = path, ""
     # A password with a bare /, ? or # ends the authority early, and its start then poses as a host or a port.
-    may_be_login = ":" in authority and "@" in re.sub(r"\?[^@]*=.*", "", url[parts.end(2) :])
-    if not host or (may_be_login and not re.search(r"^\[|^localhost$|\..+\.", host[1])):
-        return scheme + HIDDEN
-    path = re.sub(r"(?is)([:=]|%3[ad]).*", rf"\1{HIDDEN}", path)
-    names = re.findall(r"[?&]([\w.\[\]-]+)=(?!=*(?:&|$))", query)  # Not a bare token that ends in base64's padding.
-    return scheme + host[0] + path + ("?" + ("&".join(f"{name}={HIDDEN}" for name in names) or HIDDEN) if query else "")
+    host = authority.rpartition("@")[2]
+    if "@" in folders + query or not re.fullmatch(r"(\[[\w:.%]+\]|[\w.-]+)(:[0-9]{1,5})?", host):
+        host = HIDDEN
+    return scheme + host + (name and f"/{name}")

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npyolo.media.video.pace import Pace
+from npyolo.media.video.live import Pace
 from npyolo.media.video.reader import read_video
 from tests.media.clips import av, number_of
 from tests.media.servers import DROP, FREEZE, PASSWORD, USER, Camera, MotionJpeg, Rtsp, secure, serving
@@ -93,7 +93,7 @@ def test_a_buffer_keeps_every_frame_also_across_a_drop(camera):
         camera.play(DROP)
     assert [number_of(frame.image) for frame in frames] == [frame.video.index for frame in frames] == list(range(200))
     assert all(a.video.time <= b.video.time for a, b in pairwise(frames))
-    assert {frame.path for frame in frames} == {camera.url.replace(f"{USER}:{PASSWORD}@", "")}
+    assert {frame.path for frame in frames} == {camera.url.replace(f"{USER}:{PASSWORD}@", "").removesuffix("/door")}
 
 
 def test_a_link_that_dies_silently_is_replaced(camera, monkeypatch):
@@ -120,7 +120,7 @@ def told(caught):
 def test_a_silent_stream_times_out(camera, monkeypatch, ending, stream_buffer):
     monkeypatch.setenv("NPYOLO_STREAM_TIMEOUT", "1")
     camera.play(*range(LEAD_IN), *ending)
-    with pytest.raises(TimeoutError, match=r"://127.0.0.1:\d+/door gave no frame for 1 s") as caught:
+    with pytest.raises(TimeoutError, match=r"://127.0.0.1:\d+ gave no frame for 1 s") as caught:
         list(read_video(camera.url, stream_buffer=stream_buffer))
     assert PASSWORD not in told(caught)
 

@@ -1,18 +1,16 @@
 """A recording on a web server gives every frame, or an error that says where it ended."""
 
-import hashlib
 import re
 import shutil
 import subprocess
 import time
 from urllib.parse import quote
-from urllib.request import parse_http_list, parse_keqv_list
 
 import numpy as np
 import pytest
 
 from npyolo.media.sources import Frames
-from tests.media.clips import number_of, numbered, write_clip
+from tests.media.clips import av, number_of, numbered, write_clip
 from tests.media.servers import FileHandler, Files, secure, serving
 from tests.needs import need
 
@@ -81,7 +79,7 @@ def test_a_download_that_breaks_off_says_where(folder, name, framing):
     with serving(Files(folder, framing, cut=[name])) as server, pytest.raises(ValueError) as caught:
         read_slowly(f"{server.url}/{name}?key=SECRET", numbers)
     assert numbers[:45] == list(range(45))
-    assert re.search(rf"{name}\?key=\*\*\* is damaged at frame (4|5)\d .*; {len(numbers)} frames", str(caught.value))
+    assert re.search(rf"/{name} is damaged at frame (4|5)\d .*; {len(numbers)} frames", str(caught.value))
 
 
 def test_an_index_that_never_arrives_is_an_error_that_says_so(folder):
@@ -160,27 +158,77 @@ def test_a_playlists_segments_are_checked_too(folder, tmp_path):
     assert not stranger.asked
 
 
-class Digest(FileHandler):
+def test_a_master_playlist_gives_its_best_rendition_and_fetches_no_other(folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "best")
+    (tmp_path / "all.m3u8").write_text(
+        "#EXTM3U\n"
+        '#EXT-X-MEDIA:TYPE=AUDIO,GROUP-ID="a",NAME="a",URI="sound.m3u8"\n'
+        "#EXT-X-STREAM-INF:BANDWIDTH=900,RESOLUTION=64x48\nsmall.m3u8\n"
+        '#EXT-X-STREAM-INF:AVERAGE-BANDWIDTH=1,BANDWIDTH=800,RESOLUTION=128x96,AUDIO="a"\r\n\r\nbest/a.m3u8\r\n'
+        "#EXT-X-STREAM-INF:AVERAGE-BANDWIDTH=2,BANDWIDTH=700,RESOLUTION=128x96\ncoarse.m3u8\n"
+    )
+    with serving(Files(tmp_path, "length")) as server:
+        assert read_slowly(f"{server.url}/all.m3u8", []) == list(range(COUNT))
+        assert server.asked == ["all.m3u8", "best/a.m3u8", *(f"best/a{number}.ts" for number in range(4))]
+        (tmp_path / "best/a.m3u8").unlink()
+        with pytest.raises(OSError, match="404"):
+            read_slowly(f"{server.url}/all.m3u8", [])
+
+
+@pytest.mark.parametrize("ending", ["", ".php", ".jpg"])
+def test_a_segment_needs_no_suffix(folder, tmp_path, ending):
+    for number in range(4):
+        shutil.copy(folder / f"a{number}.ts", tmp_path / f"{number}{ending}")
+    (tmp_path / "list").write_text(re.sub(r"a(\d)\.ts", rf"\1{ending}", (folder / "a.m3u8").read_text()))
+    with serving(Files(tmp_path, "length")) as server:
+        assert read_slowly(f"{server.url}/list", []) == list(range(COUNT))
+
+
+class Signing(FileHandler):
+    """Redirects /NAME to /SIGNATURE/NAME. A signature works for `server.uses` requests."""
+
     def do_GET(self):
-        def md5(*parts):
-            return hashlib.md5(":".join(parts).encode()).hexdigest()
-
-        kind, _, fields = self.headers.get("Authorization", "").partition(" ")
-        self.server.logins.add(kind)
-        answer = parse_keqv_list(parse_http_list(fields)).get("response") if kind == "Digest" else None
-        if answer == md5(md5("me", "door", "p@ss"), "1", md5("GET", self.path)):
-            return super().do_GET()
-        self.send_response(401)
-        self.send_header("WWW-Authenticate", 'Digest realm="door", nonce="1"')
-        self.send_header("Content-Length", 0)
-        self.end_headers()
+        signature, _, name = self.path[1:].rpartition("/")
+        if not signature:
+            self.server.signed.append(self.server.uses)
+            self.send_response(302)
+            self.send_header("Location", f"/{len(self.server.signed) - 1}/{self.server.instead.get(name, name)}")
+            self.server.instead = self.server.later
+            return self.end_headers()
+        self.server.signed[int(signature)] -= 1
+        self.path = f"/{name}"
+        return super().do_GET() if self.server.signed[int(signature)] >= 0 else self.send_error(403)
 
 
-def test_a_server_that_asks_for_a_digest_never_sees_the_password(folder):
-    server = Files(folder, "length")
-    server.RequestHandlerClass, server.logins = Digest, set()
-    with serving(server):
-        assert len(read_slowly(server.url.replace("//", "//me:p%40ss@") + "/a.m3u8", [])) == COUNT
-        with pytest.raises(OSError, match="401"):
-            read_slowly(server.url.replace("//", "//me:wrong@") + "/a.ts", [])
-    assert server.logins == {"", "Digest"}
+def signing(folder, uses, later=()):
+    server = Files(folder, "ranges")
+    server.RequestHandlerClass, server.signed, server.uses = Signing, [], uses
+    server.instead, server.later = {}, dict(later)
+    return serving(server)
+
+
+@pytest.mark.parametrize("name, uses", [("index-last.mp4", 1), ("a.m3u8", 2)])
+def test_a_signed_address_that_expires_is_asked_for_again(folder, name, uses):
+    with signing(folder, uses) as server:
+        assert read_slowly(f"{server.url}/{name}", []) == list(range(COUNT))
+    assert len(server.signed) > 1
+
+
+def test_two_files_behind_one_address_are_never_spliced(folder):
+    with signing(folder, 1, {"index-last.mp4": "a.mkv"}) as server, pytest.raises(OSError, match="the same file"):
+        read_slowly(f"{server.url}/index-last.mp4", [])
+
+
+@pytest.mark.parametrize("framing", ["length", "close"])
+def test_a_track_may_start_late(tmp_path, framing):
+    with av.open(str(tmp_path / "a.mpg"), "w") as file:
+        seen, heard = file.add_stream("mpeg2video", 25, width=64, height=48), file.add_stream("mp2", 44100)
+        for number in range(250):
+            file.mux(seen.encode(av.VideoFrame.from_ndarray(numbered(number), "bgr24")))
+            if number >= 125:
+                sound = av.AudioFrame.from_ndarray(np.zeros((1, 2 * 1764), np.int16), "s16", "stereo")
+                sound.sample_rate, sound.pts = 44100, number * 1764
+                file.mux(heard.encode(sound))
+        file.mux(seen.encode(None) + heard.encode(None))
+    with serving(Files(tmp_path, framing)) as server:
+        assert read_slowly(f"{server.url}/a.mpg", []) == list(range(250))

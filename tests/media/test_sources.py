@@ -207,7 +207,7 @@ def test_pictures_from_urls(host):
     "page, cause", [("private.png", "401"), ("gone.png", "404"), ("page", "text/html"), ("cut.png", "truncated")]
 )
 def test_a_failed_download_names_the_cause_and_not_the_password(host, page, cause):
-    with pytest.raises((OSError, ValueError), match=f"{page}: .*{cause}") as error:
+    with pytest.raises((OSError, ValueError), match=f"{host}{f'/{page}' * ('.' in page)}: .*{cause}") as error:
         shades(f"http://me:hunter2@{host}/{page}")
     assert "hunter2" not in str(error.value)
 

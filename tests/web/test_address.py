@@ -3,39 +3,47 @@
 import pickle
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL
-from npyolo.web.address import Address, as_typed
+from npyolo.media.listing import read_sources
+from npyolo.media.sources import Frames
+from npyolo.web.address import as_typed
 
 
 @pytest.mark.parametrize(
     "url, shown",
     [
-        ("rtsp://admin:12345@cam:554/live", "rtsp://cam:554/live"),
+        ("rtsp://admin:12345@cam:554/live", "rtsp://cam:554"),
         ("https://token@host/a.jpg", "https://host/a.jpg"),
-        ("rtsp://me@home.org:p@ss@10.0.0.2/live", "rtsp://10.0.0.2/live"),
-        ("http://a:b@[::1]:80/live", "http://[::1]:80/live"),
-        ("http://cam/shot?user=a&anything=b&size=2", "http://cam/shot?user=***&anything=***&size=***"),
-        ("http://cam/a.jpg?hdnts=exp=1~hmac=b#c", "http://cam/a.jpg?hdnts=***"),
-        ("http://cam/a.jpg?baretoken", "http://cam/a.jpg?***"),
-        ("http://cam/a.jpg?dG9rZW4=", "http://cam/a.jpg?***"),
-        ("http://cam:80?pwd=Admin@b", "http://cam:80?pwd=***"),
-        ("rtsp://cam/user=a_password=b/c", "rtsp://cam/user=***"),
-        ("https://host/file/bot12:b/a.jpg", "https://host/file/bot12:***"),
-        ("https://host/bot12%3Ab/a.jpg", "https://host/bot12%3A***"),
+        ("rtsp://me@home.org:p@ss@10.0.0.2/live", "rtsp://10.0.0.2"),
+        ("http://a:b@[::1]:80/live", "http://[::1]:80"),
+        ("http://cam/shot?user=a&anything=b.jpg", "http://cam"),
+        ("http://cam/token/A%20b.JPG?hdnts=exp=1~hmac=b#c", "http://cam/A%20b.JPG"),
+        ("http://cam/hls/key.m3u8", "http://cam"),
+        ("http://cam/a.mp4/token", "http://cam"),
+        ("http://cam/user=a_password=b.jpg", "http://cam"),
+        ("http://cam/a.jpg;jsessionid=b", "http://cam"),
+        ("https://host/bot12%3Ab.jpg", "https://host"),
+        ("https://host/o/token%2Fa.jpg", "https://host"),
         ("http://127.0.0.1:8080/logo@2x.png", "http://127.0.0.1:8080/logo@2x.png"),
-        ("rtsp://admin:123/b@cam/live", "rtsp://***"),
+        ("http://cam:80?pwd=Admin@b", "http://***"),
+        ("rtsp://a.b.c:12/x@cam/", "rtsp://***"),
+        ("http://admin:123/b@cam/a.jpg", "http://***/a.jpg"),
+        ("http://admin:123/b.jpg?@cam", "http://***"),
         ("rtsp://admin:p@s/s #?@cam/live", "rtsp://***"),
-        ("rtsp:/admin:b@cam/live", "rtsp:/cam/live"),
-        ("rtsp//admin:b@cam/live", "rtsp//cam/live"),
-        ("//admin:b@cam/live", "//cam/live"),
+        ("rtsp://admin:secret/live", "rtsp://***"),
+        ("rtsp:/admin:b@cam/live", "rtsp:/cam"),
+        ("rtsp//admin:b@cam/live", "rtsp//cam"),
+        ("//admin:b@cam/live", "cam"),
         ("admin:b@cam/video.mp4", "cam/video.mp4"),
-        ("admin:b@10.0.0.2", "10.0.0.2"),
-        ("cam/shot?pwd=b", "cam/shot?pwd=***"),
+        ("admin:b@cam.local", "cam.local"),
+        ("10.0.0.2/live/token", "10.0.0.2"),
+        ("cam/shot?pwd=b", "cam"),
+        ("door rtsp://cam/token", "***"),
     ],
 )
 def test_what_is_shown(url, shown):
@@ -49,14 +57,31 @@ def test_a_path_stays_as_it_is(path):
     assert as_typed(path) is path
 
 
-@given(
-    st.sampled_from(
-        ["{}:{}@cam/a", "u:{}{}@cam:554", "cam/a?{{}}x={}{}", "cam/a?x=1&y={}&z={}", "cam/k={}/{}", "cam/b:{}{}"]
-    ),
-    st.text("@:/?#%=;~ 1", max_size=3).filter(lambda marks: "=" not in marks or not set(marks) & set("/?#")),
+PLACES = ["u:{}@cam:554", "{}@cam/a.jpg", "a.b.c:{}@cam/", "cam/{}", "cam/{}/a.jpg", "cam/a.jpg?k={}", "cam/a.jpg#{}"]
+MARKS = st.lists(st.sampled_from([*"@:/?#%=;,~ \\[]\t1.", "12345", "%40", "//", "://", ".jpg"]), max_size=4).map(
+    "".join
 )
-def test_a_secret_never_shows_whatever_marks_it_holds(form, marks):
-    assert "SECRET" not in Address("rtsp://" + form.format("SECRET", f"SECRET{marks}SECRET"))
+
+
+@settings(max_examples=1000)
+@given(
+    st.sampled_from(["rtsp://", "HTTP://", "rtsp:/", " http://", "door rtsp://"]), st.sampled_from(PLACES), MARKS, MARKS
+)
+def test_a_secret_never_shows_whatever_marks_it_holds(start, place, before, within):
+    """A part of a path that ends as a picture's name does is shown by design."""
+    assume("@" in place or ".jpg" not in within)
+    assert "SECRET" not in as_typed(start + place.format(f"{before}SECRET{within}SECRET"))
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".csv", ".streams"])
+@given(st.sampled_from(["# ", "#", "door ", "door\t", "door,", "a.mp4 # ", "<"]), st.sampled_from(PLACES), MARKS)
+def test_a_lists_comments_and_bad_lines_show_no_secret(tmp_path_factory, suffix, start, place, marks):
+    assume(".jpg" not in marks and "://" not in marks)
+    path = tmp_path_factory.getbasetemp() / f"cameras{suffix}"
+    path.write_text(f"0\n{start}rtsp://{place.format(f'SECRET{marks}SECRET')}\n")
+    said = []
+    frames = Frames(path, on_error=lambda *both: said.extend(both))  # Nothing is opened until a frame is asked for.
+    assert "SECRET" not in repr([said, [as_typed(line) for line in read_sources(str(path))], frames.files])
 
 
 @pytest.mark.parametrize(
@@ -77,7 +102,7 @@ def test_a_url_in_the_wrong_place_is_not_echoed(words, capsys):
 
 
 def test_a_mistyped_url_is_no_missing_file():
-    with pytest.raises(FileNotFoundError, match=r"an address starts like .*: rtsp:/cam/live$"):
+    with pytest.raises(FileNotFoundError, match=r"an address starts like .*: rtsp:/cam$"):
         YOLO(MODEL)("rtsp:/me:SECRET@cam/live")
 
 

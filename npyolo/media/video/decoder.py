@@ -45,6 +45,8 @@ class Decoder:
             except av.BlockingIOError:  # A Mac's camera has no frame yet, or MPEG-TS has long searched in vain.
                 yield "some of its bytes are no video"
                 continue
+            except IndexError:  # Before PyAV 19, this follows the last packet if a track started late.
+                pass
             except av.FFmpegError as error:
                 failure = reason(error)
             break

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -16,11 +17,16 @@ from npyolo.media.frame import Feed, Frame, VideoInfo
 from npyolo.media.video.converter import Converter, pixel_aspect
 from npyolo.media.video.decoder import Decoder
 from npyolo.media.video.opening import STUDY, Opened
-from npyolo.media.video.pace import Pace
 
 RETRY_PAUSE = 0.25  # Seconds between attempts to reconnect.
 FASTEST_CAMERA = 240  # Frames a second: the clock of a stream that has none of its own.
 MOST_AHEAD = 64 << 20  # Bytes of a recording that wait in memory.
+
+JITTER = 0.1  # Seconds by which a live frame may beat all those before it.
+DRIFT = 0.05  # The share by which a camera's clock may run fast.
+PROOF = 1.0  # Seconds for which a source must keep to its clock, at least, to count as live.
+RECOVERY = 7  # And the seconds that a recording gets to win back each one that the network has cost it.
+WAITS = 5  # How often we must have waited for it meanwhile: one stall proves nothing.
 
 
 def read_live(
@@ -49,11 +55,48 @@ def read_live(
                 break
         if not receiver.recording:
             raise TimeoutError(f"{opened.name} gave no frame for {timeout:g} s: {receiver.trouble}")
+        if receiver.was_replayed:
+            warnings.warn(f"{opened.name} starts the same video again, so it is taken for a recording", stacklevel=1)
         receiver.recording.check_whole()
     finally:
         receiver.stopped = True
         if not sys.is_finalizing():
             thread.join(1)  # Mostly enough to free a camera for the next call. A stalled stream ends later.
+
+
+class Pace:
+    """Follows a source's lead: how far its own clock is ahead of ours.
+
+    A recording keeps gaining. A camera may start with a burst, but then its lead stays as it is.
+    `excused` is the seconds that arrived while the source was being opened, and so only seem to come at once.
+    `head_start` is a lead that the source has by design, as a live playlist has its last few segments.
+    """
+
+    def __init__(self, excused: float, head_start: float = 0) -> None:
+        self._excused, self._best = max(excused, head_start), head_start
+        self._played = self._lead = 0.0
+        self._last: tuple[float, float] | None = None  # The stamp and the arrival of the packet before.
+        self._steady, self._dip, self._waits = 0.0, 0.0, 0  # Since the lead last grew.
+        self.was_early = self.was_live = False
+
+    def is_early(self, stamp: float, arrival: float) -> bool | None:
+        """Whether this packet, and those still undecided before it, came ahead of their clock. None: undecided."""
+        (last_stamp, last_arrival), self._last = self._last or (stamp, arrival), (stamp, arrival)
+        step, waited = min(max(stamp - last_stamp, -1), 1), arrival - last_arrival  # A clock may be set.
+        self._played += step
+        self._lead += step - waited * (1 + DRIFT)
+        self._steady += waited
+        self._waits += waited > abs(step) / 2 > 0
+        if self._lead > self._best + JITTER:
+            self._best, self._steady, self._dip, self._waits = self._lead, 0.0, 0.0, 0
+            if self._played > self._excused:
+                self.was_early = True
+                return True
+        self._dip = max(self._dip, self._best - max(self._lead, self._excused))
+        if self._waits >= WAITS and self._steady > PROOF + RECOVERY * self._dip:
+            self.was_live = True
+            return False
+        return None
 
 
 @dataclass
@@ -150,8 +193,9 @@ class _Receiver:
         self.trouble = "it sends nothing"
         self.stopped = False
         self.recording: Decoder | None = None  # Set once the source has turned out to be one, and has ended.
-        self._previous: tuple[Decoder, int | None, bytes] | None = None  # A connection, and its first packet.
-        self._was_live = False
+        self.was_replayed = False
+        self._first: tuple[Decoder, int | None, bytes] | None = None  # The first connection, and its first packet.
+        self._format = ""
 
     def run(self, opened: Opened | None) -> None:
         while opened or not self.stopped:
@@ -165,6 +209,10 @@ class _Receiver:
             sleep(0 if self.stopped else RETRY_PAUSE)
 
     def _receive(self, opened: Opened) -> None:
+        """Only the first connection can turn out to be a recording. A later one is a camera's "no signal" card."""
+        is_first, self._format = not self._format, self._format or opened.container.format.name
+        if opened.is_recording or opened.container.format.name != self._format:
+            raise OSError("a picture or a recording comes in place of the stream")
         decoder, pace = Decoder(opened), Pace(min(opened.seconds, 1.5 * STUDY), opened.head_start)
         may_be_recording = opened.may_be_recording and not opened.is_camera
         undecided: list[_Arrival] = []
@@ -197,15 +245,14 @@ class _Receiver:
                 held_up += self.heard - before
             if self.stopped:
                 return
-        self._was_live |= pace.was_live
-        if opened.has_ended() or (may_be_recording and pace.was_early and not self._was_live):
+        if opened.has_ended() or (is_first and may_be_recording and pace.was_early and not pace.was_live):
             self.recording, self.stopped = decoder, True
 
     def _is_replay(self, decoder: Decoder, first: "av.Packet[Any]") -> bool:
         """A server that starts the same video again was sending a recording, if only as fast as it plays."""
-        previous, self._previous = self._previous, (decoder, first.pts, bytes(first))
-        if previous and previous[1:] == self._previous[1:]:
-            self.recording, self.stopped = previous[0], True
+        if self._first and self._first[1:] == (first.pts, bytes(first)):
+            self.recording, self.was_replayed, self.stopped = self._first[0], True, True
+        self._first = self._first or (decoder, first.pts, bytes(first))
         return self.stopped
 
     def _tell(self) -> None:

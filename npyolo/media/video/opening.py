@@ -17,6 +17,7 @@ from npyolo.media.video.endings import Ends, file_ends
 from npyolo.web.address import Address
 
 DEFAULT_TIMEOUT = 10.0
+SYSTEM_LISTS = ("/etc/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt")  # Of certificate authorities.
 STUDY = 1.0  # Seconds of a stream that FFmpeg studies before the first frame.
 # Before PyAV 19, a tag that is not UTF-8 is otherwise an error.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -63,15 +64,16 @@ def open_file(path: str) -> Opened:
 
 def open_stream(address: Address, timeout: float) -> Opened:
     """RTSP and the other protocols but HTTP."""
-    from npyolo.web import tls
+    import ssl
 
     # UDP loses packets, and with them parts of the picture. FFmpeg checks no certificate unless it is told to.
     options = {"rtsp_flags": "prefer_tcp", "tls_verify": "1"}
-    if authorities := tls.authorities():
+    # Python names SSL_CERT_FILE or its own list. That of python.org for macOS has none.
+    if authorities := ssl.get_default_verify_paths().cafile or next(filter(os.path.isfile, SYSTEM_LISTS), None):
         options["ca_file"] = authorities
     url = address.scheme + address.url[len(address.scheme) :]
     # A link may die without a word: give it up in time to try another.
-    opened = open_container(url, str(address), None, options, timeout=(timeout, timeout / 2))
+    opened = open_container(url, str(address), None, options, address.hint, timeout=(timeout, timeout / 2))
     opened.is_recording = (opened.container.duration or 0) > 0
     return opened
 
@@ -98,7 +100,9 @@ def open_camera(camera: int | str, timeout: float) -> Opened:
     return opened
 
 
-def open_container(source: Any, name: str, format: str | None, options: dict[str, str], **others: Any) -> Opened:
+def open_container(
+    source: Any, name: str, format: str | None, options: dict[str, str], hint: str = "", **others: Any
+) -> Opened:
     began = monotonic()
     if not str(source).startswith("file:"):
         options = {"analyzeduration": str(int(STUDY * av.time_base)), **options}
@@ -106,7 +110,7 @@ def open_container(source: Any, name: str, format: str | None, options: dict[str
         container = av.open(source, "r", format, container_options=options, **others, **ANY_TAGS)
         return Opened(container, name, monotonic() - began)
     except av.FFmpegError as error:
-        failure: Exception = OSError(f"cannot open {name}: {reason(error)}")
+        failure: Exception = OSError(f"cannot open {name}: {reason(error)}{hint}")
         if isinstance(error, av.InvalidDataError | av.EOFError):
             failure = ValueError(f"cannot read {name}: it is no video, or its header is damaged or missing")
         elif isinstance(error, av.ExitError):

@@ -4,18 +4,16 @@ import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING
 
 from npyolo.media.frame import Frame, VideoInfo
+from npyolo.media.incoming import Incoming
 from npyolo.media.listing import CAMERA_PATHS
 from npyolo.media.video.converter import Converter, pixel_aspect
 from npyolo.media.video.decoder import Decoder
 from npyolo.media.video.live import read_live
 from npyolo.media.video.opening import Opened, open_camera, open_file, open_stream, stream_timeout
+from npyolo.media.video.served import open_incoming, open_served
 from npyolo.web.address import Address, as_typed
-
-if TYPE_CHECKING:
-    from npyolo.web.client import Download, Site
 
 
 def read_video(
@@ -24,28 +22,28 @@ def read_video(
     vid_stride: int = 1,
     stream_buffer: bool = False,
     bits: int | None = None,
-    answered: "tuple[Site, Download] | None" = None,
+    incoming: Incoming | None = None,
 ) -> Generator[Frame, None, None]:
     """Every `vid_stride`-th frame of a file, a camera (by its index) or a URL, starting with the first.
 
     A live source gives its newest frame each time, or with `stream_buffer` all of them.
-    `answered` is a web server's answer, if it has been asked already.
+    `incoming` is the source's bytes, if it is a pipe or its server has been asked already.
     """
     timeout = stream_timeout()
     place = source if isinstance(source, int) else as_typed(os.fspath(source))
-    connect: Callable[..., Opened]
-    if isinstance(place, int) or place.startswith(CAMERA_PATHS):
-        connect = partial(open_camera, place, timeout)
-    elif not isinstance(place, Address):
-        connect = partial(open_file, place)
-    elif place.scheme in ("http", "https"):
-        from npyolo.media.video.served import open_served
+    connect: Callable[[], Opened]
+    if isinstance(place, Address) and place.scheme in ("http", "https"):
         from npyolo.web.client import Site
 
-        connect = partial(open_served, answered[0] if answered else Site(place, timeout), timeout)
-    else:
+        site = incoming.file.site if incoming else Site(timeout)
+        connect = partial(open_served, place, site, timeout)
+    elif isinstance(place, Address):
         connect = partial(open_stream, place, timeout)
-    opened = connect(answered[1]) if answered else connect()
+    elif isinstance(place, int) or place.startswith(CAMERA_PATHS):
+        connect = partial(open_camera, place, timeout)
+    else:
+        connect = partial(open_file, place)
+    opened = open_incoming(incoming, timeout) if incoming else connect()
     convert = Converter(opened.name, bits)
     if opened.is_recording:
         yield from _read_recording(opened, convert, vid_stride)
