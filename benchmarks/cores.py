@@ -17,10 +17,12 @@ from benchmarks.harness import CORES, Row, options, publish
 from benchmarks.models import Models
 from npyolo import YOLO
 from npyolo.engine.runner import Runner
-from npyolo_kernels.cpu import driver
 from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.cpu.roofline import best_seconds
-from npyolo_kernels.cpu.table import Table, aligned
+from npyolo_kernels.cpu.profiling import best_seconds
+from npyolo_kernels.cpu.running import driver
+from npyolo_kernels.cpu.running.memory import aligned
+from npyolo_kernels.cpu.running.program import Program
+from npyolo_kernels.cpu.running.table import Table
 from npyolo_kernels.steps import pieces
 
 HANDOVER = 2e-6  # Seconds from a step's last chunk until every thread has seen that, and has claimed its next.
@@ -62,7 +64,7 @@ def simulate(model: YOLO, x: NDArray[np.float32], threads: int, repeats: int) ->
     network = model.network
     runner = Runner(CpuBackend(threads), network.head.maps)
     prepared = runner.prepare_head(network.input, network.head, x.shape[2:], False)
-    steps = chunk_seconds(cast(Table, prepared.program), [x, *prepared.arrays(1)], repeats)
+    steps = chunk_seconds(cast(Program, prepared.program).table, [x, *prepared.arrays(1)], repeats)
     row = {"threads": threads, "simulated ms": 1000 * sum(step_seconds(chunks, threads) for chunks in steps)}
     row["all chunks, ms"] = 1000 * float(sum(map(np.sum, steps)))
     return row | ({"measured ms": 1000 * best_seconds(lambda: prepared(x), repeats)} if threads <= CORES else {})

@@ -17,16 +17,16 @@ from npyolo.profile.timing import profile
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.calls import Call
-from npyolo_kernels.cpu.link import rehearsal
-from npyolo_kernels.cpu.roofline import copy_bandwidth, peak_flops
+from npyolo_kernels.cpu.compiling.every_kernel import idle_library
+from npyolo_kernels.cpu.profiling import copy_bandwidth, peak_flops
+from npyolo_kernels.cpu.running.program import Program
 from npyolo_kernels.cpu.schemes import Product
-from npyolo_kernels.cpu.table import Table
 from npyolo_kernels.cpu.target import TARGETS, Target, host_target, variants
 from npyolo_kernels.steps import ITEM_BYTES, pieces
 
 SIZE = 640, 640
 EPILOGUE, PLAIN = 24, 6  # Vector instructions for each vector of a result, with SiLU and without.
-WIDEN = 3  # And for each vector of narrow weights.
+WIDEN = 3  # And for each vector of late weights.
 
 
 class Machine(NamedTuple):
@@ -68,13 +68,14 @@ def cost(step: steps.Step, call: Call, machine: Machine) -> tuple[float, float]:
     vectors = (larger or dst.height * dst.width * dst.channels) / lanes * (EPILOGUE if has_silu else PLAIN)
     weights = prod(filter.shape) * ITEM_BYTES[call.multiplies] if filter else 0
     row: Any = call.row
-    late = weights / 4 / lanes * row.work.blocks if hasattr(row, "work") else 0  # Vectors of weights, for every block.
-    if filter and row.weights.narrow:
+    blocks = pieces(row.work.items, row.work.block) if hasattr(row, "work") else 0
+    late = weights / 4 / lanes * blocks  # Vectors of weights, for every block.
+    if filter and row.weights.item_size < ITEM_BYTES[call.multiplies]:
         weights, vectors = weights // 2, vectors + WIDEN * late
     if scheme := getattr(call.form, "scheme", None):
         patches = pieces(dst.height, scheme.side) * pieces(dst.width, scheme.side)
-        weights *= 1 if row.lean else scheme.patch**2 / 9
-        vectors += row.lean * late / 9 * scheme.patch * (15 + instructions(scheme.weights))
+        weights *= 1 if row.weights.is_late else scheme.patch**2 / 9
+        vectors += row.weights.is_late * late / 9 * scheme.patch * (15 + instructions(scheme.weights))
         repeats = row.work.shares
         vectors += (
             repeats
@@ -86,7 +87,7 @@ def cost(step: steps.Step, call: Call, machine: Machine) -> tuple[float, float]:
         )
         vectors += patches * pieces(dst.channels, lanes) * (scheme.patch + scheme.side) * instructions(scheme.outputs)
     if weights > machine.cache / 2:  # Each round of blocks reads them again.
-        weights *= pieces(row.work.blocks, machine.cores)
+        weights *= pieces(blocks, machine.cores)
     maps = (getattr(step, role, None) for role in ("src", "dst", "addend", "residual"))
     moved = sum(m.height * m.width * m.channels * ITEM_BYTES[getattr(m, "dtype", "float32")] for m in maps if m)
     cycles = call.flops / 2 / machine.products[call.multiplies] + vectors / machine.vectors
@@ -94,14 +95,11 @@ def cost(step: steps.Step, call: Call, machine: Machine) -> tuple[float, float]:
 
 
 def estimate(model: YOLO, machine: Machine) -> list[Row]:
-    network, backend = (
-        model.network,
-        CpuBackend(machine.cores, library=rehearsal(machine.target, {}, machine in BOARDS.values())),
-    )
+    network, backend = model.network, CpuBackend(machine.cores, library=idle_library(machine.target, {}))
     prepared = Runner(backend, network.head.maps).prepare_head(network.input, network.head, SIZE, False)
     assert prepared.plan
     rows: list[Row] = []
-    for step, call in zip(prepared.plan.steps, cast(Table, prepared.program).calls, strict=True):
+    for step, call in zip(prepared.plan.steps, cast(Program, prepared.program).table.calls, strict=True):
         cycles, traffic = cost(step, call, machine)
         busy = call.chunks / pieces(call.chunks, machine.cores)
         times = 1000 * cycles / busy / machine.hertz, 1000 * traffic / machine.bandwidth

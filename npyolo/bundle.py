@@ -12,7 +12,7 @@ import npyolo_kernels
 from npyolo.net.own import copy_blocks
 from npyolo_convert import Checkpoint, save
 from npyolo_convert.npz import QUANTIZED
-from npyolo_kernels.cpu.library import PREBUILT
+from npyolo_kernels.cpu.running.prebuilt import FACTS
 from npyolo_kernels.cpu.target import TARGETS, host_target
 
 FOLDERS = Path(__file__).parent, Path(npyolo_kernels.__path__[0]), Path(npyolo_convert.__path__[0])
@@ -24,7 +24,7 @@ LEFT_OUT = {  # What prediction and tracking do not need.
     "npyolo/cli": "compare convert demo export info profile quantize trace val",
     "npyolo/net": "arguments callables config config_file head_makers info makers weights",
     "npyolo_kernels": "cuda",
-    "npyolo_kernels/cpu": "compiler dialect jit link roofline storing",
+    "npyolo_kernels/cpu": "compiling profiling",
 }
 STAND_IN = (
     'raise ImportError("a bundle only predicts and tracks: for {}, use npyolo as installed, not from a bundle")\n'
@@ -41,11 +41,11 @@ def export(
     if target is not None and target not in TARGETS:
         raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
     folder, chosen = Path(os.path.realpath(out)), TARGETS[target or host_target().base]
-    is_bundle, system = (folder / KERNELS / PREBUILT.name).is_file(), "linux" if target else sys.platform
+    is_bundle, system = (folder / KERNELS / FACTS.name).is_file(), "linux" if target else sys.platform
     if folder.exists() and not is_bundle and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} exists and is not a bundle: choose a new or empty folder")
 
-    from npyolo_kernels.cpu.link import find_linker, link
+    from npyolo_kernels.cpu.compiling.link import find_linker, link
 
     linker, int8 = find_linker(chosen, system, cc), checkpoint.network.kind == QUANTIZED
     nearest = next(place for place in (folder, *folder.parents) if place.exists())

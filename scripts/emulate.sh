@@ -75,7 +75,7 @@ same board
 echo "== An int8 bundle on both, against the same model on this CPU"
 python -c "$predict" int8 "$picture" cpu reference-int8
 for core in cortex-a72:aarch64 cortex-a76:aarch64+dotprod; do
-    check="from npyolo_kernels.cpu.library import load_library; assert load_library().target.name == '${core#*:}'"
+    check="from npyolo_kernels.cpu.backend import load_library; assert load_library().target.name == '${core#*:}'"
     core=${core%:*} PYTHONPATH=int8:$arm/board on_arm -c "$check; $predict" int8 "$picture" cpu board
     same board reference-int8
 done

@@ -10,8 +10,9 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from npyolo_kernels.cpu.compiler import compile_module
-from npyolo_kernels.cpu.link import families, machine_ahead
+from npyolo_kernels.cpu.compiling.compiler import compile_module
+from npyolo_kernels.cpu.compiling.every_kernel import families
+from npyolo_kernels.cpu.compiling.link import machine_ahead
 from npyolo_kernels.cpu.target import TARGETS, variants
 
 TURNS = 1000

@@ -4,12 +4,12 @@ import hashlib
 import os
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from npyolo_kernels.system import user_cache
@@ -18,12 +18,12 @@ DIGEST = 32  # A cache file is the SHA-256 of its name and its code, and then th
 
 
 def cached(label: str, key: str, make: Callable[[], bytes], notice: str) -> bytes:
-    """What `make` gives, which depends only on `key`, this package's code, and the versions of Numba and Python.
+    """What `make` gives, which must depend only on `key` and on the versions of Numba and Python.
 
     `label` starts the file's name, and `notice` is printed if there is work to do.
     """
     folder = Path(chosen).expanduser() if (chosen := os.environ.get("NPYOLO_CACHE")) else user_cache()
-    version = hashlib.sha256(f"{key} {sys.version_info[:2]}".encode() + _fingerprint())
+    version = hashlib.sha256(f"{key} {sys.version_info[:2]} {_numba_version()}".encode())
     path = folder / f"{label}-{version.hexdigest()[:20]}.bin" if folder else None
     code = _read(path) if path else None
     if code is None:
@@ -44,14 +44,48 @@ _say_once = cache(say)
 
 
 @cache
-def _fingerprint() -> bytes:
-    """Of all the code that decides what is compiled. The importer has it, even where an app has no source files."""
+def modules_digest(*names: str) -> str:
+    """Of these modules and all below them, for a key. None is imported."""
+    return _digest_of(spec for name in names for spec in _modules(find_spec(name)))
+
+
+def code_digest(*things: Any) -> str:
+    """Of these functions and classes, and of the constants and our own functions that they use, for a key.
+
+    So an edit to one helper compiles only those kernels again that call it.
+    """
+    found: dict[int, str] = {}
+
+    def visit(thing: Any) -> str:
+        if not isinstance(thing, FunctionType | type | property):
+            return str([*map(visit, thing)]) if type(thing) is tuple else _text(thing)
+        if isinstance(thing, property):
+            return visit(thing.fget)
+        if thing.__module__.startswith("npyolo_kernels") and id(thing) not in found:
+            found[id(thing)] = ""
+            if isinstance(thing, type):
+                parts = [getattr(thing, "_fields", ()), *(x for x in vars(thing).values() if isinstance(x, property))]
+            else:
+                used = [thing.__globals__.get(name) for name in thing.__code__.co_names]
+                parts = [thing.__code__, *vars(thing).items(), *(x for x in used if not isinstance(x, ModuleType))]
+            found[id(thing)] = str([*map(visit, parts)])
+        return thing.__qualname__
+
+    return hashlib.sha256(f"{visit(things)} {[*found.values()]}".encode()).hexdigest()
+
+
+@cache
+def _numba_version() -> str:
+    return _digest_of(spec for spec in _children(find_spec("numba")) if spec.name == "numba._version")
+
+
+def _digest_of(specs: Iterable[Any]) -> str:
+    """The importer has each module's code, even where an app has no source files."""
     digest = hashlib.sha256()
-    numba_version = (spec for spec in _children(find_spec("numba")) if spec.name == "numba._version")
-    for spec in (*_modules(find_spec("npyolo_kernels")), *numba_version):
+    for spec in specs:
         source = spec.loader.get_source(spec.name)
         digest.update(f"{spec.name} {_text(spec.loader.get_code(spec.name)) if source is None else source}".encode())
-    return digest.digest()
+    return digest.hexdigest()
 
 
 def _text(value: object) -> str:

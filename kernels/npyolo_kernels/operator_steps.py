@@ -11,7 +11,8 @@ from npyolo_kernels import reference, steps
 from npyolo_kernels.activations import IDENTITY, Activation
 from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.calls import slot
-from npyolo_kernels.cpu.families import elementwise
+from npyolo_kernels.cpu.choice import for_operator
+from npyolo_kernels.cpu.families.activations import lower_elementwise
 from npyolo_kernels.cpu.families.maps import map_of
 from npyolo_kernels.cpu.families.softmax import between
 from npyolo_kernels.steps import LINE, Backend, Filter, Floats, Pair, Planes, Step, View, round_up
@@ -51,15 +52,12 @@ def _filter(weight: Array, bias: Array) -> Filter:
 def conv2d(backend: Backend, x: Array, weight: Array, bias: Array, size: Pair, groups: int, window: Window) -> Floats:
     """`size` is the output's, and `window` is the stride, the padding and the dilation.
 
-    Of Winograd's schemes only F2 will do here: it rounds no more than a direct sum, and makes each output from that
-    output's own window alone. But it subtracts, which can turn an infinity into NaN. Such a picture is done again.
+    Winograd's algorithm subtracts, which can turn an infinity into NaN. Such a picture is done again, directly.
     """
     fits = (weight.shape[2:], *window) == ((3, 3), (1, 1), (1, 1), (1, 1)) and isinstance(backend, CpuBackend)
-    channels, pixels = (len(weight) // groups, weight.shape[1]), prod(size)
-    if not (fits and min(channels) >= 32 and pixels >= 400 and prod(channels) * pixels >= 4e6):  # Too small to pay.
-        return _convolve(backend, x, weight, bias, size, groups, window, "direct")
-    out = _convolve(backend, x, weight, bias, size, groups, window, "f2")
-    if (again := ~np.isfinite(out).all(axis=(1, 2, 3))).any():
+    algorithm = for_operator(len(weight) // groups, weight.shape[1], prod(size)) if fits else "direct"
+    out = _convolve(backend, x, weight, bias, size, groups, window, algorithm)
+    if algorithm != "direct" and (again := ~np.isfinite(out).all(axis=(1, 2, 3))).any():
         out[again] = _convolve(backend, x[again], weight, bias, size, groups, window, "direct")
     return out
 
@@ -91,7 +89,7 @@ def activate(backend: Backend, x: Array, function: Activation) -> Floats:
     if isinstance(backend, CpuBackend):
         x, out = np.require(x, np.float32, ["C", "A", "E"]), np.empty(x.shape, np.float32)
         if x.size:
-            backend.call(elementwise.over(x.size, function, backend.library.target), x.ravel(), out.ravel())
+            backend.call(lower_elementwise(x.size, function, backend.library.target), x.ravel(), out.ravel())
         return out
     flat = np.zeros(round_up(x.size, 16), np.float32)
     flat[: x.size] = x.reshape(-1)

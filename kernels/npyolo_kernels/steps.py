@@ -7,7 +7,7 @@ answers for it: views lie inside the arena, and what a step writes overlaps noth
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,7 +67,7 @@ class View:
         return self.at(self.height - 1, self.width - 1, self.channels)
 
     def part(self, start: int, channels: int) -> "View":
-        """Some of the channels: this is why Slice and Concat cost nothing."""
+        """A view of some of the channels. Slice and Concat are such views, and so move no data."""
         return replace(
             self, offset=self.at(0, 0, start), channels=channels, grid=self.grid and self.grid.part(start, channels)
         )
@@ -116,14 +116,14 @@ class Filter:
     With a `scale` for each output, the weights are int8 from -127 to 127, and they multiply the levels of the source,
     not its values: src * filter = scale * sum(weight * (level - zero)).
 
-    A filter that is stored as float16 may also have `halves`, which gives those, the bias, and a float32 for each
-    output. The weights are the product of the two.
+    A filter that is stored as float16 may also have `load_float16`. That gives those numbers, the bias, and a float32
+    gain for each output. The weights are the numbers times their gains.
     """
 
     shape: tuple[int, int, int, int]  # (out, in, height, width); in = 1 for a Depthwise step
     load: Callable[[], tuple[NDArray[Any], ...]]
     scale: Floats | None = None
-    halves: Callable[[], tuple[NDArray[Any], ...]] | None = None
+    load_float16: Callable[[], tuple[NDArray[Any], ...]] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +139,8 @@ class Near:
 
 @dataclass(frozen=True, eq=False)
 class Step:
+    TAKES_BYTES: ClassVar[bool] = False  # Whether its maps may have a grid.
+
     name: str = field(default="", kw_only=True)
     # A slot and an index: the int64 to which it adds how many values it had to clip to fit dst's grid.
     clips: Pair | None = field(default=None, kw_only=True)
@@ -181,13 +183,15 @@ class Convolve(Step):
 
     `padding` is the zeros above and to the left; dst's size says how far the windows go. `addend` may be
     smaller than dst by a whole factor, and is then upsampled. A source outside the arena has at most
-    four channels and takes neither. `algorithm` may name one of Winograd's schemes, for a 3x3 filter with
-    a padding of 1. That spreads a NaN over its patch, and a backend without it convolves directly.
-    Sums of integers are exact by any algorithm, so for those "fastest" leaves the choice to the backend.
+    four channels and takes neither. With the `algorithm` "fastest" the backend chooses how to convolve, and rounds a
+    little more where the step `is_near_end`. A step may also name "direct", or one of Winograd's schemes for a 3x3
+    filter with a padding of 1. Those spread a NaN over their patch, and a backend without them convolves directly.
 
     A filter of floats takes and gives floats, and one of integers takes bytes. A residual has dst's type, here
     and in the steps below.
     """
+
+    TAKES_BYTES = True
 
     src: View | Planes | Picture
     dst: View
@@ -199,12 +203,15 @@ class Convolve(Step):
     addend: View | None = None
     residual: View | None = None
     algorithm: str = "direct"
+    is_near_end: bool = False  # Too few layers follow it to magnify its rounding.
     only: Near | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Depthwise(Step):
     """dst = activation(each channel of src * its own filter + bias) + residual."""
+
+    TAKES_BYTES = True
 
     src: View
     dst: View
@@ -242,6 +249,8 @@ class Copy(Step):
 
     One step for a copy, nearest upsampling, an activation and a sum.
     """
+
+    TAKES_BYTES = True
 
     src: View
     dst: View

@@ -16,7 +16,7 @@ from numba import njit
 from ladder import Array, Limit, Run, Rung, blank, climb, shipped, wants_small
 from npyolo_kernels import reference
 from npyolo_kernels.activations import Activation
-from npyolo_kernels.cpu.roofline import peak_flops
+from npyolo_kernels.cpu.profiling import peak_flops
 from npyolo_kernels.cpu.schemes import toom_cook
 from npyolo_kernels.steps import Convolve, Filter, View, round_up
 from npyolo_kernels.system import default_threads

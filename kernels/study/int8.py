@@ -14,7 +14,7 @@ from npyolo.parity.report import decibels, noise
 from npyolo.quantize.ranges import Range
 from npyolo.quantize.rounding import grid_for, int8_filter
 from npyolo_kernels import reference
-from npyolo_kernels.cpu.roofline import peak_flops
+from npyolo_kernels.cpu.profiling import peak_flops
 from npyolo_kernels.grid import Grid
 from npyolo_kernels.steps import LINE, Convolve, Filter, View, round_up
 

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.cpu.roofline import best_seconds, copy_bandwidth
-from npyolo_kernels.cpu.table import aligned
+from npyolo_kernels.cpu.profiling import best_seconds, copy_bandwidth
+from npyolo_kernels.cpu.running.memory import aligned
+from npyolo_kernels.cpu.running.program import Batch
 from npyolo_kernels.steps import Step, View
 
 Array = NDArray[Any]
@@ -109,14 +110,14 @@ def shipped(steps: Sequence[Step], given: Array, result: View | Array, threads: 
     The arena starts with `given`. The result is a dense map after that, or the array that is the steps' slot 0.
     """
     end = result.end if isinstance(result, View) else given.nbytes
-    table = CpuBackend(threads).prepare(steps, end)
+    table = CpuBackend(threads).prepare(steps, end).table
     space = blank((table.arena + threads * table.scratch) // 4)
     space.view(given.dtype)[: given.size] = given.ravel()
     if isinstance(out := result, View):
         out = space[out.offset // 4 : end // 4].reshape(out.height, out.width, -1)
 
     def run() -> Array:
-        table.run_on(space, [out], range(len(table.calls)))
+        Batch(table, threads, space, [out[None]]).share()
         return out
 
     return run

@@ -1,6 +1,6 @@
 """The least that Numba lacks for a register tile: a value that is WIDTH floats, and lives in SIMD registers.
 
-LLVM splits it over as many registers as it takes. `npyolo_kernels/cpu/dialect/simd.py` is the full-grown version.
+LLVM splits it over as many registers as it takes. The kernels' `dialect/simd.py` is the full-grown version.
 Nothing here checks bounds, and the values of a matrix's row must be adjacent in memory.
 """
 

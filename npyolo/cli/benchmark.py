@@ -30,7 +30,7 @@ from npyolo.text import printable
 from npyolo.vision.letterbox import image_size
 from npyolo_convert import ModelError
 from npyolo_kernels.cache import say
-from npyolo_kernels.cpu.library import load_library
+from npyolo_kernels.cpu.backend import load_library
 from npyolo_kernels.system import cpu_name, default_threads, peak_megabytes
 
 CHECKED_SIDE = 160  # Large enough for every algorithm.

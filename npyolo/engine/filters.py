@@ -27,8 +27,8 @@ class Filters:
         self.stacked, self.outputs, self.inputs = cache(_stacked), cache(_outputs), cache(_inputs)
 
     def folded(self, whole: Folded) -> Filter:
-        conv, halves = whole.conv, whole.halves if whole.has_halves else None
-        return self._of_ops.setdefault(whole.names, Filter(conv.weight.shape, whole.weights, conv.scale, halves))
+        conv, float16 = whole.conv, whole.float16 if whole.is_float16 else None
+        return self._of_ops.setdefault(whole.names, Filter(conv.weight.shape, whole.weights, conv.scale, float16))
 
     def scaling(self, norm: BatchNorm) -> Filter:
         return self._of_ops.setdefault((norm.name,), _scaling(norm))
@@ -59,13 +59,15 @@ def _tap(op: ConvTranspose, y: int, x: int) -> Filter:
 
 
 def _derived(shape: Any, scale: Floats | None, make: Callable[..., Arrays], *parts: Filter) -> Filter:
-    """`make` gets what each part loads, and gives the like."""
+    """A filter made from others: `make` turns the arrays that each part loads into those of the new filter."""
 
-    def halves() -> Arrays:
-        return make(*(part.halves() for part in parts if part.halves))
+    def load() -> Arrays:
+        return make(*(part.load() for part in parts))
 
-    has_halves = all(part.halves for part in parts)
-    return Filter(shape, lambda: make(*(part.load() for part in parts)), scale, halves if has_halves else None)
+    def load_float16() -> Arrays:
+        return make(*(part.load_float16() for part in parts if part.load_float16))
+
+    return Filter(shape, load, scale, load_float16 if all(part.load_float16 for part in parts) else None)
 
 
 def _stacked(*parts: Filter) -> Filter:

@@ -6,7 +6,6 @@ from math import prod
 
 from npyolo.engine.filters import Filters
 from npyolo.engine.passes.activations import fuse_activations
-from npyolo.engine.passes.algorithms import choose_algorithms, late_convolutions
 from npyolo.engine.passes.conversions import convert_types
 from npyolo.engine.passes.fold import fold
 from npyolo.engine.passes.graph import Feed, Graph
@@ -18,7 +17,7 @@ from npyolo.engine.passes.sparse import skip_unmarked
 from npyolo.engine.passes.twins import join_twins
 from npyolo.engine.passes.upsampling import convolve_before_upsampling
 from npyolo.engine.requests import Request
-from npyolo.graph.ops import Op, in_order
+from npyolo.graph.ops import Conv, ConvTranspose, Op, in_order
 from npyolo.graph.validate import check_memory
 
 PASSES = (
@@ -30,7 +29,6 @@ PASSES = (
     join_twins,
     fuse_residuals,
     filter_in_parts,
-    choose_algorithms,
     convert_types,
 )
 
@@ -42,8 +40,16 @@ class Planner:
         self._filters, self._whole = Filters(), tuple(whole)
 
     @cached_property
-    def _late(self) -> frozenset[str]:
-        return late_convolutions(self._whole)
+    def _near_end(self) -> frozenset[str]:
+        """The convolutions that at most three more follow: in a detector, those of the head.
+
+        It is worked out for the whole network, so that a layer alone gets the bits that it gets in `predict`.
+        """
+        following = dict.fromkeys(in_order(self._whole), 0)
+        for op in reversed(following):
+            for source in op.inputs:
+                following[source] = max(following[source], following[op] + isinstance(op, Conv | ConvTranspose))
+        return frozenset(op.name for op, count in following.items() if count <= 3)
 
     def graphs(self, request: Request) -> Iterator[Graph]:
         """The graph as it is asked for, and then after each pass."""
@@ -52,7 +58,7 @@ class Planner:
         }
         for op in in_order(request.outputs, request.feeds):
             new[op] = new.get(op) or op.rewired(new)
-        yield (graph := Graph(tuple(new[op] for op in request.outputs), self._filters, self._late))
+        yield (graph := Graph(tuple(new[op] for op in request.outputs), self._filters, self._near_end))
         for rewrite in PASSES:
             yield (graph := rewrite(graph))
 

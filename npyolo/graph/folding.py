@@ -33,11 +33,11 @@ class Folded:
         return weight, bias
 
     @property
-    def has_halves(self) -> bool:
+    def is_float16(self) -> bool:
         (conv, norms), *others = self.branches
         return conv is self.conv and conv.weight.dtype == np.float16 and len(norms) <= 1 and not others
 
-    def halves(self) -> tuple[Array, Array, Array]:
+    def float16(self) -> tuple[Array, Array, Array]:
         """The stored float16 weight, the bias, and what each output's weights are still to be multiplied by."""
         ones = np.ones((self.conv.channels, 1, 1, 1), np.float32)
         factors, bias = _normalise(ones, *self.branches[0])

@@ -13,8 +13,8 @@ from npyolo.engine.requests import for_maps
 from npyolo.predict.loaded import Loaded
 from npyolo.text import aligned, printable
 from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.cpu.roofline import copy_bandwidth, peak_flops
-from npyolo_kernels.cpu.table import Table
+from npyolo_kernels.cpu.profiling import call_seconds, copy_bandwidth, peak_flops
+from npyolo_kernels.cpu.running.program import Program
 from npyolo_kernels.steps import Step, View
 
 REPEATS = 15
@@ -94,19 +94,20 @@ def profile(model: Loaded, size: Pair) -> Profile:
     else:
         prepared = runner.prepare_head(source, head, size, False)
     assert prepared.plan
-    table = cast(Table, prepared.program)
+    program = cast(Program, prepared.program)
+    table = program.table
     x = np.random.default_rng(0).random((source.channels, *size), np.float32)
     if source.grid:  # Strong noise would clip, which takes a slower path than photos do.
         x[...] = 0.45 + x / 20
-    arrays = [x, *(array[0] for array in prepared.arrays(1))]
-    seconds = np.median([table.seconds(arrays) for _ in range(REPEATS)], axis=0).clip(1e-7).tolist()
-    peak = cache(lambda dtype: table.threads * peak_flops(dtype=dtype))
+    arrays = [x[None], *prepared.arrays(1)]
+    seconds = np.median([call_seconds(program, arrays) for _ in range(REPEATS)], axis=0).clip(1e-7).tolist()
+    peak = cache(lambda dtype: program.threads * peak_flops(dtype=dtype))
     steps = tuple(
         Timed(step.name, call.name, _shape(step), time, call.flops, _bytes(step), peak(call.multiplies))
         for step, call, time in zip(prepared.plan.steps, table.calls, seconds, strict=True)
     )
     limits = peak("float32"), copy_bandwidth()
-    return Profile(size, table.library.target.name, table.threads, *limits, table.arena, steps)
+    return Profile(size, table.library.target.name, program.threads, *limits, table.arena, steps)
 
 
 def _shape(step: Step) -> tuple[int, int, int]:

@@ -1,6 +1,6 @@
 import pytest
 
-from npyolo_kernels.cpu.table import Workspaces, aligned
+from npyolo_kernels.cpu.running.memory import Workspaces, aligned
 
 
 @pytest.fixture(autouse=True)

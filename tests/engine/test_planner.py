@@ -17,9 +17,10 @@ from npyolo.engine.runner import PLANS, Runner
 from npyolo.graph.ops import Input
 from npyolo.vision.letterbox import network_input
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.cpu.library import Library, load_library
-from npyolo_kernels.cpu.link import families
+from npyolo_kernels.cpu.backend import CpuBackend, load_library
+from npyolo_kernels.cpu.choice import for_floats
+from npyolo_kernels.cpu.compiling.every_kernel import families
+from npyolo_kernels.cpu.running.library import Library
 from npyolo_kernels.cpu.target import host_target
 from tests.engine.graphs import RandomGraph
 from tests.kernels.meaning import Meaning
@@ -71,7 +72,9 @@ def test_the_random_graphs_reach_every_pass_and_algorithm():
         planner, request = Planner(head.maps), for_head(((graph.input, graph.size),), head, sparse=True)
         stages = list(planner.graphs(request))
         changed |= {one for one, old, new in zip(PASSES, stages, stages[1:], strict=False) if old.ops != new.ops}
-        kinds |= {getattr(step, "algorithm", type(step)) for step in planner.plan(request).steps}
+        kinds |= {
+            for_floats(step) if isinstance(step, steps.Convolve) else type(step) for step in planner.plan(request).steps
+        }
     assert changed == set(PASSES) - {convert_types}  # test_int8.py reaches that.
     assert kinds >= {"direct", "f4", "f6", "f4s2", steps.Attend, steps.Depthwise, steps.Pool, steps.Load, steps.Copy}
 
@@ -85,7 +88,7 @@ def test_a_layer_alone_gets_the_algorithms_that_predict_uses(name):
 
     def algorithms(request):
         convolutions = [step for step in planner.plan(request).steps if isinstance(step, steps.Convolve)]
-        return {part: step.algorithm for step in convolutions for part in step.name.split(" + ")}
+        return {part: for_floats(step) for step in convolutions for part in step.name.split(" + ")}
 
     in_predict = algorithms(for_head(given, network.head, sparse=True))
     for layer in network.layers:
@@ -144,7 +147,7 @@ def test_weights_whose_packing_was_interrupted_are_packed_by_the_next_call(detec
     x = np.random.default_rng(0).random((1, 3, 64, 64), np.float32)
     feeds, runner = {detector.input: x}, Runner(CpuBackend(), detector.head.maps)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("npyolo_kernels.cpu.packing.for_each", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("npyolo_kernels.cpu.running.memory.for_each", Mock(side_effect=KeyboardInterrupt))
         forward(runner, feeds, detector.head)
     np.testing.assert_array_equal(forward(runner, feeds, detector.head), values_of(detector, CpuBackend(), x))
 

@@ -1,5 +1,7 @@
 """Random steps between guards, and running one."""
 
+from unittest.mock import patch
+
 import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
@@ -7,9 +9,10 @@ from hypothesis import strategies as st
 from npyolo_kernels import steps
 from npyolo_kernels.activations import KINDS, Activation
 from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.cpu.library import Library, load_library
+from npyolo_kernels.cpu.calls import Group
+from npyolo_kernels.cpu.running.memory import aligned
+from npyolo_kernels.cpu.running.program import Batch
 from npyolo_kernels.cpu.schemes import SCHEMES
-from npyolo_kernels.cpu.table import aligned
 from npyolo_kernels.steps import Filter, Picture, Planes, View, output_size
 from tests.kernels.meaning import window
 
@@ -74,16 +77,30 @@ class Case:
         return arena
 
 
-def run(target, step, arena, items=(), threads=1, as_bundle=False):
+def run(target, step, arena, items=(), threads=1, late=False):
     """The arena and the outside arrays after the step. Scratch starts as NaN, and has guards after it."""
-    library = Library(target, load_library(target).find, is_prebuilt=True) if as_bundle else None
-    table = CpuBackend(threads, target, library).prepare([step], arena.nbytes)
+    with patch("npyolo_kernels.cpu.choice.is_late", return_value=late):
+        table = CpuBackend(threads, target).prepare([step], arena.nbytes).table
     space = aligned((table.arena + threads * table.scratch) // 4 + 256, "float32")
     space[:], space[: len(arena)], space[-256:] = np.nan, arena, GUARD
     items = [item.copy() for item in items]
-    table.run_on(space, items, range(len(table.calls)))
+    Batch(table, threads, space, [item[None] for item in items]).share()
     assert (space[-256:] == GUARD).all(), "the kernel writes past its scratch"
     return space[: len(arena)], items
+
+
+def run_group(target, step, arenas, threads, late):
+    """Each picture's arena after the step, when they take it as one group. Guards lie between them."""
+    backend = CpuBackend(threads, target)
+    stride = backend.prepare([step], arenas[0].nbytes).table.arena
+    with patch("npyolo_kernels.cpu.choice.is_late", return_value=late):
+        table = backend._table([step], arenas[0].nbytes, Group(len(arenas), stride))
+    space = aligned((table.arena + threads * table.scratch) // 4 + 256, "float32")
+    space[:], each = GUARD, space[: table.arena // 4].reshape(len(arenas), -1)
+    each[:, : len(arenas[0])] = arenas
+    Batch(table, threads, space, []).share()
+    assert (space[-256:] == GUARD).all() and (each[:, len(arenas[0]) :] == GUARD).all(), "it writes past an arena"
+    return each[:, : len(arenas[0])]
 
 
 def three_by_three(case, algorithm):

@@ -12,7 +12,7 @@ import pytest
 
 import npyolo_kernels
 from npyolo_kernels.cache import cached
-from npyolo_kernels.cpu import jit
+from npyolo_kernels.cpu.compiling import jit
 from npyolo_kernels.cpu.target import TARGETS, host_target
 
 PROGRAM = "import sys, npyolo_kernels as k; print(k.sigmoid([0.0])[0], 'numba' in sys.modules)"
@@ -77,30 +77,48 @@ def test_code_for_another_cpu_is_never_used(compile_, tmp_path):
     assert compile_("this") == 3
 
 
-@pytest.mark.parametrize("frozen", [False, True])
-def test_an_edit_to_any_module_changes_the_key_also_without_source_files(tmp_path, frozen):
-    keys = []
-    for number, edited in enumerate([None, "steps.py", "cpu/compiler.py"]):
-        copy = tmp_path / "npyolo_kernels"
-        shutil.rmtree(copy, ignore_errors=True)
-        shutil.copytree(
-            npyolo_kernels.__path__[0],
-            copy,
-            ignore=shutil.ignore_patterns("__pycache__"),
-            copy_function=shutil.copyfile,
-        )
-        if edited:
-            (copy / edited).write_bytes((copy / edited).read_bytes() + b"EDIT = %d" % number)
+KEYS = """
+from npyolo_kernels.cpu.compiling import every_kernel, jit
+from npyolo_kernels.cpu.target import TARGETS
+jit.cached = lambda label, key, *_: print(label.partition("-")[0], key)
+for family in every_kernel.families(TARGETS["x86-64"], int8=True):
+    jit.object_code(TARGETS["x86-64"], type("Machine", (), {"triple": ""}), family, "jit")
+"""
+EVERY = object()
+
+
+@pytest.mark.parametrize(
+    "frozen, file, old, new, compiled",
+    [
+        (False, "families/conv.py", "# Scratch for one pass", "# Room for one pass", set()),
+        (False, "families/conv.py", "c += tile.dot", "c = c + tile.dot", {"convolve", "winograd", "attend"}),
+        (False, "families/weights.py", "done = c * 4", "done = 4 * c", {"convolve", "winograd", "transform_weights"}),
+        (False, "families/winograd.py", "PATCHES_AHEAD = 2", "PATCHES_AHEAD = 3", {"winograd"}),
+        (False, "families/nms.py", "    limit: int\n", "    limit: int\n    more: int = 0\n", {"suppress"}),
+        (False, "running/driver.py", "TURN = 24", "TURN = 25", {"npyolo_drive"}),
+        (True, "families/pool.py", "total += row", "total = row + total", {"mean"}),
+        (True, "compiling/dialect/simd.py", "ir.Constant(integers, 23)", "ir.Constant(integers, 22)", EVERY),
+    ],
+)
+def test_an_edit_compiles_just_the_kernels_that_it_touches(tmp_path, frozen, file, old, new, compiled):
+    """Also in an app that has no source files."""
+
+    def keys(edit):
+        copy = tmp_path / str(edit) / "npyolo_kernels"
+        ignored = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(npyolo_kernels.__path__[0], copy, ignore=ignored, copy_function=shutil.copyfile)
+        source = (copy / "cpu" / file).read_text()
+        assert old in source
+        (copy / "cpu" / file).write_text(source.replace(old, new) if edit else source)
         if frozen:
             compileall.compile_dir(copy, legacy=True, quiet=1)
-            for source in list(copy.rglob("*.py")):
-                source.unlink()
-        program = "from npyolo_kernels.cache import _fingerprint; print(_fingerprint().hex())"
-        keys += [
-            subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, stderr=subprocess.PIPE)
-            for _ in range(2)
-        ]
-    assert keys[::2] == keys[1::2] and len(set(keys)) == 3
+            for path in list(copy.rglob("*.py")):
+                path.unlink()
+        return set(subprocess.check_output([sys.executable, "-c", KEYS], cwd=copy.parent, text=True).splitlines())
+
+    before, after = keys(False), keys(True)
+    assert len(before) > 30
+    assert not before & after if compiled is EVERY else {key.split()[0] for key in after - before} == compiled
 
 
 def test_no_writable_folder_only_costs_time(tmp_path):

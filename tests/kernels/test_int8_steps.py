@@ -108,7 +108,7 @@ def test_winograd_gives_the_bits_of_direct_convolution(target, seed, scheme):
     step, arena = three_by_three(case, scheme), case.arena()
     check(target, step, arena)
     assert run(target, step, arena)[0].tobytes() == run(target, replace(step, algorithm="direct"), arena)[0].tobytes()
-    assert run(target, step, arena)[0].tobytes() == run(target, step, arena, as_bundle=True)[0].tobytes()
+    assert run(target, step, arena)[0].tobytes() == run(target, step, arena, late=True)[0].tobytes()
 
 
 @every_instruction

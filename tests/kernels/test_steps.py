@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from npyolo_kernels import steps
 from npyolo_kernels.steps import Near, View
-from tests.kernels.cases import GUARD, Case, outside, run, seeds, three_by_three
+from tests.kernels.cases import GUARD, Case, outside, run, run_group, seeds, three_by_three
 from tests.kernels.meaning import perform, window
 from tests.kernels.targets import WIDTHS
 
@@ -56,14 +56,14 @@ def test_winograd_convolution(target, scheme, seed):
 
 
 @given(seeds, st.sampled_from(["direct", "f4", "f6", "f4s2"]), st.booleans(), st.booleans())
-def test_weights_that_are_widened_or_transformed_late_give_the_same_bits(target, seed, scheme, as_bundle, as_halves):
+def test_late_weights_give_the_same_bits(target, seed, scheme, is_late, as_float16):
     case = Case(seed)
     step, arena = three_by_three(case, scheme), case.arena()
     (weight, bias), factors = step.filter.load(), case.rng.normal(size=step.dst.channels).astype(np.float32)
     halves = (weight * case.rng.choice([1, 1e-4, 0, 3000], weight.shape)).astype(np.float16)  # Some are subnormal.
     folded = replace(step.filter, load=lambda: (halves.astype(np.float32) * factors[:, None, None, None], bias))
-    late = replace(folded, halves=lambda: (halves, bias, factors)) if as_halves else folded
-    got = run(target, replace(step, filter=late), arena, threads=2, as_bundle=as_bundle)[0]
+    late = replace(folded, load_float16=lambda: (halves, bias, factors)) if as_float16 else folded
+    got = run(target, replace(step, filter=late), arena, threads=2, late=is_late)[0]
     np.testing.assert_array_equal(got, run(target, replace(step, filter=folded), arena)[0])
 
 
@@ -80,6 +80,20 @@ def test_a_sparse_convolution_gives_the_same_bits_where_it_is_needed(target, see
         near = np.s_[max(y - depth, 0) : y + depth + 1, max(x - depth, 0) : x + depth + 1]
         np.testing.assert_array_equal(sparse[near], dense[near])
     assert marked.any() or (sparse == GUARD).all(), "nothing is marked, yet something is computed"
+
+
+@given(seeds, st.sampled_from(["direct", "direct", "f4"]), st.sampled_from([2, 3, 16]), st.booleans())
+def test_a_group_of_pictures_gives_each_the_bits_that_it_gets_alone(target, seed, scheme, pictures, late):
+    case = Case(seed)
+    (size, kernel, geometry, out), c_in, c_out = case.window(6), case.channels(), case.channels()
+    src, dst, weights = case.source(*size, c_in), case.view(*out, c_out), case.filter(c_out, c_in, *kernel)
+    step = steps.Convolve(
+        src, dst, weights, *geometry, addend=case.maybe(*out, c_out), residual=case.maybe(*out, c_out)
+    )
+    step = step if scheme == "direct" else three_by_three(case, scheme)
+    arenas = [case.arena() for _ in range(pictures)]
+    for together, arena in zip(run_group(target, step, arenas, case.number(1, 3), late), arenas, strict=True):
+        np.testing.assert_array_equal(together, run(target, step, arena)[0])
 
 
 @given(seeds, st.booleans())

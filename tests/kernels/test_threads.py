@@ -8,7 +8,7 @@ import pytest
 from npyolo_kernels import operator_steps
 from npyolo_kernels.activations import Activation
 from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.cpu.threads import for_each
+from npyolo_kernels.cpu.running.threads import for_each
 
 
 def test_after_a_call_the_workers_end_up_waiting_on_their_queue():

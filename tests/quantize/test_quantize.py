@@ -235,7 +235,7 @@ def test_compare_shows_noise_and_clipping_and_names_a_wrong_kernel(exact, fast, 
     )
     assert compare(fast, PICTURES[0]).checks[4].snr > report.checks[4].snr - 1
     assert "run it again" in str(compare(exact, 3 * x, int8=True))
-    monkeypatch.setattr("npyolo_kernels.cpu.families.scaling.ROUNDER", 1.5 * 2**23 + 2)
+    monkeypatch.setattr("npyolo_kernels.cpu.families.levels.ROUNDER", 1.5 * 2**23 + 2)
     assert compare(exact.quantize(), PICTURES[0]).first_wrong_op == "model.0.act"
 
 

@@ -13,7 +13,7 @@ from npyolo_kernels.steps import ITEM_BYTES, LINE, round_up
 Pointer = Any  # An Address in Python, and a pointer in a kernel.
 Helper = TypeVar("Helper", bound=Callable[..., Any])
 
-# Each run says where its regions are, so a table is never rewritten.
+# An Address is a region and an offset. Each run says where its regions start, so a table is never rewritten.
 ABSOLUTE, ARENA, SCRATCH, SLOTS = range(4)  # Each thread has its own scratch; the caller's arrays start at SLOTS.
 REGION_BITS = 15  # The rest of an int64 holds any 48-bit offset.
 
@@ -29,6 +29,16 @@ def slot(number: int, dtype: str = "float32", element: int = 0) -> Address:
     if (SLOTS + number) >> REGION_BITS:
         raise ValueError(f"a plan has at most {2**REGION_BITS - SLOTS} inputs and outputs")
     return Address(SLOTS + number, element * ITEM_BYTES[dtype], dtype)
+
+
+class Group(NamedTuple):
+    """Small pictures that take each step together, so that the step's weights are read once for all of them."""
+
+    pictures: int
+    stride: int  # Bytes from one picture's arena to the next one's.
+
+
+ALONE = Group(1, 0)
 
 
 class Scratch:
@@ -52,7 +62,7 @@ class Call(NamedTuple):
     scratch: int = 0  # Bytes, for each thread.
     flops: int = 0  # The arithmetic that it really does, at two for a multiply-add.
     family: Sequence[Any] = ()  # The forms that are compiled together, if there are several.
-    is_for_all: bool = False  # It does all the pictures of a group. Any other is repeated for each.
+    does_group: bool = False  # One call does all the pictures of a group. Other calls are repeated for each picture.
 
     @property
     def name(self) -> str:
@@ -80,8 +90,21 @@ def flatten(row: tuple[Any, ...], integers: list[int], dtypes: list[str]) -> Non
             integers.append(struct.unpack("i", struct.pack("f", field))[0] if isinstance(field, float) else int(field))
 
 
+KERNELS: list[Callable[..., None]] = []
+
+
+def kernel(function: Helper) -> Helper:
+    """Marks a function that the driver calls as `function(form, row, chunk)`. Python itself never runs it.
+
+    Numba compiles it, and every function that it calls. Only then are the dialect's words, such as `load` and `outer`,
+    put among their globals. A family imports those words just for the type checker, so that a bundle needs no Numba.
+    """
+    KERNELS.append(function)
+    return function
+
+
 def for_integers(helper: Callable[..., Any], argument: int = 0) -> Callable[[Helper], Helper]:
-    """Make a function what `helper` means wherever that argument is, or points to, integers."""
+    """Compile the decorated function in place of `helper` wherever that argument is, or points to, integers."""
 
     def register(other: Helper) -> Helper:
         helper.for_integers = argument, other  # type: ignore[attr-defined]
@@ -91,6 +114,12 @@ def for_integers(helper: Callable[..., Any], argument: int = 0) -> Callable[[Hel
 
 
 def outline(helper: Helper) -> Helper:
-    """Kernels' helpers are inlined, so that tiles stay in registers. This one is worth a call, and compiles once."""
+    """Compile this helper once, and call it. All others are inlined, so that their tiles can stay in registers."""
     helper.is_outlined = True  # type: ignore[attr-defined]
+    return helper
+
+
+def by_vector(helper: Helper) -> Helper:
+    """Compile this elementwise helper for one vector, and loop over a tile's vectors. That is quicker to compile."""
+    helper.is_by_vector = True  # type: ignore[attr-defined]
     return helper

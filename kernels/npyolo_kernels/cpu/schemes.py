@@ -7,10 +7,12 @@ one multiplication a point instead of 3m. In two dimensions each matrix is appli
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from npyolo_kernels.cpu.target import Shape
 
 Matrix = tuple[tuple[float, ...], ...]
 Product = tuple[Matrix, ...]  # Sparse factors, in the order in which they are applied.
@@ -19,7 +21,7 @@ Dense = NDArray[np.float64]
 
 @dataclass(frozen=True, eq=False)
 class Scheme:
-    """Its matrices are worked out when they are first needed."""
+    """One way to convolve a patch. Its matrices are worked out when they are first needed."""
 
     name: str
     stride: int
@@ -67,7 +69,7 @@ class Scheme:
 
     @property
     def multiple(self) -> int:
-        """It gives this many times the result."""
+        """A scheme of integers gives this many times the true result, since G is applied twice."""
         return self.denominator**2
 
     @property
@@ -77,8 +79,38 @@ class Scheme:
 
     @property
     def inverse(self) -> int:
-        """Integers wrap around at 2 ** 32, and there an odd number has a reciprocal."""
+        """Multiplying by this divides by the odd part of `multiple`, exactly, as 32-bit integers wrap around."""
         return pow(self.multiple // self.gain, -1, 2**32)
+
+
+class Form(NamedTuple):
+    """What is fixed when a Winograd kernel is compiled: its scheme and tile, and the shapes that follow."""
+
+    scheme: Scheme
+    tile: Shape
+
+    @property
+    def sums(self) -> Shape:
+        """One side of a patch of sums, with a vector of channels for each point."""
+        return self.tile.vector.of(self.tile.dtype)._replace(rows=self.scheme.patch)
+
+    @property
+    def inputs(self) -> Shape:
+        """One side of an input patch."""
+        return self.sums.of("float32" if self.tile.dtype == "float32" else "int16")
+
+    @property
+    def taps(self) -> Shape:
+        """One row of the filter."""
+        return self.inputs._replace(rows=3)
+
+    @property
+    def outputs(self) -> Shape:
+        """One side of an output patch."""
+        return self.sums.floats._replace(rows=self.scheme.side)
+
+    def __str__(self) -> str:
+        return f"{self.scheme.name}_{self.tile}"
 
 
 def toom_cook(points: tuple[float, ...], taps: int) -> tuple[Dense, Dense, Dense]:
@@ -126,10 +158,10 @@ def _frozen(*factors: Dense) -> Product:
 
 
 def _without_fractions(bt: Dense, g: Dense, at: Dense, denominator: int) -> tuple[Dense, Dense, Dense]:
-    """For whole points only G has fractions. Without them, transformed bytes and weights both fit 16 bits.
+    """The matrices for integers. With whole points only G has fractions, so it is multiplied by their denominator.
 
-    A row of G that would outgrow them leaves a factor to AT. The sums may wrap around on the way: only the
-    result has to fit.
+    Transformed bytes and weights must fit 16 bits. So a row of G that would grow too large hands a factor of 4 on to
+    AT. The 32-bit sums may wrap around on the way: only the final result has to fit.
     """
     g = np.rint(g * denominator)
     left = np.where(np.abs(g).sum(axis=1) > 16, 4, 1)

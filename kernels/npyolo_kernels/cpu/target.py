@@ -27,7 +27,7 @@ class Shape(NamedTuple):
     # For the tile of a matrix product:
     dot: int = 1  # How many input channels one instruction takes.
     instruction: str = "fma"  # Its name in `dialect.products`.
-    centred: bool = False  # It takes signed bytes, so 128 is taken off each level.
+    centred: bool = False  # The instruction takes signed bytes, so 128 is taken off each level.
 
     @property
     def width(self) -> int:
@@ -47,7 +47,10 @@ class Shape(NamedTuple):
 
     @property
     def short(self) -> "Shape":
-        """The fewest of its rows whose sums still keep the multiply-add units busy. Integers lose by a second tile."""
+        """A tile with fewer rows, for the last pixels of a block: eight sums still keep the multiply-add units busy.
+
+        Tiles of integers have no such twin. Their loops are long, and a second one costs more than it saves.
+        """
         return self._replace(rows=min(self.rows, -(-8 // self.vecs))) if self.dtype == "float32" else self
 
     @property
@@ -94,7 +97,7 @@ class Target:
     lanes: int
     direct: tuple[tuple[int, int], ...]  # (rows, vecs) of each tile for direct convolution, the best first.
     winograd: tuple[tuple[int, int], ...]
-    widening: tuple[tuple[int, int], ...]  # For integers that need spare registers. Their widths are those of `direct`.
+    widening: tuple[tuple[int, int], ...]  # Smaller tiles, for integer instructions that need spare registers.
     by_lane: bool = False
     features: tuple[str, ...] = ()  # Those of FEATURES that it adds to its base.
     portable: bool = False  # Its integer instructions are spelled out, so that any CPU can test its tiles.
@@ -111,7 +114,7 @@ class Target:
         return Shape(rows, vecs, self.lanes, self.by_lane)
 
     def tiles(self, winograd: bool = False, integers: bool = False) -> list[Shape]:
-        """Direct convolution multiplies bytes, and Winograd's transforms make 16-bit integers of them."""
+        """The tiles to choose from. With integers, direct ones multiply bytes and Winograd's 16-bit integers."""
         sizes = self.winograd if winograd else self.direct
         if not integers:
             return [self.shape(*size) for size in sizes]

@@ -14,7 +14,7 @@ from cuda.bindings import nvjitlink
 from numba import cuda
 from numba.cuda import types
 
-from npyolo_kernels.cache import cached
+from npyolo_kernels.cache import cached, modules_digest
 from npyolo_kernels.cuda.device import Launch, Memory
 from npyolo_kernels.steps import Pair
 
@@ -24,13 +24,15 @@ PTX_VERSION = "8.0"
 RESIDENT_THREADS = 384  # At least this many must fit on a processor, which limits a thread's registers.
 ENTRY = "kernel"  # The name of the one function in each piece of code.
 
+SOURCES = "npyolo_kernels.cuda", "npyolo_kernels.activations", "npyolo_kernels.steps"  # Of every kernel.
+
 
 def machine_code(launch: Launch, capability: Pair) -> bytes:
     """The launch's kernel as a cubin. It is compiled once, and then comes from the user's cache."""
     name, target = launch.kernel.__name__, "sm_{}{}".format(*capability)
     return cached(
         f"{name}-{target}",
-        f"{launch.block} {version('numba-cuda')} {nvjitlink.version()}",
+        f"{launch.block} {version('numba-cuda')} {nvjitlink.version()} {modules_digest(*SOURCES)}",
         lambda: assemble(ptx_for(launch), capability)[0],
         f"compiling the kernel {name} for this GPU ({target}); this is done once",
     )

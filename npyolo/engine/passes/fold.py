@@ -12,7 +12,7 @@ def fold(graph: Graph) -> Graph:
     def rule(op: Op, new: Op) -> Op:
         if whole := found.get(op):
             conv, filter = whole.conv, graph.filters.folded(whole)
-            geometry = conv.stride, conv.padding, conv.dilation, conv.groups, conv.name in graph.late
+            geometry = conv.stride, conv.padding, conv.dilation, conv.groups, conv.name in graph.near_end
             new = Convolution(conv.name, (rewritten[conv.inputs[0]],), op.channels, filter, *geometry, grid=op.grid)
         elif isinstance(op, BatchNorm):
             filter = graph.filters.scaling(op)

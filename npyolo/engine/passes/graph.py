@@ -37,13 +37,12 @@ class Convolution(Op):
     padding: Pair = (0, 0)
     dilation: Pair = (1, 1)
     groups: int = 1
-    is_late: bool = False  # In the whole network, too few layers follow to magnify its rounding.
-    algorithm: str = "direct"
+    is_near_end: bool = False  # In the whole network, too few layers follow to magnify its rounding.
     activation: Activation = IDENTITY
     addend: Op | None = None
     residual: Op | None = None
-    marks: Op | None = None  # It is needed only near these pixels:
-    depth: int = 0  # within the reach of so many 3x3 convolutions.
+    marks: Op | None = None  # With these, the output is needed only near the marked pixels,
+    depth: int = 0  # as far away as this many later 3x3 convolutions can see.
 
     @property
     def is_int8(self) -> bool:
@@ -57,6 +56,7 @@ class Convolution(Op):
         return windows(sizes[0], *self.window)
 
     def but(self, src: Op | None = None, **changes: Any) -> "Convolution":
+        """A changed copy, whose `inputs` follow its source and its other maps."""
         new = replace(self, **changes)
         vars(new)["inputs"] = src or self.inputs[0], *filter(None, (new.addend, new.marks, new.residual))
         return new
@@ -74,7 +74,7 @@ class Convolution(Op):
 class Graph:
     outputs: tuple[Op, ...]
     filters: Filters  # The model's, so that all of its plans share their packed weights.
-    late: frozenset[str]  # The names of the whole network's late convolutions.
+    near_end: frozenset[str]  # The names of the convolutions that few others follow in the whole network.
 
     @cached_property
     def ops(self) -> list[Op]:
@@ -93,11 +93,11 @@ class Graph:
         return readers
 
     def is_private(self, op: Op) -> bool:
-        """Only a map that one op alone reads may be fused away, so whatever the caller asks for stays visible."""
+        """Whether one op alone reads the map. An Output is a reader too, so a map that the caller asks for stays."""
         return len(self.readers[op]) == 1
 
     def can_vanish(self, op: Op) -> bool:
-        """Nor may a map whose rounding would go with it."""
+        """Whether the map may be fused away. One with a grid may not, since its rounding is part of the model."""
         return self.is_private(op) and not op.grid
 
     def is_read_in_place(self, feed: Feed) -> bool:

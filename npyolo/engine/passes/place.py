@@ -42,7 +42,8 @@ def place(graph: Graph, counters: Mapping[Grid | None, Pair]) -> Plan:
         for op in graph.ops
         if isinstance(op, Feed) and graph.is_read_in_place(op)
     }
-    layout = lay_out(graph.ops, graph.sizes | dict.fromkeys((*unloaded, *graph.outputs), (0, 0)))  # Those need no room.
+    outside = dict.fromkeys((*unloaded, *graph.outputs), (0, 0))  # These stay in the caller's arrays, and need no room.
+    layout = lay_out(graph.ops, graph.sizes | outside)
     listed: list[Step] = []
     for op in graph.ops:
         if isinstance(op, Feed):
@@ -65,9 +66,9 @@ def _convolutions(
     if 1 < op.groups == src.channels == dst.channels:
         yield steps.Depthwise(src, dst, op.filter, residual=residual, **shared)
         return
-    shared |= {"addend": addend, "algorithm": op.algorithm, "only": marks and Near(marks, op.depth)}
+    shared |= {"addend": addend, "algorithm": "fastest", "only": marks and Near(marks, op.depth)}
     if op.groups == 1:
-        yield steps.Convolve(outside or src, dst, op.filter, residual=residual, **shared)
+        yield steps.Convolve(outside or src, dst, op.filter, residual=residual, is_near_end=op.is_near_end, **shared)
         return
     c_in, c_out = src.channels // op.groups, dst.channels // op.groups
     for group, first in enumerate(range(0, dst.channels, c_out)):

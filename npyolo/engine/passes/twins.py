@@ -10,9 +10,10 @@ def join_twins(graph: Graph) -> Graph:
     joined: dict[Op, Op] = {}
 
     def kind(op: Op) -> object:
+        """What two convolutions must have in common to be joined, or None for an op that has no twins."""
         is_plain = isinstance(op, Convolution) and op.window == ((3, 3), (1, 1), (1, 1), (1, 1)) and op.groups == 1
         if isinstance(op, Convolution) and is_plain and len(op.inputs) == 1 and not (op.is_int8 or op.grid):
-            return op.activation, op.is_late
+            return op.activation, op.is_near_end
         return None
 
     def rule(op: Op, new: Any) -> Op:

@@ -1,16 +1,29 @@
 """The exponential, and the activations."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import activations
+from npyolo_kernels.cpu.calls import Call, Pointer, by_vector, kernel, slot
 from npyolo_kernels.cpu.families.maps import Tile
+from npyolo_kernels.cpu.target import Shape, Target
+from npyolo_kernels.steps import pieces
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import absolute, as_exponent, fma, where_less
+    from npyolo_kernels.cpu.compiling.dialect import (
+        absolute,
+        as_exponent,
+        fma,
+        load,
+        masked_load,
+        masked_store,
+        store,
+        where_less,
+    )
 
 IDENTITY, SILU, RELU, HARDSWISH, SIGMOID, MISH, GELU, ELU = map(
     activations.code, ("identity", "silu", "relu", "hardswish", "sigmoid", "mish", "gelu", "elu")
 )
+CHUNK = 1 << 16  # Values in a chunk of `elementwise`.
 LOG2_E = 1.4426950408889634
 ROUND = 1.5 * 2**23 + 127  # Adding this leaves no bits for a fraction, and a float's biased exponent in the low ones.
 Activation = activations.Coded
@@ -18,7 +31,7 @@ activation_of = activations.coded
 
 
 def clamp(x: Tile, low: float, high: float) -> Tile:
-    """NaN stays NaN."""
+    """x held between the two limits. NaN stays NaN."""
     x = where_less(x, low, low, x)
     return where_less(high, x, high, x)
 
@@ -32,7 +45,7 @@ def exp_factors(x: Tile, sign: float) -> tuple[Tile, Tile]:
     x = clamp(x, -88.0 if sign > 0 else -88.7, 88.7 if sign > 0 else 88.0)
     rounded = fma(x, sign * LOG2_E, ROUND)
     r = fma(x, sign * LOG2_E, ROUND - rounded)
-    s = r * r  # The terms go in pairs, which do not wait for one another.
+    s = r * r  # Estrin's scheme: the terms go in pairs, which the CPU works out side by side.
     p = fma(fma(fma(r, 0.0013264727, 0.009671513), s, fma(r, 0.055507336, 0.24022242)), s, fma(r, 0.693147, 1.0))
     return as_exponent(rounded), p
 
@@ -43,7 +56,7 @@ def exp(x: Tile) -> Tile:
 
 
 def activate(x: Tile, function: Activation) -> Tile:
-    """Every tile of every convolution gets its own copy of this, so what is here costs compile time."""
+    """This is inlined into every tile of every convolution, so only the common kinds are spelled out here."""
     kind = function.kind
     if kind == SILU:
         whole, rest = exp_factors(x, -1.0)
@@ -58,8 +71,12 @@ def activate(x: Tile, function: Activation) -> Tile:
     return smooth(x, function)
 
 
+@by_vector
 def smooth(x: Tile, function: Activation) -> Tile:
-    """All but ELU are 1 or x, over 1 + the odds against x. GELU's log odds are fitted, to an error of 7e-8."""
+    """The rarer kinds that need an exponential. Sigmoid is 1 / (1 + odds), and Mish and GELU are x / (1 + odds).
+
+    For sigmoid the odds are exp(-x). Mish adjusts them. For GELU their logarithm is a polynomial, good to 7e-8.
+    """
     kind, logit = function.kind, x
     if kind == GELU:
         s = x * x
@@ -75,9 +92,6 @@ def smooth(x: Tile, function: Activation) -> Tile:
     return share if kind == SIGMOID else x * share
 
 
-smooth.by_vector = True  # type: ignore[attr-defined]  # A loop over the tile, so that it is translated only once.
-
-
 def activate_coarsely(x: Tile, function: Activation) -> Tile:
     """For what is about to become a byte: SiLU to within 0.0032, with no exponential and no division.
 
@@ -90,3 +104,29 @@ def activate_coarsely(x: Tile, function: Activation) -> Tile:
     bump = fma(fma(fma(v, 1.0218203e-06, -2.144497e-05), v, 1.4299363e-04), v, -3.328284e-04)
     square = v * v
     return fma(square * square, bump, where_less(0.0, x, x, 0.0))
+
+
+class Elementwise(NamedTuple):
+    """An activation from one of the caller's arrays to another. In a network it is part of some other step."""
+
+    src: Pointer
+    dst: Pointer
+    size: int
+    activation: Activation
+
+
+def lower_elementwise(size: int, function: activations.Activation, target: Target) -> Call:
+    row = Elementwise(src=slot(0), dst=slot(1), size=size, activation=activation_of(function))
+    return Call(elementwise, target.shape(4, 1), row, pieces(size, CHUNK))
+
+
+@kernel
+def elementwise(column: Shape, a: Elementwise, chunk: int) -> None:
+    """A few vectors at a time, so that one's long chain of instructions fills the waits of another's."""
+    i, stop, lanes = chunk * CHUNK, min((chunk + 1) * CHUNK, a.size), column.lanes
+    while i + column.rows * lanes <= stop:
+        store(a.dst + i, lanes, activate(load(column, a.src + i, lanes), a.activation))
+        i += column.rows * lanes
+    while i < stop:
+        masked_store(a.dst + i, stop - i, activate(masked_load(column.vector, a.src + i, stop - i), a.activation))
+        i += lanes

@@ -4,16 +4,16 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, Scratch
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, kernel
 from npyolo_kernels.cpu.families.activations import exp
 from npyolo_kernels.cpu.families.conv import multiply
+from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import Map, Tile, map_of
-from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.steps import pieces, round_up
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import full, load, outer, prefetch, spaced, store, where_less
+    from npyolo_kernels.cpu.compiling.dialect import full, load, outer, prefetch, spaced, store, where_less
 
 BLOCK = 48  # Pixels whose values are mixed at a time.
 
@@ -30,16 +30,25 @@ class Attend(NamedTuple):
 
 def lower(step: steps.Attend, plan: Lowering) -> Call:
     scratch, tile = Scratch(), plan.target.narrow_tiles()[0]
-    if tile.rows == 6:  # As many sums, in rows that divide a head's 32 or 64 values.
+    if tile.rows == 6:  # 4x3 has as many sums as 6x2, and its rows divide a head's 32 or 64 values evenly.
         tile = plan.target.shape(4, 3)
     count, value_dim = step.src.height * step.src.width, step.dst.channels // step.heads
     staged = scratch.take(max(step.key_dim, round_up(value_dim, tile.rows)) * tile.width)
     weights = scratch.take(round_up(count, tile.rows) * tile.width)
-    row = Attend(map_of(step.src), map_of(step.dst), step.heads, step.key_dim, float(step.scale), staged, weights)
+    row = Attend(
+        src=map_of(step.src),
+        dst=map_of(step.dst),
+        heads=step.heads,
+        key_dim=step.key_dim,
+        scale=float(step.scale),
+        staged=staged,
+        weights=weights,
+    )
     flops = 2 * step.heads * count**2 * (step.key_dim + value_dim)
     return Call(attend, tile, row, step.heads * pieces(count, tile.width), scratch.size, flops)
 
 
+@kernel
 def attend(tile: Shape, a: Attend, chunk: int) -> None:
     """One head, for as many pixels as the tile is wide. Their queries lie across the lanes, like output channels."""
     src, count, width = a.src, a.src.height * a.src.width, tile.width

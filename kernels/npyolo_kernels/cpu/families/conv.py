@@ -2,134 +2,226 @@
 
     out[pixel, n] = bias[n] + sum over (tap, c) of src[pixel + tap, c] * weights[tap, c, n]
 
-With channels last, the part of an im2col row that belongs to one tap is one pixel of the source. So a
-pointer for each pixel and tap stands in for the matrix, and padding is a pointer to zeros. The weights
-are packed in panels as wide as the tile, in the order in which they are read:
+A *tap* is one position in the filter's window: a 3x3 filter has nine. With channels last, the part of an im2col row
+that belongs to one tap is one pixel of the source. So a pointer for each pixel and tap stands in for the matrix, and
+padding is a pointer to zeros.
+
+The work is cut up three times, so that what is used again is still near:
+
+    a tile    a few pixels times a few output channels, whose sums stay in registers while the inner loop runs
+    a pass    as many of one panel's weights as fit the first-level cache; all tiles of a block use them in turn
+    a chunk   a *block* of pixels times some of the panels: what one thread takes at a time
+
+A *panel* is the weights of as many output channels as a tile is wide, packed in the order in which they are read:
 
     panel 0: | tap 0, c 0: n 0..width | tap 0, c 1: n 0..width | ... | tap 1, c 0: n 0..width | ...
     panel 1: | tap 0, c 0: n width..2 width | ...
 
-Bytes go the same way, but that four input channels lie together wherever one float would. On a CPU that
-has a dot product only for 16-bit integers, a block's inputs are first widened to those, once for all panels, and
-each pass of weights once for all tiles.
+The float32 path comes first, from `convolve` down to the inner loop, and then `lower`, which sets it up. Four
+variations follow, each entered by one line of that path: bytes, sparse pixels, groups of pictures and late weights.
+
+Python never runs a kernel. Numba compiles it, and supplies the words that are imported below only for their types.
+Every field of `tile` is then a constant, so an `if` on one costs nothing.
 """
 
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, outline
+from npyolo_kernels.cpu.calls import ALONE, Call, Group, Pointer, Scratch, for_integers, kernel, outline
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
-from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, Rows, Tile, at, axes, flops_of, map_of
-from npyolo_kernels.cpu.families.panels import (
-    Weights,
-    Work,
-    cut,
-    depth_of,
-    finished,
-    first_sums,
-    panels,
-    share,
-    widen_panel,
+from npyolo_kernels.cpu.families.lowering import Lowering
+from npyolo_kernels.cpu.families.maps import (
+    FLOATS_A_LINE,
+    PIXELS_AHEAD,
+    Axis,
+    Map,
+    Rows,
+    Tile,
+    at,
+    axes,
+    flops_of,
+    map_of,
+    padding_of,
 )
-from npyolo_kernels.cpu.lowering import Lowering
-from npyolo_kernels.cpu.table import ALONE, Group
+from npyolo_kernels.cpu.families.weights import Weights, depth_of, expand, finished, first_sums, in_panels
+from npyolo_kernels.cpu.families.work import Work, cut, share
 from npyolo_kernels.cpu.target import Shape, best_tile
 from npyolo_kernels.steps import pieces, round_up
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import (
-        a_line,
-        address,
-        full,
-        listed,
-        load,
-        masked_load,
-        outer,
-        outer_run,
-        prefetch,
-        spaced,
+    from npyolo_kernels.cpu.compiling.dialect import (
+        a_line,  # How many of a pointer's elements fill a cache line.
+        address,  # A pointer as an integer.
+        listed,  # A pointer for each row of a tile, read from a list of addresses.
+        load,  # A tile from memory, given the step from one of its rows to the next.
+        masked_load,  # A vector from each of a tile's pointers, but only so many of its lanes.
+        outer,  # sums += (one input channel of each pixel) * (one row of weights)
+        outer_run,  # The same for `tile.run` input channels, unrolled.
+        prefetch,  # Start fetching a cache line that is needed soon.
         store,
     )
 
-DST, RESIDUAL, ADDEND, TAPS = range(4)  # The lines of a chunk's table of pointers.
-PASS_WEIGHTS = 6144  # Groups of 32 bits: 24 kB leaves room for the inputs in a 32 kB first-level cache.
-BLOCK = 120  # Pixels that share each pass.
-FEW = 8  # So few pixels wait for their weights, and any do on a board. float16 then stays so, and gives the same bits.
+BLOCK = 120  # About so many pixels share each pass.
+PASS_WEIGHTS = 6144  # Floats in a pass: 24 kB leaves room for the inputs in a 32 kB first-level cache.
+DST, RESIDUAL, ADDEND, TAPS = range(4)  # The lines of the table of pointers. Tap k has the line TAPS + k.
 
 
 class Convolve(NamedTuple):
     src: Map
-    addend: Map
-    epilogue: Epilogue
-    down: Axis
-    across: Axis
     weights: Weights
+    down: Axis  # The window's size, stride, padding and dilation, down the map
+    across: Axis  # and across it.
     zeros: Pointer  # One pixel of padding.
-    work: Work
-    group: Group  # In one of several pictures, each pixel is followed by the same pixel of the next.
+    addend: Map  # Added before the activation, and upsampled if it is smaller than dst. Most steps have none.
+    epilogue: Epilogue  # The activation, the residual and dst.
+    work: Work  # Which pixels and panels each chunk has.
     channels: int  # The source's, as the weights are packed.
-    taps: int  # One pass over the block covers this many taps,
-    depth: int  # and this many channels of each.
-    table: Pointer
-    inputs: Pointer  # Scratch for the widened inputs, or else any pointer of the source's type.
-    wide: Pointer  # For one pass of narrow weights.
-    sums: Pointer
-    sums_step: int  # The tile width, or 0 where a single pass lets all tiles use the same place.
+    pass_taps: int  # A pass covers so many taps,
+    pass_depth: int  # and so many input channels of each. It has either all channels or only one tap.
+    table: Pointer  # Scratch: (lines, block) addresses, which say where each pixel of the block reads and writes.
+    sums: Pointer  # Scratch: (block, tile width), where sums wait from one pass to the next.
+    sums_step: int  # From one pixel's sums to the next. It is 0 if there is only one pass, so that all tiles share.
+    # For the variations:
+    inputs: Pointer  # Has the type that the tile multiplies. For widened bytes it is the scratch that holds them.
+    group: Group
+    expanded: Pointer  # Scratch for one pass of late weights.
 
 
-def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widened: bool = False) -> list[Call]:
-    scratch, tiles = Scratch(), plan.target.tiles(winograd=widened, integers=step.filter.scale is not None)
-    tile, taps = best_tile(step.dst.channels, tiles), prod(step.filter.shape[2:])
-    group = ALONE if step.only or step.clips else plan.group  # Marks and counters are each picture's own.
-    work, calls = cut(step, 1, BLOCK, tile, plan, group.pictures)
-    halves = plan.library.is_prebuilt or group.pictures * step.dst.height * step.dst.width <= FEW
-    weights = panels(step, tile, plan, halves=halves)
-    channels, most = depth_of(step.filter), PASS_WEIGHTS // tile.width * tile.dot
-    if channels <= most:
-        one_pass = pieces(taps, pieces(taps, most // channels)), channels
+class Pass(NamedTuple):
+    """A part of one panel's weights."""
+
+    weights: Pointer
+    channel: int  # The panel's first output channel.
+    tap: int  # The first tap,
+    taps: int  # and how many follow from it.
+    c: int  # The first input channel,
+    depth: int  # and how many follow from it.
+    meets_inputs: bool  # Whether this is the chunk's first panel, for which the inputs are not yet in the cache.
+
+
+@kernel
+def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
+    """One block of pixels times some of the panels.
+
+    Each output is summed tap by tap and channel by channel, whatever the tile, the block or the number of threads.
+    So none of those changes a bit of the result.
+    """
+    first, count, first_panel, end_panel = share(a.work, chunk)
+    if count <= 0:
+        return
+    taps, padded = a.down.size * a.across.size, pieces(count, tile.rows) * tile.rows
+    locate(a, first, count, padded)
+    if tile.dot == 2:
+        widen_inputs(a.inputs, tile, a, padded)
+    for panel in range(first_panel, end_panel):
+        for i in range(pieces(taps, a.pass_taps)):
+            for j in range(pieces(a.channels, a.pass_depth)):
+                run_pass(tile, a, count, panel, i * a.pass_taps, j * a.pass_depth, panel == first_panel)
+
+
+@outline
+def locate(a: Convolve, first: int, count: int, padded: int) -> None:
+    """Fill the table for `count` output pixels from `first` on. The last repeats up to `padded`: whole tiles."""
+    width, block, done = a.epilogue.dst.width, a.work.block, 0
+    if a.work.is_sparse:
+        locate_sparse(a, first, count)
+    elif a.group.pictures > 1:
+        locate_group(a, first, count)
     else:
-        one_pass = 1, round_up(pieces(channels, pieces(channels, most)), tile.run)
-    row = Convolve(
-        *(map_of(src), map_of(step.addend), epilogue_of(step, plan), *axes(step), weights),
-        *(padding_of(src, plan), work, group, channels, *one_pass),
-        table=scratch.take((TAPS + taps) * work.block, "int64"),
-        inputs=scratch.take(taps * work.block * channels + steps.LINE, "int16") if widened else map_of(src).data,
-        wide=scratch.take(weights.narrow * prod(one_pass) * tile.width, weights.data.dtype),
-        sums=scratch.take(work.block * tile.width, tile.dtype),
-        sums_step=0 if one_pass == (taps, channels) else tile.width,
-    )
-    chunks, is_for_all = work.blocks * work.shares, group is plan.group
-    return [*calls, Call(convolve, tile, row, chunks, scratch.size, flops_of(step), tiles, is_for_all)]
+        while done < count:
+            y, x = divmod(first + done, width)
+            run = min(width - x, count - done)
+            locate_run(a, a.table + done, y, x, run)
+            done += run
+    for p in range(count, padded):
+        for line in range(TAPS + a.down.size * a.across.size):
+            a.table[line * block + p] = a.table[line * block + count - 1]
 
 
-def is_worth_widening(step: steps.Convolve, plan: Lowering) -> bool:
-    """Otherwise each byte is widened inside the loop, every time that it is used. The copy must fit the cache."""
-    return plan.target.tiles(integers=True)[0].instruction == "pmaddwd" and prod(step.filter.shape[1:]) <= 1536
+@outline
+def locate_run(a: Convolve, table: Pointer, y: int, x: int, run: int) -> None:
+    """Fill the table's columns for `run` neighbouring pixels of one row, from output pixel (y, x) on."""
+    src, dst, residual, addend, block = a.src, a.epilogue.dst, a.epilogue.residual, a.addend, a.work.block
+    for p in range(run):
+        table[DST * block + p] = address(at(dst, y, x + p))
+        table[RESIDUAL * block + p] = address(at(residual, y, x + p))
+    if addend.channels:
+        addend_y = divmod(y * addend.height, dst.height)[0]
+        for p in range(run):
+            table[ADDEND * block + p] = address(at(addend, addend_y, divmod((x + p) * addend.width, dst.width)[0]))
+    for i in range(a.down.size):
+        src_y = y * a.down.stride + i * a.down.dilation - a.down.padding
+        for j in range(a.across.size):
+            line = table + (TAPS + i * a.across.size + j) * block
+            for p in range(run):
+                src_x = (x + p) * a.across.stride + j * a.across.dilation - a.across.padding
+                is_inside = (src_y >= 0) & (src_y < src.height) & (src_x >= 0) & (src_x < src.width)
+                line[p] = address(at(src, src_y, src_x)) if is_inside else address(a.zeros)
 
 
-def padding_of(src: steps.View, plan: Lowering) -> Pointer:
-    """A pixel whose values are zero, with room to read a vector past its end."""
-    pixel = np.zeros(src.channels + steps.LINE, src.dtype)
-    pixel[: src.channels] = src.grid.zero if src.grid else 0
-    return plan.constant(pixel)
+def run_pass(tile: Shape, a: Convolve, count: int, panel: int, tap: int, c: int, meets_inputs: bool) -> None:
+    """Take every tile of the block through the pass that starts at that tap and input channel of the panel."""
+    all_taps, channel = a.down.size * a.across.size, panel * tile.width
+    taps, depth = min(a.pass_taps, all_taps - tap), min(a.pass_depth, a.channels - c)
+    start, size = ((panel * all_taps + tap) * a.channels + c) * tile.width, taps * depth * tile.width
+    weights = late_weights(tile, a, start, size, channel) if a.weights.is_late else a.weights.data + start
+    p = Pass(weights=weights, channel=channel, tap=tap, taps=taps, c=c, depth=depth, meets_inputs=meets_inputs)
+    # The next pass's weights follow in memory. Each tile prefetches an equal share: `pace` bytes for each channel.
+    tiles, following = pieces(count, tile.rows), a.weights.bytes + (start + size) * a.weights.item_size
+    pace = pieces(tile.width * a.weights.item_size, tiles)
+    for t in range(tiles):
+        pixel, ahead = t * tile.rows, following + t * taps * depth * pace
+        sums = a.sums + pixel * a.sums_step
+        # If few pixels are left, a tile with fewer rows does them. On a tiny map that saves much of the work.
+        if tile.short.rows < tile.rows and count - pixel <= tile.short.rows:
+            multiply_tile(tile.short, a, p, pixel, sums, ahead, pace)
+        else:
+            multiply_tile(tile, a, p, pixel, sums, ahead, pace)
+        if tap + taps == all_taps and c + depth == a.channels:
+            finish_tile(tile, a, sums, pixel, channel)
+
+
+def multiply_tile(tile: Shape, a: Convolve, p: Pass, pixel: int, place: Pointer, ahead: Pointer, pace: int) -> None:
+    """Add one pass to the sums of the tile that starts at that pixel of the block. The sums wait in `place`."""
+    is_start = p.tap == 0 and p.c == 0
+    sums = first_sums(p.weights, tile, a.weights, p.channel) if is_start else load(tile, place, tile.width)
+    for k in range(p.taps):
+        entries = a.table + ((TAPS + p.tap + k) * a.work.block + pixel)
+        if tile.dot == 1 and is_all_padding(tile, entries, address(a.zeros)):  # In bytes, padding need not be 0.
+            continue
+        x = listed(tile, entries, a.inputs) + p.c
+        if p.meets_inputs and tile.dot != 2:  # Widened inputs were just written, and so are in the cache.
+            for line in range(pieces(p.depth, a_line(x))):
+                prefetch(x + (PIXELS_AHEAD * a.across.stride * a.src.pixel + line * a_line(x)))
+        sums = multiply(tile, sums, x, p.weights + k * p.depth * tile.width, p.depth, ahead + k * p.depth * pace, pace)
+    store(place, tile.width, sums)
+
+
+def is_all_padding(tile: Shape, entries: Pointer, zeros: int) -> bool:
+    """Whether this tap lies outside the map for all of the tile's pixels, as most taps of a tiny map do."""
+    if entries[0] != zeros:
+        return False
+    found = True
+    for r in range(1, tile.rows):
+        found &= entries[r] == zeros
+    return found
 
 
 def multiply(tile: Shape, sums: Tile, x: Rows, weights: Pointer, depth: int, ahead: Pointer, pace: int) -> Tile:
     """sums + x[:, :depth] @ weights[:depth]: the loop in which the network spends its time.
 
-    Meanwhile it prefetches from `ahead`, `pace` elements for each channel, the weights that are needed next.
+    Meanwhile it prefetches the weights that are needed next, from `ahead` on, `pace` elements for each channel.
     """
-    c, line = 0, a_line(weights)
+    c, line = 0, a_line(ahead)
     while c + tile.run <= depth:
         sums = outer_run(tile, sums, x + c, weights + c * tile.width)
-        if tile.vecs > 1:  # A prefetch for each cache line in a row of weights. The tests are on constants.
+        # One prefetch for each cache line in a row of weights. The narrowest tile has no load slot to spare for any.
+        if tile.vecs > 1:
             prefetch(ahead + c * pace)
-        if tile.width * tile.dot > line:
+        if tile.width > FLOATS_A_LINE:
             prefetch(ahead + (c * pace + line))
-        if tile.width * tile.dot > 2 * line:
+        if tile.width > 2 * FLOATS_A_LINE:
             prefetch(ahead + (c * pace + 2 * line))
             prefetch(ahead + (c * pace + 3 * line))
         c += tile.run
@@ -139,69 +231,11 @@ def multiply(tile: Shape, sums: Tile, x: Rows, weights: Pointer, depth: int, ahe
     return sums
 
 
-@outline
-def locate(a: Convolve, first: int, count: int, tile_rows: int) -> None:
-    """Fill the table for `count` output pixels, and repeat the last one to complete the last tile."""
-    src, dst, block = a.src, a.epilogue.dst, a.work.block
-    done = 0
-    while done < count:
-        pixel, picture = divmod(a.work.chosen[1 + first + done] if a.work.sparse else first + done, a.group.pictures)
-        y, x = divmod(pixel, dst.width)
-        run = 1 if a.work.sparse or a.group.pictures > 1 else min(dst.width - x, count - done)
-        shift = picture * a.group.stride
-        table = a.table + done
-        for p in range(run):
-            table[DST * block + p] = address(at(dst, y, x + p)) + shift
-        for p in range(run if a.epilogue.residual.channels else 0):
-            table[RESIDUAL * block + p] = address(at(a.epilogue.residual, y, x + p)) + shift
-        for p in range(run if a.addend.channels else 0):
-            coarse_y = divmod(y * a.addend.height, dst.height)[0]
-            coarse_x = divmod((x + p) * a.addend.width, dst.width)[0]
-            table[ADDEND * block + p] = address(at(a.addend, coarse_y, coarse_x)) + shift
-        table += TAPS * block
-        for i in range(a.down.size):
-            src_y = y * a.down.stride + i * a.down.dilation - a.down.padding
-            width = src.width if 0 <= src_y < src.height else 0
-            for j in range(a.across.size):
-                for p in range(run):
-                    src_x = (x + p) * a.across.stride + j * a.across.dilation - a.across.padding
-                    is_inside = (src_x >= 0) & (src_x < width)
-                    table[p] = address(at(src, src_y, src_x)) + shift if is_inside else address(a.zeros)
-                table += block
-        done += run
-    for p in range(count, pieces(count, tile_rows) * tile_rows):
-        for line in range(TAPS + a.down.size * a.across.size):
-            a.table[line * block + p] = a.table[line * block + count - 1]
-
-
-def widen(sums: Pointer, tile: Shape, a: Convolve, count: int) -> None:
-    """Floats are as wide as they need be."""
-
-
-@for_integers(widen)
-def widen_bytes(sums: Pointer, tile: Shape, a: Convolve, count: int) -> None:
-    """For a tile of 16-bit integers, copy what the table points to into those, and point there instead."""
-    vector, out = tile.vector.shorts, a.inputs
-    for tap in range(a.down.size * a.across.size if tile.dot == 2 else 0):
-        entry = a.table + (TAPS + tap) * a.work.block
-        for p in range(count):
-            pixel = listed(vector, entry + p, a.src.data)
-            for v in range(pieces(a.channels, vector.lanes)):
-                store(out + v * vector.lanes, 0, masked_load(vector, pixel + v * vector.lanes, vector.lanes))
-            entry[p] = address(out)
-            out += a.channels
-
-
-def is_all_padding(tile: Shape, entries: Pointer, zeros: int) -> bool:
-    """Most of a tiny map's taps are."""
-    found: bool = entries[0] == zeros
-    for r in range(1, tile.rows if found else 0):
-        found &= entries[r] == zeros
-    return found
-
-
 def finish_tile(tile: Shape, a: Convolve, sums: Pointer, pixel: int, channel: int) -> None:
-    """A column at a time, because the activation needs the registers that the whole tile would fill."""
+    """Hand the finished sums to the epilogue, which activates them and writes them to dst.
+
+    It takes one column of vectors at a time, because the activation needs registers that the whole tile would fill.
+    """
     table, block, column = a.table + pixel, a.work.block, tile.column.floats
     dst = listed(tile, table + DST * block, a.epilogue.dst.data)
     residual = listed(tile, table + RESIDUAL * block, a.epilogue.residual.data)
@@ -214,80 +248,101 @@ def finish_tile(tile: Shape, a: Convolve, sums: Pointer, pixel: int, channel: in
         epilogue(column, values, a.epilogue, dst, residual, n, PIXELS_AHEAD)
 
 
-class Pass(NamedTuple):
-    """A part of one panel's weights."""
-
-    weights: Pointer
-    channel: int  # The panel's first.
-    tap: int
-    taps: int
-    c: int
-    depth: int
-    is_first: bool  # Of the chunk's panels, and so the one that brings the inputs into the cache.
-
-
-def multiply_tile(tile: Shape, a: Convolve, p: Pass, pixel: int, place: Pointer, ahead: Pointer, pace: int) -> None:
-    """Add one pass to the sums of the tile that starts at that pixel of the block."""
-    sums = first_sums(p.weights, tile, a.weights, p.channel) if p.tap + p.c == 0 else load(tile, place, tile.width)
-    for k in range(p.taps):
-        entries = a.table + ((TAPS + p.tap + k) * a.work.block + pixel)
-        if tile.dot == 1 and is_all_padding(tile, entries, address(a.zeros)):
-            continue
-        x = listed(tile, entries, a.inputs)
-        for line in range(pieces(p.depth, a_line(x)) if p.is_first and tile.dot != 2 else 0):
-            prefetch(x + (p.c + PIXELS_AHEAD * a.across.stride * a.src.pixel + line * a_line(x)))
-        sums = multiply(
-            tile, sums, x + p.c, p.weights + k * p.depth * tile.width, p.depth, ahead + k * p.depth * pace, pace
-        )
-    store(place, tile.width, sums)
-
-
-def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
-    """One block of pixels times one share of the panels.
-
-    Each panel is taken in passes small enough for the first-level cache, and every tile of the block
-    uses a pass before the next is loaded. Between passes the sums wait in scratch, so each output is
-    summed in the same order whatever the tile, the block or the number of threads.
-    """
-    first, count, first_panel = share(a.work, a.group.pictures * a.epilogue.dst.height * a.epilogue.dst.width, chunk)
-    if count <= 0:
-        return
-    locate(a, first, count, tile.rows)
-    taps, channels, tiles = a.down.size * a.across.size, a.channels, pieces(count, tile.rows)
-    widen(a.sums, tile, a, tiles * tile.rows)
-    narrow = a.weights.narrow if tile.dot < 4 else 0
-    pace, width = pieces(tile.width >> narrow, tiles), tile.width >> narrow
-    weights = a.weights.data + first_panel * taps * channels * width
-    for panel in range(first_panel, min(first_panel + a.work.panels, pieces(a.epilogue.dst.channels, tile.width))):
-        tap = c = 0
-        while tap < taps:
-            n, some, depth = panel * tile.width, min(a.taps, taps - tap), min(a.depth, channels - c)
-            if narrow:
-                widen_panel(a.wide, tile, weights, some * depth * tile.width, a.weights.scale + n)
-            p = Pass(a.wide if narrow else weights, n, tap, some, c, depth, panel == first_panel)
-            weights += some * depth * width
-            tap, c = (tap, c + p.depth) if c + p.depth < channels else (tap + p.taps, 0)
-            for t in range(tiles):
-                pixel, ahead = t * tile.rows, weights + t * p.taps * p.depth * pace
-                place = a.sums + pixel * a.sums_step
-                if tile.short.rows < tile.rows and count - pixel <= tile.short.rows:  # It counts on a tiny map.
-                    multiply_tile(tile.short, a, p, pixel, place, ahead, pace)
-                else:
-                    multiply_tile(tile, a, p, pixel, place, ahead, pace)
-                if tap == taps:
-                    finish_tile(tile, a, place, pixel, p.channel)
+def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widens: bool, is_late: bool) -> list[Call]:
+    """Choose the tile, cut the work, pack the weights and lay out the scratch. This runs in Python, once for a plan."""
+    tiles = plan.target.tiles(winograd=widens, integers=step.filter.scale is not None)
+    tile, taps, channels = best_tile(step.dst.channels, tiles), prod(step.filter.shape[2:]), depth_of(step.filter)
+    group = ALONE if step.only or step.clips else plan.group  # Marks and counts of clipping are each picture's own.
+    work, calls_before = cut(step, 1, BLOCK, tile, plan, group.pictures)
+    weights = in_panels(step, tile, plan, is_late=widens or is_late)
+    pass_taps, pass_depth = even_passes(taps, channels, tile)
+    scratch = Scratch()
+    row = Convolve(
+        src=map_of(src),
+        weights=weights,
+        down=axes(step)[0],
+        across=axes(step)[1],
+        zeros=padding_of(src, plan),
+        addend=map_of(step.addend),
+        epilogue=epilogue_of(step, plan),
+        work=work,
+        channels=channels,
+        pass_taps=pass_taps,
+        pass_depth=pass_depth,
+        table=scratch.take((TAPS + taps) * work.block, "int64"),
+        inputs=scratch.take(taps * work.block * channels + steps.LINE, "int16") if widens else map_of(src).data,
+        group=group,
+        expanded=scratch.take(pass_taps * pass_depth * tile.width if weights.is_late else 0, weights.data.dtype),
+        sums=scratch.take(work.block * tile.width, tile.dtype),
+        sums_step=0 if (pass_taps, pass_depth) == (taps, channels) else tile.width,
+    )
+    call = Call(convolve, tile, row, work.chunks, scratch.size, flops_of(step), tiles, does_group=group is plan.group)
+    return [*calls_before, call]
 
 
-class Peak(NamedTuple):
-    repeats: int
-    inputs: Pointer
-    packed: Pointer
-    sums: Pointer
+def even_passes(taps: int, channels: int, tile: Shape) -> tuple[int, int]:
+    """The taps and the channels of a pass, such that a panel takes the fewest passes, all of about one size."""
+    most = PASS_WEIGHTS // tile.width * tile.dot
+    if channels <= most:
+        return pieces(taps, pieces(taps, most // channels)), channels
+    return 1, round_up(pieces(channels, pieces(channels, most)), tile.run)
 
 
-def peak(tile: Shape, a: Peak, chunk: int) -> None:
-    """The inner loop alone, on 64 channels that stay in the cache: as fast as this core multiplies and adds."""
-    sums = full(tile, 0)
-    for _ in range(a.repeats):
-        sums = multiply(tile, sums, spaced(tile, a.inputs, 64, tile.rows), a.packed, 64, a.packed, 0)
-    store(a.sums, tile.width, sums)
+# Bytes. An int8 model takes the same path, with 32-bit integers for sums. Each lane then multiplies `tile.dot` input
+# channels at once, where it took one float: four bytes, which lie side by side in the source and in the panel.
+# `first_sums`, `finished` and the epilogue have twins for integers, which the compiler chooses by the types.
+#
+# A CPU without a dot product for bytes has one for two 16-bit integers, so `tile.dot` is 2. A block's inputs are then
+# widened once, rather than once for each panel, and its weights are late.
+
+
+def widen_inputs(out: Pointer, tile: Shape, a: Convolve, count: int) -> None:
+    """Only bytes are ever widened. This empty twin is there because the call must compile for floats too."""
+
+
+@for_integers(widen_inputs)
+def widen_bytes(out: Pointer, tile: Shape, a: Convolve, count: int) -> None:
+    """Copy each pixel that the table's taps point to into 16-bit integers, and point to the copy instead."""
+    vector = tile.vector.shorts
+    for tap in range(a.down.size * a.across.size):
+        entries = a.table + (TAPS + tap) * a.work.block
+        for p in range(count):
+            pixel = listed(vector, entries + p, a.src.data)
+            for v in range(pieces(a.channels, vector.lanes)):
+                store(out + v * vector.lanes, 0, masked_load(vector, pixel + v * vector.lanes, vector.lanes))
+            entries[p] = address(out)
+            out += a.channels
+
+
+# Sparse pixels. Where only some outputs are wanted, an earlier call has listed them. The table does not mind that its
+# pixels lie far apart, so nothing else changes.
+
+
+def locate_sparse(a: Convolve, first: int, count: int) -> None:
+    for p in range(count):
+        y, x = divmod(a.work.chosen[first + p], a.epilogue.dst.width)
+        locate_run(a, a.table + p, y, x, 1)
+
+
+# Groups of pictures. A tiny map has too few pixels to pay for fetching the weights. So several pictures fill a block
+# together: each pixel is followed by the same pixel of the next picture, whose maps lie `group.stride` bytes further.
+
+
+def locate_group(a: Convolve, first: int, count: int) -> None:
+    for p in range(count):
+        pixel, picture = divmod(first + p, a.group.pictures)
+        y, x = divmod(pixel, a.epilogue.dst.width)
+        locate_run(a, a.table + p, y, x, 1)
+        for line in range(TAPS + a.down.size * a.across.size):
+            entry = a.table + (line * a.work.block + p)
+            if entry[0] != address(a.zeros):
+                entry[0] += picture * a.group.stride
+
+
+# Late weights. They stay in memory as the model stores them, in float16 or int8, at half the size that the tile
+# multiplies. Each pass expands its own into the cache. That pays where fetching them takes longer than using them.
+
+
+def late_weights(tile: Shape, a: Convolve, start: int, size: int, channel: int) -> Pointer:
+    expand(a.expanded, tile, a.weights, start, size, channel)
+    return a.expanded

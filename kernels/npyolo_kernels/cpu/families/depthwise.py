@@ -4,17 +4,17 @@ from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, outline
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, kernel, outline
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
+from npyolo_kernels.cpu.families.levels import Scaling, read, to_values
+from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, at, axes, flops_of, map_of
-from npyolo_kernels.cpu.families.panels import Weights, panels
-from npyolo_kernels.cpu.families.scaling import Scaling, read, to_values
-from npyolo_kernels.cpu.lowering import Lowering
+from npyolo_kernels.cpu.families.weights import Weights, in_panels
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.steps import pieces
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import fma, full, load, spaced
+    from npyolo_kernels.cpu.compiling.dialect import fma, full, load, spaced
 
 
 class Depthwise(NamedTuple):
@@ -24,13 +24,20 @@ class Depthwise(NamedTuple):
     down: Axis
     across: Axis
     weights: Weights  # (vectors, taps, lanes)
-    taps: Pointer  # Two offsets for each tap.
+    taps: Pointer  # Scratch for what `list_taps` lists.
 
 
 def lower(step: steps.Depthwise, plan: Lowering) -> Call:
-    scratch, weights = Scratch(), panels(step, plan.target.vector, plan)
-    taps = scratch.take(2 * prod(step.filter.shape[2:]), "int64")
-    row = Depthwise(map_of(step.src), to_values(step.src, plan), epilogue_of(step, plan), *axes(step), weights, taps)
+    scratch, weights = Scratch(), in_panels(step, plan.target.vector, plan)
+    row = Depthwise(
+        src=map_of(step.src),
+        values=to_values(step.src, plan),
+        epilogue=epilogue_of(step, plan),
+        down=axes(step)[0],
+        across=axes(step)[1],
+        weights=weights,
+        taps=scratch.take(2 * prod(step.filter.shape[2:]), "int64"),
+    )
     return Call(depthwise, plan.target.shape(6, 1), row, step.dst.height, scratch.size, flops_of(step))
 
 
@@ -40,9 +47,9 @@ def list_taps(a: Depthwise, y: int, x: int, lanes: int) -> int:
     src, down, across, count = a.src, a.down, a.across, 0
     for i in range(down.size):
         src_y = y * down.stride + i * down.dilation - down.padding
-        for j in range(across.size if 0 <= src_y < src.height else 0):
+        for j in range(across.size):
             src_x = x * across.stride + j * across.dilation - across.padding
-            if 0 <= src_x < src.width:
+            if 0 <= src_y < src.height and 0 <= src_x < src.width:
                 a.taps[2 * count] = src_y * src.row + src_x * src.pixel
                 a.taps[2 * count + 1] = (i * across.size + j) * lanes
                 count += 1
@@ -67,6 +74,7 @@ def convolve_run(column: Shape, a: Depthwise, y: int, first: int, count: int) ->
             epilogue(column, sums, a.epilogue, dst, residual, c, PIXELS_AHEAD)
 
 
+@kernel
 def depthwise(column: Shape, a: Depthwise, y: int) -> None:
     """Row y of the output: several pixels at a time where their windows are inside, and singly at the sides."""
     across, width = a.across, a.epilogue.dst.width

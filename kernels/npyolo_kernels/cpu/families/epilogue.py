@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Pointer, for_integers, slot
 from npyolo_kernels.cpu.families.activations import Activation, activate, activate_coarsely, activation_of
+from npyolo_kernels.cpu.families.levels import Scaling, read, scale, to_rounded, to_values
+from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import Map, Rows, Tile, map_of
-from npyolo_kernels.cpu.families.scaling import Scaling, read, scale, to_rounded, to_values
-from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import a_line, masked_store, prefetch, to_levels
+    from npyolo_kernels.cpu.compiling.dialect import a_line, masked_store, prefetch, to_levels
 
 
 class Epilogue(NamedTuple):
@@ -21,16 +21,20 @@ class Epilogue(NamedTuple):
     activation: Activation
     residual: Map
     # For bytes:
-    residual_values: Scaling
-    rounding: Scaling
+    residual_values: Scaling  # From the residual's levels to its values.
+    rounding: Scaling  # From values to dst's levels.
     clipped: Pointer
 
 
 def epilogue_of(step: steps.Convolve | steps.Depthwise | steps.Copy, plan: Lowering) -> Epilogue:
-    dst, residual = map_of(step.dst), map_of(step.residual, step.dst.dtype)
-    clipped = slot(step.clips[0], "int64", step.clips[1]) if step.clips else plan.ignored
-    scalings = to_values(step.residual, plan), to_rounded(step.dst.grid, plan)
-    return Epilogue(dst, activation_of(step.activation), residual, *scalings, clipped)
+    return Epilogue(
+        dst=map_of(step.dst),
+        activation=activation_of(step.activation),
+        residual=map_of(step.residual, step.dst.dtype),
+        residual_values=to_values(step.residual, plan),
+        rounding=to_rounded(step.dst.grid, plan),
+        clipped=slot(step.clips[0], "int64", step.clips[1]) if step.clips else plan.ignored,
+    )
 
 
 def epilogue(column: Shape, sums: Tile, e: Epilogue, dst: Rows, residual: Rows, channel: int, lead: int) -> None:
@@ -49,6 +53,7 @@ def epilogue(column: Shape, sums: Tile, e: Epilogue, dst: Rows, residual: Rows, 
 
 
 def activate_for(dst: Rows, x: Tile, function: Activation) -> Tile:
+    """The activation, as exact as dst's type can tell."""
     return activate(x, function)
 
 
@@ -58,6 +63,7 @@ def activate_for_bytes(dst: Rows, x: Tile, function: Activation) -> Tile:
 
 
 def as_stored(dst: Rows, column: Shape, values: Tile, e: Epilogue, channel: int) -> Tile:
+    """The values in dst's type."""
     return values
 
 

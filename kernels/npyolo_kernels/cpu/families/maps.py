@@ -3,12 +3,15 @@
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import ARENA, Address, Pointer
+from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import spaced
+    from npyolo_kernels.cpu.compiling.dialect import spaced
 
 Tile = Any  # In a kernel: a few rows of vectors, in registers.
 Rows = Any  # A pointer for each row of a tile.
@@ -31,6 +34,13 @@ def map_of(view: steps.View | None, dtype: str = "float32") -> Map:
     if view is None:
         return Map(Address(ARENA, 0, dtype))
     return Map(Address(ARENA, view.offset, view.dtype), view.height, view.width, view.channels, view.pixel, view.row)
+
+
+def padding_of(src: steps.View, plan: Lowering) -> Pointer:
+    """A pixel whose values are zero, with room to read a vector past its end."""
+    pixel = np.zeros(src.channels + steps.LINE, src.dtype)
+    pixel[: src.channels] = src.grid.zero if src.grid else 0
+    return plan.constant(pixel)
 
 
 class Axis(NamedTuple):
@@ -57,5 +67,5 @@ def at(map: Map, y: int, x: int) -> Pointer:
 
 
 def pixels(column: Shape, map: Map, y: int, x: int) -> Rows:
-    """The pixels from (y, x) to the right, as far as the map goes."""
+    """A pointer for each row of the column: the pixels from (y, x) to the right. Past the edge, the last repeats."""
     return spaced(column, at(map, y, x), map.pixel, map.width - x)

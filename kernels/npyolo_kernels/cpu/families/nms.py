@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from npyolo_kernels.cpu.calls import Call, Pointer, slot
+from npyolo_kernels.cpu.calls import Call, Pointer, kernel, slot
 
 
 class Suppress(NamedTuple):
@@ -22,7 +22,14 @@ def run(call: Callable[..., None], boxes: NDArray[Any], groups: NDArray[Any], io
     if boxes.shape != (len(groups), 4):
         raise ValueError(f"expected boxes of shape ({len(groups)}, 4), not {boxes.shape}")
     kept = np.zeros(1 + max(0, min(limit, len(boxes))), np.int64)
-    row = Suppress(slot(0), slot(1, "int64"), slot(2, "int64"), len(boxes), float(iou), len(kept) - 1)
+    row = Suppress(
+        boxes=slot(0),
+        groups=slot(1, "int64"),
+        kept=slot(2, "int64"),
+        total=len(boxes),
+        iou=float(iou),
+        limit=len(kept) - 1,
+    )
     call(
         Call(suppress, None, row, 1),
         np.ascontiguousarray(boxes, np.float32),
@@ -34,9 +41,10 @@ def run(call: Callable[..., None], boxes: NDArray[Any], groups: NDArray[Any], io
 
 def overlap(start: float, stop: float, other_start: float, other_stop: float) -> float:
     length = (stop if stop < other_stop else other_stop) - (start if start > other_start else other_start)
-    return length if length > 0 else length - length
+    return length if length > 0 else length - length  # A float32 zero: a literal would be float64.
 
 
+@kernel
 def suppress(_: None, a: Suppress, chunk: int) -> None:
     """Keep each box, best first, unless a kept box of its group overlaps it by more than the IoU limit."""
     kept, count = a.kept + 1, 0

@@ -4,14 +4,14 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, Scratch
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, kernel
+from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import Axis, Map, at, axes, map_of, pixels
-from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.steps import pieces
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import full, load, masked_load, masked_store, maximum, store
+    from npyolo_kernels.cpu.compiling.dialect import full, load, masked_load, masked_store, maximum, store
 
 
 class Pool(NamedTuple):
@@ -27,10 +27,11 @@ def lower(step: steps.Pool, plan: Lowering) -> Call:
     scratch, column, (down, across) = Scratch(), plan.target.shape(5, 1), axes(step)
     reach = (step.dst.width + column.rows) * across.stride + across.size * across.dilation
     staged = scratch.take(max(reach, across.padding + step.src.width + column.rows) * column.lanes)
-    row = Pool(map_of(step.src), map_of(step.dst), down, across, reach, staged)
+    row = Pool(src=map_of(step.src), dst=map_of(step.dst), down=down, across=across, reach=reach, staged=staged)
     return Call(max_pool, column, row, step.dst.height, scratch.size)
 
 
+@kernel
 def max_pool(column: Shape, a: Pool, y: int) -> None:
     """Row y of dst = the largest value of each window of src.
 
@@ -70,6 +71,7 @@ def lower_mean(step: steps.Mean, plan: Lowering) -> Call:
     return Call(mean, plan.target.vector, Mean(map_of(step.src), map_of(step.dst)), chunks)
 
 
+@kernel
 def mean(vector: Shape, a: Mean, chunk: int) -> None:
     """One vector of channels. Each row is summed by itself, which keeps rounding small on a large map."""
     src, c = a.src, chunk * vector.lanes
@@ -94,6 +96,7 @@ def lower_largest(step: steps.Largest, plan: Lowering) -> Call:
     return Call(largest, plan.target.vector, row, step.dst.height, scratch.size)
 
 
+@kernel
 def largest(vector: Shape, a: Largest, y: int) -> None:
     """Row y: a pixel's whole vectors first, then their lanes and the channels that are left over."""
     whole, rest = divmod(a.src.channels, vector.lanes)

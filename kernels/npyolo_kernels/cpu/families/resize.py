@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, slot
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, kernel, slot
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.reference.pictures import BITS, taps
 from npyolo_kernels.steps import pieces
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import fma, full, load, store
+    from npyolo_kernels.cpu.compiling.dialect import fma, full, load, store
 
 BLOCK = 32  # Output rows in a chunk.
 QUAD = Shape(1, 1, 4)
@@ -35,7 +35,7 @@ class Resize(NamedTuple):
 
 
 def run(call: Callable[..., None], picture: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
-    """Rows may have gaps between them."""
+    """Resize the picture into `out`. In either array, the rows may have gaps between them."""
     height, width, channels = out.shape
     if picture.dtype != np.uint8 or picture.shape[2:] != (channels,) or not picture.size:
         raise ValueError(f"cannot resize {picture.dtype} {picture.shape} into {out.dtype} {out.shape}")
@@ -43,9 +43,21 @@ def run(call: Callable[..., None], picture: NDArray[np.uint8], out: NDArray[np.u
         x if x.dtype == np.uint8 and x[0].flags.c_contiguous else x.astype(np.uint8, "C") for x in (picture, out)
     )
     *tables, whole = _tables(src.shape, out.shape)
-    scratch, pointers = Scratch(), map(slot, range(5), ("uint8", "uint8", "int32", "int64", "float32"))
-    staged = scratch.take(2 * (width * channels + QUAD.lanes))
-    row = Resize._make([*pointers, whole, src.strides[0], dst.strides[0], height, width, channels, staged])
+    scratch = Scratch()
+    row = Resize(
+        src=slot(0, "uint8"),
+        dst=slot(1, "uint8"),
+        down=slot(2, "int32"),
+        columns=slot(3, "int64"),
+        weights=slot(4),
+        whole=whole,
+        src_row=src.strides[0],
+        dst_row=dst.strides[0],
+        height=height,
+        width=width,
+        channels=channels,
+        staged=scratch.take(2 * (width * channels + QUAD.lanes)),
+    )
     call(Call(resize, QUAD, row, pieces(height, BLOCK), scratch.size), src, dst, *tables)
     if dst is not out:
         out[...] = dst
@@ -74,6 +86,7 @@ def resize_across(quad: Shape, a: Resize, src: Pointer, out: Pointer) -> None:
             out[x * a.channels + c] = first * a.weights[2 * x] + second * a.weights[2 * x + 1]
 
 
+@kernel
 def resize(quad: Shape, a: Resize, chunk: int) -> None:
     """A block of rows of OpenCV's bilinear resize, in its fixed-point arithmetic and so with its very bytes."""
     size, done = a.width * a.channels, -1
@@ -109,15 +122,28 @@ def run_resample(call: Callable[..., None], picture: NDArray[Any], axis: int, fi
     src = picture if picture[0].flags.c_contiguous else np.ascontiguousarray(picture)
     height, width = (len(first), src.shape[1]) if axis == 0 else (len(src), len(first))
     out, scratch = np.empty((height, width, src.shape[2]), np.uint8), Scratch()
-    pointers, strides = map(slot, range(4), ("uint8", "uint8", "int64", "int32")), (src.strides[0], src.shape[2])
-    sizes = weights.shape[1], src.shape[axis], strides[axis], strides[1 - axis], axis, *out.shape
-    row = Resample._make([*pointers, *sizes, scratch.take(out[0].size + QUAD.lanes, "int32")])
+    strides = src.strides[0], src.shape[2]
+    row = Resample(
+        src=slot(0, "uint8"),
+        dst=slot(1, "uint8"),
+        first=slot(2, "int64"),
+        weights=slot(3, "int32"),
+        taps=weights.shape[1],
+        length=src.shape[axis],
+        step=strides[axis],
+        other=strides[1 - axis],
+        axis=axis,
+        height=height,
+        width=width,
+        channels=src.shape[2],
+        sums=scratch.take(out[0].size + QUAD.lanes, "int32"),
+    )
     call(Call(resample, QUAD.of("int32"), row, pieces(height, 4 * BLOCK), scratch.size), src, out, first, weights)
     return out
 
 
 def sum_down(a: Resample, y: int, size: int) -> None:
-    """Whole rows are summed, which vectors suit."""
+    """Output row y as a weighted sum of whole source rows: a plain loop, which LLVM vectorises."""
     for i in range(size):
         a.sums[i] = 0
     for k in range(min(a.taps, a.length - a.first[y])):
@@ -144,6 +170,7 @@ def sum_across(quad: Shape, a: Resample, y: int) -> None:
             out[c] = total
 
 
+@kernel
 def resample(quad: Shape, a: Resample, chunk: int) -> None:
     """A block of rows of one pass of Pillow's resize."""
     size = a.width * a.channels

@@ -7,15 +7,15 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, Scratch
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, kernel
 from npyolo_kernels.cpu.families.activations import exp
+from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import Map, Tile, at, map_of
-from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape, Target
 from npyolo_kernels.steps import pieces, round_up
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import (
+    from npyolo_kernels.cpu.compiling.dialect import (
         full,
         load,
         masked_load,
@@ -54,12 +54,20 @@ def lower(step: steps.Softmax, plan: Lowering) -> Call:
 
 
 def between(src: Map, dst: Map, target: Target) -> Call:
-    """For maps that may also be the caller's arrays."""
+    """The call for any two maps: in the arena, or in the caller's arrays."""
     scratch, lanes, turned = Scratch(), target.lanes, src.pixel == dst.pixel == 1
     vectors = pieces(src.height, lanes) if turned else src.height * pieces(src.channels, lanes)
     form = Form(target.shape(lanes, 1), target.shape(1, TOGETHER))
     groups, staged = pieces(CHUNK, src.width * form.group.width), round_up(src.width, lanes) * form.group.width
-    row = Softmax(src, dst, turned, vectors, groups, scratch.take(staged), scratch.take(form.group.width))
+    row = Softmax(
+        src=src,
+        dst=dst,
+        turned=turned,
+        vectors=vectors,
+        groups=groups,
+        staged=scratch.take(staged),
+        totals=scratch.take(form.group.width),
+    )
     return Call(softmax, form, row, pieces(vectors, groups * TOGETHER), scratch.size)
 
 
@@ -98,7 +106,7 @@ def gather(square: Shape, a: Softmax, index: int, staged: Pointer) -> None:
 
 
 def scatter(square: Shape, a: Softmax, index: int, staged: Pointer, total: Tile) -> None:
-    """The way back, divided by the total."""
+    """The inverse of `gather`, which also divides by the total."""
     dst, lanes, step = a.dst, square.lanes, TOGETHER * square.lanes
     if a.turned:
         rows = spaced(square, at(dst, index * lanes, 0), dst.row, dst.height - index * lanes)
@@ -113,6 +121,7 @@ def scatter(square: Shape, a: Softmax, index: int, staged: Pointer, total: Tile)
             masked_store(pixel, dst.channels - v * lanes, load(square.vector, staged + x * step, 0) / total)
 
 
+@kernel
 def softmax(form: Form, a: Softmax, chunk: int) -> None:
     """Along the width. A NaN or +inf makes all of its softmax NaN. The last vector fills up the last group."""
     lanes = form.square.lanes

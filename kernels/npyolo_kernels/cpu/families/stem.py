@@ -14,17 +14,27 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, outline, slot
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, kernel, outline, slot
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
+from npyolo_kernels.cpu.families.levels import Scaling, to_rounded
+from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, PIXELS_AHEAD, Axis, axes, flops_of, pixels
-from npyolo_kernels.cpu.families.panels import Weights, finished, first_sums, panels
-from npyolo_kernels.cpu.families.scaling import Scaling, to_rounded
-from npyolo_kernels.cpu.lowering import Lowering
+from npyolo_kernels.cpu.families.weights import Weights, finished, first_sums, in_panels
 from npyolo_kernels.cpu.target import Shape, best_tile
 from npyolo_kernels.steps import pieces, round_up
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import fma, full, load, masked_load, outer, prefetch, spaced, store, to_levels
+    from npyolo_kernels.cpu.compiling.dialect import (
+        fma,
+        full,
+        load,
+        masked_load,
+        outer,
+        prefetch,
+        spaced,
+        store,
+        to_levels,
+    )
 
 BLOCK = 2  # Output rows in a chunk, whose input rows fit the first-level cache.
 
@@ -65,9 +75,19 @@ def lower(step: steps.Convolve, src: steps.Planes | steps.Picture, plan: Lowerin
     ]
     height = (BLOCK - 1) * down.stride + (down.size - 1) * down.dilation + 1
     arguments = Stem(
-        *(slot(src.slot, "float32", first), slot(src.slot, "uint8"), plane, src.height, src.width, channels),
-        *(epilogue_of(step, plan), down, across, panels(step, tile, plan, backwards=integers)),
-        *(to_rounded(src.grid if integers else None, plan), plan.constant(np.array(offsets, np.int64)), len(offsets)),
+        planes=slot(src.slot, "float32", first),
+        picture=slot(src.slot, "uint8"),
+        plane=plane,
+        height=src.height,
+        width=src.width,
+        channels=channels,
+        epilogue=epilogue_of(step, plan),
+        down=down,
+        across=across,
+        weights=in_panels(step, tile, plan, backwards=integers),  # The bytes lie as B, G, R.
+        rounding=to_rounded(src.grid if integers else None, plan),
+        offsets=plan.constant(np.array(offsets, np.int64)),
+        depth=len(offsets),
         staged=scratch.take(height * row + steps.LINE, "uint8" if integers else "float32"),
         line=line,
         pixel=pixel,
@@ -85,7 +105,10 @@ def clear(vector: Shape, out: Pointer, count: int) -> None:
 
 @outline
 def stage_row(vector: Shape, a: Stem, y: int, out: Pointer) -> None:
-    """Planes stay planes, and bytes stay interleaved. Stores may run a vector over, into what is written next."""
+    """Copy row y of the source into `out` as floats, between its padding. Its layout is kept.
+
+    A store may run over by up to a vector. That is harmless, because what lies there is written next.
+    """
     lanes, left = vector.lanes, a.across.padding
     if not 0 <= y < a.height:
         clear(vector, out, a.line * a.channels)
@@ -139,14 +162,15 @@ def pack_pixels(vector: Shape, a: Stem, src: Pointer, width: int, out: Pointer, 
 
 
 def prefetch_input(a: Stem, y: int, x: int, count: int) -> None:
-    """As much of the planes as `count` output pixels use up, from where output pixel (y, x) is in that order."""
+    """Prefetch the next chunk's rows of the planes, at the pace at which `count` output pixels use such rows up."""
     area = a.down.stride * a.across.stride
-    for c in range(a.channels if a.plane else 0):
+    for c in range(a.channels):
         later = a.planes + (c * a.plane + y * a.down.stride * a.width + x * area)
         for line in range(pieces(count * area, FLOATS_A_LINE)):
             prefetch(later + line * FLOATS_A_LINE)
 
 
+@kernel
 def stem(tile: Shape, a: Stem, chunk: int) -> None:
     """`BLOCK` rows of the output."""
     dst, row, column = a.epilogue.dst, a.row, tile.column.floats
@@ -159,7 +183,8 @@ def stem(tile: Shape, a: Stem, chunk: int) -> None:
         for t in range(pieces(dst.width, tile.rows)):
             x = t * tile.rows
             corners = spaced(tile, a.staged + ((y - top) * a.down.stride * row + x * step), step, tile.rows)
-            prefetch_input(a, y + BLOCK, x, tile.rows)
+            if a.plane:
+                prefetch_input(a, y + BLOCK, x, tile.rows)
             for panel in range(pieces(dst.channels, tile.width)):
                 weights = a.weights.data + panel * a.depth * stride
                 sums = first_sums(weights, tile, a.weights, panel * tile.width)

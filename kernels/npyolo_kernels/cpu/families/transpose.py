@@ -3,16 +3,16 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, slot
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, kernel, slot
 from npyolo_kernels.cpu.families.activations import Activation, activate, activation_of
+from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, Map, at, map_of
 from npyolo_kernels.cpu.families.softmax import exponentials
-from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.steps import pieces, round_up
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import (
+    from npyolo_kernels.cpu.compiling.dialect import (
         all_below,
         fma,
         full,
@@ -29,7 +29,7 @@ BLOCK = 256  # Pixels in a chunk.
 
 
 class Transpose(NamedTuple):
-    """Between a map whose rows follow one another and planes: value (c, pixel) is planes[c * plane + pixel]."""
+    """The map's rows follow one another without a gap. Value (c, pixel) of the planes is planes[c * plane + pixel]."""
 
     map: Map
     planes: Pointer
@@ -48,7 +48,11 @@ class LoadPicture(NamedTuple):
 def lower_store(step: steps.Store, plan: Lowering) -> Call:
     scratch, view, dst, lanes = Scratch(), step.src, step.dst, plan.target.lanes
     row = Transpose(
-        *(map_of(view), slot(dst.slot, "float32", dst.offset), dst.plane, activation_of(step.activation), step.bins),
+        map=map_of(view),
+        planes=slot(dst.slot, "float32", dst.offset),
+        plane=dst.plane,
+        activation=activation_of(step.activation),
+        bins=step.bins,
         marks=map_of(step.only.marks if step.only else None),
         staged=scratch.take(round_up(view.channels, lanes) * lanes),
     )
@@ -61,6 +65,7 @@ def lower_load(step: steps.Load, plan: Lowering) -> Call:
     return lower_store(steps.Store(step.dst, step.src), plan)._replace(kernel=load_planes)
 
 
+@kernel
 def load_picture(_: None, a: LoadPicture, y: int) -> None:
     """Row y of dst = bytes / 255, channels reversed. Only a network that `stem` cannot start needs this."""
     dst = a.dst
@@ -69,6 +74,7 @@ def load_picture(_: None, a: LoadPicture, y: int) -> None:
             at(dst, y, x)[c] = a.picture[(y * dst.width + x + 1) * dst.channels - 1 - c] / 255
 
 
+@kernel
 def load_planes(square: Shape, a: Transpose, chunk: int) -> None:
     """One block of pixels, in squares of as many pixels and channels as a vector has lanes."""
     map, first, lanes = a.map, chunk * BLOCK, square.lanes
@@ -90,6 +96,7 @@ def expectation(vector: Shape, logits: Pointer, bins: int) -> None:
     store(logits, 0, weighted / total)
 
 
+@kernel
 def store_planes(square: Shape, a: Transpose, chunk: int) -> None:
     """One block of pixels. Once transposed, a vector holds one channel of several pixels, as softmax wants it."""
     map, first, vector, lanes = a.map, chunk * BLOCK, square.vector, square.lanes

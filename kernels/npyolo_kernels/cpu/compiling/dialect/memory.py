@@ -11,8 +11,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from npyolo_kernels.cpu.dialect.language import I32, INTS, intrinsic
-from npyolo_kernels.cpu.dialect.simd import RowsType, TileType, element, llvm, parts, shuffle, splat
+from npyolo_kernels.cpu.compiling.dialect.language import I32, INTS, intrinsic
+from npyolo_kernels.cpu.compiling.dialect.simd import RowsType, TileType, element, llvm, parts, shuffle, splat
 from npyolo_kernels.steps import LINE
 
 INT = types.int64
@@ -68,7 +68,7 @@ def load(_: Any, shape: Any, pointer: Any, stride: Any) -> Any:
 
 
 @intrinsic
-def load_halves(_: Any, shape: Any, pointer: Any) -> Any:
+def load_float16(_: Any, shape: Any, pointer: Any) -> Any:
     """One row of floats from the float16 that lie there, none of which is infinite."""
     tile = TileType(shape.value.row)
     shorts, ints = (ir.VectorType(ir.IntType(bits), tile.shape.lanes) for bits in (16, 32))

@@ -1,29 +1,28 @@
-"""Depthwise convolution with a wide window, such as YOLO12's 7x7.
+"""Depthwise convolution with a large window, such as YOLO12's 7x7.
 
 On a 20x20 map a third of those windows cross a side, where `depthwise` takes one pixel at a time. So this first
 copies its input between zeros. For a small window that costs more than it saves.
 """
 
-from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, Scratch
+from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, kernel
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
+from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, axes, flops_of, map_of, pixels
-from npyolo_kernels.cpu.families.panels import Weights, panels
-from npyolo_kernels.cpu.lowering import Lowering
+from npyolo_kernels.cpu.families.weights import Weights, in_panels
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.steps import pieces
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import fma, full, load, masked_load, store
+    from npyolo_kernels.cpu.compiling.dialect import fma, full, load, masked_load, store
 
 BAND = 10  # Output rows in a chunk,
 GROUP = 16  # and channels: a cache line.
 
 
-class Wide(NamedTuple):
+class LargeWindow(NamedTuple):
     src: Map
     epilogue: Epilogue
     down: Axis
@@ -33,25 +32,28 @@ class Wide(NamedTuple):
     line: int  # each this many pixels long.
 
 
-def suits(step: steps.Depthwise) -> bool:
-    is_plain = step.stride == step.dilation == (1, 1) and not (step.src.grid or step.dst.grid)
-    return is_plain and prod(step.filter.shape[2:]) >= 25
-
-
 def lower(step: steps.Depthwise, plan: Lowering) -> Call:
     scratch, column, (down, across), dst = Scratch(), plan.target.shape(10, 1), axes(step), step.dst
     line = max(dst.width + across.size, across.padding + step.src.width) + column.rows
     staged = scratch.take((BAND + down.size - 1) * line * column.lanes)
-    weights = panels(step, plan.target.vector, plan)
-    row = Wide(map_of(step.src), epilogue_of(step, plan), down, across, weights, staged, line)
+    weights = in_panels(step, plan.target.vector, plan)
+    row = LargeWindow(
+        src=map_of(step.src),
+        epilogue=epilogue_of(step, plan),
+        down=down,
+        across=across,
+        weights=weights,
+        staged=staged,
+        line=line,
+    )
     chunks = pieces(dst.height, BAND) * pieces(dst.channels, GROUP)
-    return Call(wide, column, row, chunks, scratch.size, flops_of(step))
+    return Call(large_window, column, row, chunks, scratch.size, flops_of(step))
 
 
-def stage(column: Shape, a: Wide, y: int, c: int, out: Pointer) -> None:
+def stage(column: Shape, a: LargeWindow, y: int, c: int, out: Pointer) -> None:
     """One row of the source, between zeros."""
     src, lanes, left = a.src, column.lanes, a.across.padding
-    width = src.width if 0 <= y < src.height else 0
+    width = src.width if 0 <= y < src.height else 0  # A row above or below the map is all padding.
     for x in range(left):
         store(out + x * lanes, 0, full(column.vector, 0.0))
     for t in range(pieces(width, column.rows)):
@@ -61,7 +63,8 @@ def stage(column: Shape, a: Wide, y: int, c: int, out: Pointer) -> None:
         store(out + x * lanes, 0, full(column.vector, 0.0))
 
 
-def wide(column: Shape, a: Wide, chunk: int) -> None:
+@kernel
+def large_window(column: Shape, a: LargeWindow, chunk: int) -> None:
     """A band of rows and a group of channels."""
     down, across, e, lanes = a.down, a.across, a.epilogue, column.lanes
     group, band = divmod(chunk, pieces(e.dst.height, BAND))

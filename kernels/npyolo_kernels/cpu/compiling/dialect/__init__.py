@@ -1,13 +1,13 @@
 """The words that kernels are written in. Each is an intrinsic: a function that writes LLVM itself."""
 
-from npyolo_kernels.cpu.dialect.atomics import atomic_add, atomic_load, compare_and_swap, pause, run_kernel
-from npyolo_kernels.cpu.dialect.language import WORDS, divmod_, max_, min_, pieces
-from npyolo_kernels.cpu.dialect.memory import (
+from npyolo_kernels.cpu.compiling.dialect.atomics import atomic_add, atomic_load, compare_and_swap, pause, run_kernel
+from npyolo_kernels.cpu.compiling.dialect.language import WORDS, divmod_, max_, min_, pieces
+from npyolo_kernels.cpu.compiling.dialect.memory import (
     a_line,
     address,
     listed,
     load,
-    load_halves,
+    load_float16,
     load_quads,
     masked_load,
     masked_store,
@@ -15,9 +15,9 @@ from npyolo_kernels.cpu.dialect.memory import (
     spaced,
     store,
 )
-from npyolo_kernels.cpu.dialect.products import outer, outer_run
-from npyolo_kernels.cpu.dialect.rounding import to_levels
-from npyolo_kernels.cpu.dialect.simd import (
+from npyolo_kernels.cpu.compiling.dialect.products import outer, outer_run
+from npyolo_kernels.cpu.compiling.dialect.rounding import to_levels
+from npyolo_kernels.cpu.compiling.dialect.simd import (
     absolute,
     all_below,
     as_exponent,
@@ -32,7 +32,7 @@ from npyolo_kernels.cpu.dialect.simd import (
 
 __all__ = [
     "a_line", "absolute", "address", "all_below", "as_exponent", "atomic_add", "atomic_load", "compare_and_swap", "fma",
-    "full", "listed", "load", "load_halves", "load_quads", "masked_load", "masked_store", "maximum", "mix", "outer",
+    "full", "listed", "load", "load_float16", "load_quads", "masked_load", "masked_store", "maximum", "mix", "outer",
     "outer_run", "pause", "prefetch", "run_kernel", "spaced", "store", "to_float", "to_levels", "transpose",
     "where_less",
 ]  # fmt: skip

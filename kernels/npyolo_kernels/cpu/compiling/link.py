@@ -1,6 +1,5 @@
 """Compiles the kernels ahead of time, and links them into shared libraries that ctypes alone can load."""
 
-import ctypes
 import json
 import shlex
 import shutil
@@ -12,17 +11,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import llvmlite.binding as llvm
-import numpy as np
 
-from npyolo_kernels import steps
-from npyolo_kernels.activations import IDENTITY
-from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.cpu.families.winograd import has_exact_schemes
-from npyolo_kernels.cpu.jit import machine_for, object_code
-from npyolo_kernels.cpu.library import PREBUILT, Family, Library
+from npyolo_kernels.cpu.compiling.every_kernel import families
+from npyolo_kernels.cpu.compiling.jit import machine_for, object_code
+from npyolo_kernels.cpu.running.library import Family
+from npyolo_kernels.cpu.running.prebuilt import FACTS
 from npyolo_kernels.cpu.target import Target, host_machine, variants
-from npyolo_kernels.operator_steps import activate
-from npyolo_kernels.steps import Filter, Picture, Planes, View
 
 
 def machine_ahead(target: Target, system: str = "linux") -> llvm.TargetMachine:
@@ -31,47 +25,6 @@ def machine_ahead(target: Target, system: str = "linux") -> llvm.TargetMachine:
     llvm.initialize_all_asmprinters()
     triple = f"{target.machine}-unknown-linux-gnu" if system == "linux" else llvm.get_process_triple()
     return machine_for(target, triple, reloc="pic", codemodel="small")
-
-
-def rehearsal(target: Target, found: dict[Family | None, None], as_bundle: bool = True) -> Library:
-    """Kernels that do nothing, for any target. Each family that is asked for is noted in `found`."""
-    idle = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 10)(lambda *_: 1)
-    address = ctypes.cast(idle, ctypes.c_void_p)
-    return Library(target, lambda family, _: found.setdefault(family) or address.value or 0, as_bundle)
-
-
-def families(target: Target, int8: bool) -> list[Family | None]:
-    """The driver and every family, as found by rehearsing one step of each kind on kernels that do nothing."""
-    found: dict[Family | None, None] = {}
-    backend = CpuBackend(library=rehearsal(target, found))
-    x, picture, planes = View.dense(0, 24, 24, 1), Picture(0, 1, 1, 1), Planes(0, 1, 1, 1, 1)
-    filter = Filter((1, 1, 3, 3), lambda: (np.zeros((1, 1, 3, 3), np.float32), np.zeros(1, np.float32)))
-    listed = [
-        *(steps.Convolve(src, x, filter) for src in (x, picture, planes)),
-        *(steps.Convolve(x, x, filter, algorithm=scheme) for scheme in ("f2", "f4")),
-        steps.Convolve(x, x, filter, only=steps.Near(x)),
-        *(steps.Depthwise(x, x, filter), steps.Pool(x, x, (1, 1)), steps.Attend(x, x, 1, 1, 1), steps.Mark(x, x, 0)),
-        *(steps.Load(picture, x), steps.Load(planes, x), steps.Store(x, planes)),
-        *(steps.Mean(x, x), steps.Copy(x, x), steps.Softmax(x, x)),
-        *(steps.Multiply(x, x, x), steps.Largest(x, x), steps.Shuffle(x, x, 1)),
-        steps.Depthwise(x, x, Filter((1, 1, 5, 5), lambda: (np.zeros((1, 1, 5, 5), np.float32), filter.load()[1]))),
-    ]
-    if int8:
-        u8, whole = (
-            View.dense(0, 24, 24, 1, picture.grid),
-            Filter(filter.shape, lambda: (np.zeros(filter.shape, np.int8), np.zeros(1)), np.ones(1, np.float32)),
-        )
-        for dst in (u8, x):
-            listed += [steps.Convolve(src, dst, whole) for src in (u8, picture)]
-            listed += [steps.Convolve(u8, dst, whole, algorithm="fastest")]
-            listed += [steps.Convolve(u8, dst, whole, algorithm="i4")] if has_exact_schemes(target) else []
-            listed += [step for src in (u8, x) for step in (steps.Depthwise(src, dst, filter), steps.Copy(src, dst))]
-    backend.prepare(listed, 0)
-    backend.resize(*np.zeros((2, 1, 1, 1), np.uint8))
-    backend.resample(np.zeros((1, 1, 1), np.uint8), 0, np.zeros(1, np.int64), np.zeros((1, 1), np.int32))
-    backend.suppress(np.zeros((0, 4), np.float32), np.zeros(0), 0, 0)
-    activate(backend, np.zeros(1, np.float32), IDENTITY)
-    return list(found)
 
 
 def find_linker(target: Target, system: str, cc: str | None) -> list[str]:
@@ -105,7 +58,7 @@ def link(base: Target, system: str, linker: list[str], int8: bool, folder: Path)
         library = folder / f"{target.name}.so"
         _link(target, system, linker, wanted, library)
         checksums[target.name] = zlib.crc32(library.read_bytes())
-    (folder / PREBUILT.name).write_text(json.dumps({"target": base.name, "system": system, "crc32": checksums}))
+    (folder / FACTS.name).write_text(json.dumps({"target": base.name, "system": system, "crc32": checksums}))
 
 
 def _link(target: Target, system: str, linker: list[str], wanted: list[Family | None], library: Path) -> None:

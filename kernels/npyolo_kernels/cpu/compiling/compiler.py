@@ -13,10 +13,10 @@ from numba import types
 from numba.core import registry
 from numba.core.compiler_lock import global_compiler_lock
 
-from npyolo_kernels.cpu import driver
 from npyolo_kernels.cpu.calls import REGION_BITS, Address
-from npyolo_kernels.cpu.dialect.language import INTS, Constant, Modules, Pointer, align_stack, translate
-from npyolo_kernels.cpu.library import DRIVER, PREFIX, Family
+from npyolo_kernels.cpu.compiling.dialect.language import INTS, Constant, Modules, Pointer, align_stack, translate
+from npyolo_kernels.cpu.running import driver
+from npyolo_kernels.cpu.running.library import DRIVER, PREFIX, Family
 from npyolo_kernels.cpu.target import Target
 
 I64 = ir.IntType(64)
@@ -29,7 +29,7 @@ def compile_module(target: Target, machine: llvm.TargetMachine, families: Iterab
     with global_compiler_lock:
         for family in families:
             if family is None:
-                kinds = INTS, types.int64, INTS, types.int64, INTS, *[types.int64] * 4
+                kinds = INTS, types.int64, INTS, types.int64, INTS, INTS, *[types.int64] * 4
                 b = _entry(entries, DRIVER, I64, *map(registry.cpu_target.target_context.get_value_type, kinds))
                 b.ret(_call(entries, b, driver.drive, target.machine, kinds, b.function.args))
             for form in family.forms if family else ():

@@ -5,8 +5,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from npyolo_kernels.cpu.dialect.language import INTS, intrinsic
-from npyolo_kernels.cpu.dialect.simd import llvm
+from npyolo_kernels.cpu.compiling.dialect.language import INTS, intrinsic
+from npyolo_kernels.cpu.compiling.dialect.simd import llvm
 
 INT = types.int64
 

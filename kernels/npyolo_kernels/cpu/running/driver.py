@@ -15,7 +15,7 @@ from npyolo_kernels.cpu.calls import Pointer
 from npyolo_kernels.steps import pieces
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import atomic_add, atomic_load, compare_and_swap, pause, run_kernel
+    from npyolo_kernels.cpu.compiling.dialect import atomic_add, atomic_load, compare_and_swap, pause, run_kernel
 
 # A table starts with a header for each step, and the rows follow.
 KERNEL, ROW, PICTURE, FIRST_CHUNK, END_CHUNK, HEADER = range(6)
@@ -41,6 +41,7 @@ def drive(
     steps: int,
     regions: Pointer,
     each: int,
+    alarm: Pointer,
     counters: Pointer,
     thread: int,
     threads: int,
@@ -49,7 +50,8 @@ def drive(
 ) -> int:
     """Work until the steps are done (1), or until there has long been nothing to claim (0).
 
-    `regions` has `each` addresses for every picture of the group.
+    `regions` has `each` addresses for every picture of the group. Once a kernel has set `alarm[0]`, the chunks that
+    are left are counted as finished without being done.
 
     The first wait lasts only `patience` turns, so a thread that wakes to find no work soon sleeps again.
     Once it has done a chunk, it waits for PATIENCE turns.
@@ -58,7 +60,9 @@ def drive(
     for step in range(steps):
         header = table + step * HEADER
         first, end = header[FIRST_CHUNK], header[END_CHUNK]
-        for offset in range(threads if atomic_load(counters) < end else 0):
+        if atomic_load(counters) >= end:
+            continue
+        for offset in range(threads):
             owner = divmod(thread + offset, threads)[1]
             start = first + pieces((end - first) * owner, threads)
             stop = first + pieces((end - first) * (owner + 1), threads)
@@ -66,7 +70,8 @@ def drive(
                 chunk = claim(counters + (1 + owner) * COUNTER, start, stop)
                 if chunk < 0:
                     break
-                run_kernel(header[KERNEL], table + header[ROW], regions + header[PICTURE] * each, chunk - first)
+                if not atomic_load(alarm):
+                    run_kernel(header[KERNEL], table + header[ROW], regions + header[PICTURE] * each, chunk - first)
                 atomic_add(counters, 1)
                 idle, done = 0, done + 1
                 if give_way and done % TURN == 0:

@@ -5,9 +5,9 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from npyolo_kernels.cpu.dialect.language import INTS, intrinsic
-from npyolo_kernels.cpu.dialect.memory import pointers_of
-from npyolo_kernels.cpu.dialect.simd import TileType, llvm, parts
+from npyolo_kernels.cpu.compiling.dialect.language import INTS, intrinsic
+from npyolo_kernels.cpu.compiling.dialect.memory import pointers_of
+from npyolo_kernels.cpu.compiling.dialect.simd import TileType, llvm, parts
 
 ZERO_BITS = 0x4B400000  # Of the float `scaling.ROUNDER`. Those of ROUNDER + n are n more.
 

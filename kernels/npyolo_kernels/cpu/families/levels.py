@@ -6,13 +6,13 @@ import numpy as np
 
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import ABSOLUTE, Address, Pointer, for_integers
+from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import Rows, Tile
-from npyolo_kernels.cpu.lowering import Lowering
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.grid import Array, Grid
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.dialect import fma, load, masked_load
+    from npyolo_kernels.cpu.compiling.dialect import fma, load, masked_load
 
 ROUNDER = 1.5 * 2**23  # A float of this size has no bits for a fraction, so adding it rounds to a whole number.
 

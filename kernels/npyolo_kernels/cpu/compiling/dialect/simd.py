@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model
 
-from npyolo_kernels.cpu.dialect.language import I32, define_operator, intrinsic
+from npyolo_kernels.cpu.compiling.dialect.language import I32, define_operator, intrinsic
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.steps import ITEM_BYTES
 

@@ -11,8 +11,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from npyolo_kernels.cpu.dialect.language import I32, intrinsic
-from npyolo_kernels.cpu.dialect.simd import element, llvm, multiply_add, parts, shuffle, splat
+from npyolo_kernels.cpu.compiling.dialect.language import I32, intrinsic
+from npyolo_kernels.cpu.compiling.dialect.simd import element, llvm, multiply_add, parts, shuffle, splat
 from npyolo_kernels.cpu.target import Shape
 
 I8, I16 = ir.IntType(8), ir.IntType(16)

@@ -81,13 +81,13 @@ def translate(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
 
 
 def align_stack(function: ir.Function) -> ir.Function:
-    """Otherwise a register that is spilled may straddle two pages, which halves the speed of that thread's loop."""
+    """Align the stack to a cache line. Otherwise a spilled register may straddle two pages, which is slow."""
     function.attributes.alignstack = 64
     return function
 
 
 def _bound(function: Any) -> Callable[..., Any]:
-    """The function among the dialect's words, and with each Python function that it calls as a helper."""
+    """A copy of the function whose globals hold the dialect's words, and a compilable twin of each helper it calls."""
     known = function.__globals__
     helpers = {
         name: _helper(known[name]) for name in function.__code__.co_names if type(known.get(name)) is FunctionType
@@ -101,7 +101,7 @@ def _helper(function: Callable[..., Any]) -> Callable[..., Any]:
         index, other = getattr(function, "for_integers", (0, None))
         chosen = other if other and str(arguments[index].dtype) != "float32" else function
         kinds = tuple(map(types.unliteral, arguments))
-        if hasattr(function, "by_vector"):
+        if hasattr(function, "is_by_vector"):
             return _by_vector(chosen, *kinds)
         callee = translate(chosen, kinds)
 
@@ -219,5 +219,5 @@ def divmod_(_: Any, number: Any, by: Any) -> Any:
 
 @intrinsic
 def pieces(_: Any, number: Any, size: Any) -> Any:
-    """`steps.pieces`, likewise."""
+    """`steps.pieces` for numbers that are not negative."""
     return types.int64(types.int64, types.int64), lambda c, b, s, a: b.udiv(b.sub(b.add(*a), a[0].type(1)), a[1])

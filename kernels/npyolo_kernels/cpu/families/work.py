@@ -1,0 +1,59 @@
+"""The cut of a convolution into chunks. Its items are pixels, or for Winograd's algorithm square patches of them."""
+
+from typing import NamedTuple
+
+from npyolo_kernels import steps
+from npyolo_kernels.cpu.calls import Call, Pointer
+from npyolo_kernels.cpu.families.lowering import Lowering
+from npyolo_kernels.cpu.families.sparse import lower_choose
+from npyolo_kernels.cpu.target import Shape
+from npyolo_kernels.steps import pieces, round_up
+
+
+class Work(NamedTuple):
+    """A chunk is one block of the items times one share of the panels."""
+
+    items: int
+    block: int  # Items in a block.
+    panels: int
+    shares: int
+    share: int  # Panels in a share.
+    is_sparse: bool  # Whether to do only the items that are listed:
+    count: Pointer  # so many,
+    chosen: Pointer  # with these indices.
+
+    @property
+    def chunks(self) -> int:
+        return pieces(self.items, self.block) * self.shares
+
+
+def cut(
+    step: steps.Convolve, side: int, block: int, tile: Shape, plan: Lowering, pictures: int = 1
+) -> tuple[Work, list[Call]]:
+    """Of the cuts into blocks of about `block` items or fewer, the one with which the threads finish first.
+
+    An item is `side` pixels square. The cut changes no bit of the result. A sparse step also gets the call that must
+    run before it, to list its items.
+    """
+    items, threads = pictures * pieces(step.dst.height, side) * pieces(step.dst.width, side), plan.threads
+    panels, fewest = pieces(step.dst.channels, tile.width), max(1, round(items / block))
+    count = plan.handover(1 + items if step.only else 0)
+    chosen = count._replace(offset=count.offset + 8)
+
+    def even(blocks: int, shares: int) -> Work:
+        size, share = round_up(pieces(items, blocks), tile.rows), pieces(panels, shares)
+        return Work(items, size, panels, pieces(panels, share), share, bool(step.only), count, chosen)
+
+    def duration(work: Work) -> float:
+        """Fetching a chunk's weights costs as much as 4 more items, and fetching its inputs as 12 more channels."""
+        return pieces(work.chunks, threads) * (work.block + 4) * (work.share * tile.width + 12)
+
+    cuts = (even(fewest + more, shares) for more in range(threads) for shares in range(1, min(panels, threads) + 1))
+    return min(cuts, key=duration), [lower_choose(step.only, side, count, chosen)] if step.only else []
+
+
+def share(work: Work, chunk: int) -> tuple[int, int, int, int]:
+    """A chunk's first item and how many it has, which may be none; and its first panel and the one after its last."""
+    block, part = divmod(chunk, work.shares)
+    first, items = block * work.block, work.count[0] if work.is_sparse else work.items
+    return first, min(work.block, items - first), part * work.share, min((part + 1) * work.share, work.panels)
