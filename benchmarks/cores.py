@@ -67,7 +67,9 @@ def simulate(model: YOLO, x: NDArray[np.float32], threads: int, repeats: int) ->
     steps = chunk_seconds(cast(Program, prepared.program).table, [x, *prepared.arrays(1)], repeats)
     row = {"threads": threads, "simulated ms": 1000 * sum(step_seconds(chunks, threads) for chunks in steps)}
     row["all chunks, ms"] = 1000 * float(sum(map(np.sum, steps)))
-    return row | ({"measured ms": 1000 * best_seconds(lambda: prepared(x), repeats)} if threads <= CORES else {})
+    return row | (
+        {"measured ms": 1000 * best_seconds(lambda: prepared.compute(x), repeats)} if threads <= CORES else {}
+    )
 
 
 def main() -> None:

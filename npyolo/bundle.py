@@ -73,6 +73,8 @@ def _copy_source(draft: Path) -> None:
             if path.is_dir():
                 shutil.rmtree(path)
             path.with_suffix(".py").write_text(STAND_IN.format(path.name))
+    with open(draft / "npyolo" / "__init__.py", "a") as first:
+        first.write("\nimport npyolo.unchanged\n")
     copy_blocks(draft / "npyolo")
     settings = "-q", "--invalidation-mode=checked-hash", "-s", draft
     environment = os.environ | {"PYTHONNODEBUGRANGES": "1", "PYTHONPYCACHEPREFIX": "", "PYTHONOPTIMIZE": ""}

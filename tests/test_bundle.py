@@ -81,11 +81,23 @@ def test_the_wrong_cpu_gets_a_clear_error(bundle, tmp_path):
     assert done.returncode == 1 and f"this bundle is for {foreign}" in done.stderr and "--target" in done.stderr
 
 
-def test_a_half_copied_library_gets_a_clear_error(bundle, tmp_path):
+@pytest.mark.parametrize("file", [LIBRARY, FACTS])
+@pytest.mark.parametrize("harm", [lambda path: os.truncate(path, 30), os.remove], ids=["cut", "missing"])
+def test_a_half_copied_bundle_gets_a_clear_error(bundle, tmp_path, file, harm):
     copy = shutil.copytree(bundle, tmp_path / "copy")
-    os.truncate(copy / LIBRARY, 50_000)
+    harm(copy / file)
     done = on_device(copy, tmp_path, "model.warmup()")
-    assert done.returncode == 1 and "was not copied whole" in done.stderr
+    assert done.returncode == 1 and f"{Path(file).name} is damaged or was not copied whole" in done.stderr
+
+
+def test_overwriting_a_running_bundle_changes_nothing_until_an_import_which_says_so(int8_bundle, tmp_path):
+    copy = shutil.copytree(int8_bundle, tmp_path / "copy")
+    np.save(tmp_path / "scene.npy", make_scene(0).image)
+    show = "print(model(numpy.load('scene.npy'))[0].to_json())"
+    spoil = "[path.write_bytes(bytes(99)) for path in pathlib.Path('copy').rglob('*.*')]"
+    done = on_device(copy, tmp_path, f"import numpy, pathlib; {show}; {spoil}; {show}; import npyolo.track.botsort")
+    assert done.stdout.splitlines() == [YOLO(MODEL).quantize()(make_scene(0).image)[0].to_json()] * 2
+    assert done.returncode == 1 and "was replaced while this program ran" in done.stderr
 
 
 def test_exporting_again_keeps_the_users_own_files(bundle, tmp_path):

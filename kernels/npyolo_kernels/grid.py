@@ -33,12 +33,12 @@ class Grid:
     def is_of_picture(self) -> bool:
         return not self.zero.any() and bool((self.step == np.float32(1 / 255)).all())
 
-    def levels(self, x: Array) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-        """The nearest level to each value, and whether that had to be clipped to fit a byte."""
+    def levels(self, x: Array) -> tuple[NDArray[np.uint8], Array]:
+        """The nearest level to each value, and by how many levels it had to be clipped to fit a byte (NaN: inf)."""
         with np.errstate(all="ignore"):
             nearest = np.rint(x / _along(self.step, x)) + _along(self.zero, x)
         fitting = np.fmin(np.fmax(nearest, 0), 255)
-        return fitting.astype(np.uint8), fitting != nearest
+        return fitting.astype(np.uint8), np.nan_to_num(np.abs(nearest - fitting), nan=np.inf)
 
     def values(self, levels: Array, dtype: Any = np.float32) -> Array:
         centred: Array = levels.astype(dtype) - _along(self.zero, levels)

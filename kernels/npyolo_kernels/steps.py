@@ -138,12 +138,26 @@ class Near:
 
 
 @dataclass(frozen=True, eq=False)
+class Clips:
+    """Where a step counts the values that it clips to fit a grid: in int64 number `index` of the array `slot`.
+
+    It raises the alarm, by setting that array's first int64, once the count exceeds `most` or a value lay more than
+    `furthest` levels outside the grid. If the alarm `stops`, a backend may leave the rest of that picture undone.
+    """
+
+    slot: int
+    index: int
+    most: int
+    furthest: int
+    stops: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Step:
     TAKES_BYTES: ClassVar[bool] = False  # Whether its maps may have a grid.
 
     name: str = field(default="", kw_only=True)
-    # A slot and an index: the int64 to which it adds how many values it had to clip to fit dst's grid.
-    clips: Pair | None = field(default=None, kw_only=True)
+    clips: Clips | None = field(default=None, kw_only=True)
 
     if TYPE_CHECKING:  # Each kind of step says what its own may be.
 
@@ -187,8 +201,8 @@ class Convolve(Step):
     little more where the step `is_near_end`. A step may also name "direct", or one of Winograd's schemes for a 3x3
     filter with a padding of 1. Those spread a NaN over their patch, and a backend without them convolves directly.
 
-    A filter of floats takes and gives floats, and one of integers takes bytes. A residual has dst's type, here
-    and in the steps below.
+    A filter of integers takes bytes. One of floats takes floats, and gives bytes only if it is 1x1. A residual has
+    dst's type, here and in the steps below.
     """
 
     TAKES_BYTES = True

@@ -60,7 +60,7 @@ def candidates(runner: Runner, source: Op, head: Head, pictures: Array, conf: fl
         protos = [np.empty((len(pictures), *shape), np.float32) for shape in prepared.request.shapes[1:]]
         chosen = select(inputs, prepared.request.shapes[0], protos)
     else:
-        tables, *protos = prepared(*inputs)
+        tables, *protos = prepared.compute(*inputs)
         chosen = [(anchors := np.flatnonzero(rows[-1]), rows[:-1].take(anchors, axis=1)) for rows in tables]
     points, strides = grid(head, prepared.request)
     return [

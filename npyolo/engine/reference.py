@@ -16,6 +16,7 @@ from npyolo.graph.validate import check_memory
 from npyolo.vision.letterbox import network_input
 from npyolo_kernels import reference
 from npyolo_kernels.activations import Activation
+from npyolo_kernels.steps import Clips
 
 Functions = Mapping[str, Callable[..., Array]]
 REPLACEABLE = (
@@ -37,11 +38,13 @@ def checked_functions(ops: Functions) -> Functions:
     return dict(ops)
 
 
-def _rounded(op: Op, x: Array, counters: Mapping[Op, Array]) -> Array:
-    if not op.grid or op not in counters:
+def _rounded(op: Op, x: Array, clips: Clips | None, counts: Array) -> Array:
+    """The map on its grid, if it has one. What that clips goes into each picture's row of `counts`."""
+    if not (op.grid and clips):
         return x
-    levels, clipped = op.grid.levels(x)
-    counters[op][:] += clipped.sum(axis=(1, 2, 3))
+    levels, beyond = op.grid.levels(x)
+    counts[:, clips.index] += np.count_nonzero(beyond, axis=(1, 2, 3))
+    counts[:, 0] |= (counts[:, clips.index] > clips.most) | (beyond > clips.furthest).any(axis=(1, 2, 3))
     return op.grid.values(levels, x.dtype)
 
 
@@ -62,8 +65,8 @@ class Interpreter:
         slots, dtype, feeds = [*inputs, *outputs], outputs[0].dtype, self.request.feeds
         given = {op: slots[where.slot] for op, where in feeds.items()}
         maps = {op: network_input(x) if x.dtype == np.uint8 else np.array(x, dtype) for op, x in given.items()}
-        counters = dict(zip(self.request.rounded, slots[-1].T, strict=True)) if self.request.rounded else {}
-        maps = {op: _rounded(op, x, counters) for op, x in maps.items()}
+        clips = self.request.clips
+        maps = {op: _rounded(op, x, clips.get(op), slots[-1]) for op, x in maps.items()}
         for op in self._todo:
             sources = [maps[source] for source in op.inputs]
             for x in sources:
@@ -74,7 +77,7 @@ class Interpreter:
                 maps[op] = 1 - (sources[0] < slots[op.slot][..., None, None]).all(1, keepdims=True).astype(dtype)
             else:
                 exact = self._checked(op, sources, (len(sources[0]), op.channels, *self._sizes[op]))
-                maps[op] = _rounded(op, exact, counters)
+                maps[op] = _rounded(op, exact, clips.get(op), slots[-1])
             for source in self._done_after(op):
                 del maps[source]
 

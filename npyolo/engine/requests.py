@@ -9,10 +9,14 @@ from npyolo.arrays import Pair
 from npyolo.graph.network import Head
 from npyolo.graph.ops import Op, Selection, in_order, map_sizes
 from npyolo_kernels.activations import IDENTITY, Activation
-from npyolo_kernels.steps import Picture, Planes
+from npyolo_kernels.steps import Clips, Picture, Planes
 
 Given = tuple[tuple[Op, Pair], ...]  # Maps, each with its size.
-MOST_CLIPPED = 0.003  # Of any one map. Nearly every photo clips a few values, and comes to no harm.
+# Nearly every photo clips a few values in int8, and comes to no harm. It does harm when a map's range is plainly wrong,
+# or when a small object loses the few large values that make it up. Such a picture gets float32 maps.
+MOST_CLIPPED = 0.003  # The share of any one map.
+FURTHEST = 128  # How many levels any one value may lie outside its map's range.
+FURTHEST_IF_FINE = 384  # The same where a pixel spans under 8 of the input's, and so is one of many behind an anchor.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,7 @@ class Request:
     outputs: tuple[Output, ...]
     shapes: tuple[tuple[int, ...], ...]  # Of each array of results, for one picture.
     levels: tuple[Pair, ...] = ()  # The size of each of a head's levels.
+    stops: bool = False  # Whether to give a picture up as soon as it clips harmfully.
 
     @property
     def sizes(self) -> dict[Op, Pair]:
@@ -48,15 +53,21 @@ class Request:
         return max(output.dst.slot for output in self.outputs) + 1 if self.outputs else len(self.feeds)
 
     @cached_property
-    def rounded(self) -> dict[Op, int]:
-        """The maps that are rounded to bytes, and how many values each has.
-
-        If there are any, one more array follows the results: for each of them, the count of its clipped values.
-        """
+    def rounded(self) -> dict[Op, Pair]:
+        """The maps that are rounded to bytes, and their sizes."""
         ops = in_order(self.outputs, self.feeds)
         ops = [op for op in ops if op.grid and (op in self.feeds or not isinstance(op, Selection))]
         sizes = map_sizes(ops, self.sizes)
-        return {op: op.channels * math.prod(sizes[op]) for op in ops}
+        return {op: sizes[op] for op in ops}
+
+    @cached_property
+    def clips(self) -> dict[Op, Clips]:
+        """For each rounded map. If there are any, one more array follows the results: the alarm, then the counts."""
+        found, input_height = {}, max(self.sizes.values())[0]
+        for index, (op, (height, width)) in enumerate(self.rounded.items(), 1):
+            furthest = FURTHEST_IF_FINE if 8 * height > input_height + 7 else FURTHEST
+            found[op] = Clips(self.slots, index, int(MOST_CLIPPED * op.channels * height * width), furthest, self.stops)
+        return found
 
 
 def for_maps(given: Given, ops: Sequence[Op]) -> Request:

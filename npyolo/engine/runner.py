@@ -13,7 +13,7 @@ from npyolo.arrays import Array, Pair
 from npyolo.engine.passes.place import Plan
 from npyolo.engine.planner import Planner
 from npyolo.engine.reference import Functions, Interpreter, checked_functions
-from npyolo.engine.requests import MOST_CLIPPED, Request, for_head, for_maps
+from npyolo.engine.requests import Request, for_head, for_maps
 from npyolo.graph.levels import float_twins
 from npyolo.graph.network import Head
 from npyolo.graph.ops import Op, in_order
@@ -34,23 +34,27 @@ class Prepared:
 
     def arrays(self, count: int, dtype: Any = np.float32) -> list[Array]:
         """What the program writes to, for so many pictures."""
-        counters = [np.zeros((count, len(self.request.rounded)), np.int64)] if self.request.rounded else []
+        counters = [np.zeros((count, 1 + len(self.request.clips)), np.int64)] if self.request.clips else []
         return [*(np.empty((count, *shape), dtype) for shape in self.request.shapes), *counters]
 
-    def run(self, *inputs: Array) -> tuple[list[Array], Array]:
-        """The results as they come, and for each picture the share of each rounded map that was clipped."""
-        outputs = self.arrays(len(inputs[0]), np.float64 if any(x.dtype == np.float64 for x in inputs) else np.float32)
-        self.program.run(inputs, outputs)
-        if not self.request.rounded:
-            return outputs, np.empty((len(inputs[0]), 0))
-        return outputs[:-1], outputs[-1] / list(self.request.rounded.values())
-
-    def __call__(self, *inputs: Array) -> list[Array]:
-        outputs, clipped = self.run(*inputs)
-        if self.in_floats and len(again := np.flatnonzero(clipped.max(axis=1) > MOST_CLIPPED)):
-            for output, better in zip(outputs, self.in_floats()(*(x[again] for x in inputs)), strict=True):
+    def compute(self, *inputs: Array) -> list[Array]:
+        """The results. Where int8 raises its alarm for a picture, it stops there, and float32 maps take over."""
+        arrays = self.arrays(len(inputs[0]), np.float64 if any(x.dtype == np.float64 for x in inputs) else np.float32)
+        self.program.run(inputs, arrays)
+        outputs = arrays[: len(self.request.shapes)]
+        if self.in_floats and len(again := np.flatnonzero(arrays[-1][:, 0])):
+            for output, better in zip(outputs, self.in_floats().compute(*(x[again] for x in inputs)), strict=True):
                 output[again] = better
         return outputs
+
+    def clipping(self, *inputs: Array) -> tuple[Array, dict[Op, Array]]:
+        """For each picture in int8: whether it raises the alarm, and the share of each rounded map that it clips."""
+        self.program.run(inputs, arrays := self.arrays(len(inputs[0])))
+        counts = arrays[-1] if self.request.clips else np.zeros((len(inputs[0]), 1))
+        sizes = enumerate(self.request.rounded.items(), 1)
+        return counts[:, 0] != 0, {
+            op: counts[:, i] / (op.channels * height * width) for i, (op, (height, width)) in sizes
+        }
 
 
 class Runner:
@@ -92,7 +96,7 @@ class Runner:
         if len({len(x) for x in arrays}) != 1:
             raise ValueError(f"the inputs must have one batch size, not the shapes {[x.shape for x in arrays]}")
         prepared = self.prepare(make, tuple((op, x.shape[2:]) for op, x in feeds.items()), *details)
-        return prepared(*arrays), prepared.request
+        return prepared.compute(*arrays), prepared.request
 
     def _checked(self, op: Op, x: Array) -> Array:
         """The array in the type that the device computes in. Only the reference can keep float64."""
@@ -115,8 +119,8 @@ class Preparer:
         return self._prepared(make(*details), self._planner)
 
     def guarded(self, make: Callable[..., Request], *details: Any) -> Prepared:
-        request = make(*details)
-        in_floats = cache(partial(self._in_floats, request)) if request.rounded else None
+        request = replace(make(*details), stops=True)
+        in_floats = cache(partial(self._in_floats, request)) if request.clips else None
         return replace(self._prepared(request, self._planner), in_floats=in_floats)
 
     def _prepared(self, request: Request, planner: Planner) -> Prepared:
@@ -130,7 +134,7 @@ class Preparer:
         """Each op's twin with the same weights and a float32 map, and their planner. Few models ever need them."""
         warnings.warn(
             "a picture's values did not fit this int8 model's ranges, so it was run again with float32 maps, as "
-            "any such picture will be. That is right but slow: quantize with data= (--data) to cure it",
+            "any such picture will be. That is right, but slower: quantize with data= (--data) to cure it",
             stacklevel=1,
         )
         twins = float_twins(in_order(self._whole))

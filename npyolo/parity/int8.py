@@ -6,7 +6,7 @@ from functools import partial
 
 from npyolo.arrays import Array
 from npyolo.engine.agreement import disagreements
-from npyolo.engine.requests import MOST_CLIPPED, for_maps
+from npyolo.engine.requests import for_maps
 from npyolo.engine.runner import Runner
 from npyolo.graph.network import Network
 from npyolo.graph.ops import in_order
@@ -24,7 +24,8 @@ def judge_int8(fast: Loaded, original: Network | None, x: Array, tolerance: floa
     ours, exact = outcome(runner, network, x), outcome(Runner(), plain, x)
     errors = dict(disagreements(runner, network, x))
     prepared = runner.prepare(for_maps, ((network.input, x.shape[2:]),), network.layers[-1].outputs)
-    clipped = dict(zip(prepared.request.rounded, prepared.run(x)[1].max(axis=0).tolist(), strict=True))
+    alarms, shares = prepared.clipping(x)
+    clipped = {op: float(share.max()) for op, share in shares.items()}
 
     def row(name: str, kind: str, found: Array, expected: Array) -> Check:
         scale = Scale(partial(noise, least=kind == "scores"), tolerance or NOISE, 0)
@@ -48,7 +49,7 @@ def judge_int8(fast: Loaded, original: Network | None, x: Array, tolerance: floa
         "Local is the kernels' error against the integer reference, where 1 is one level. Accumulated is the noise as "
         "a share of the signal. Clipped is the share of the layer's worst map."
     ]
-    if max(clipped.values(), default=0) > MOST_CLIPPED:
+    if alarms.any():
         notes.append("This picture clips so much that predict would run it again with float32 maps: data= cures that.")
     subject, against = f"{fast.path.name} in int8 on {fast.device}", "numpy" if original else "its own weights"
     wrong = next((op.name for op, error in errors.items() if not error <= 1), None)

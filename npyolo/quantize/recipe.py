@@ -38,7 +38,7 @@ def quantize(model: Loaded, measured: Mapping[Op, Range] | None = None) -> Check
             'Give some pictures to measure them on: quantize(data="photos/"), or `npyolo quantize --data photos/`'
         )
     ranges = guessed | {op: _covering(seen, guessed.get(op)) for op, seen in (measured or {}).items()}
-    filters, maps = choose(network, _roundable(listed, ranges))
+    filters, maps = choose(network, _roundable(listed, ranges, _long_tailed(network)))
     readers = Counter(source for op in listed for source in op.inputs)
     readers.update(op for layer in network.layers for op in layer.outputs)
     folded = foldings(listed, lambda op: readers[op] == 1 and op not in maps)
@@ -75,12 +75,29 @@ def choose(network: Network, known: Container[Op] | None = None) -> tuple[set[Op
     return filters, {op for op in wanted if not isinstance(op, ops.Selection)}
 
 
-def _roundable(listed: Sequence[Op], ranges: Mapping[Op, Range]) -> set[Op]:
-    """Not a SiLU's map so faint that it would span few levels."""
+def _roundable(listed: Sequence[Op], ranges: Mapping[Op, Range], left_out: Container[Op]) -> set[Op]:
+    """The maps whose ranges are known, but for a SiLU's that is so faint that it would span few levels."""
     found = set[Op]()
-    for op in (op for op in listed if op in ranges):
+    for op in (op for op in listed if op in ranges and op not in left_out):
         is_faint = _ends_in_silu(op) and (ranges[op].high - ranges[op].low).max() < FEWEST_LEVELS * FINEST
         if found.issuperset(op.inputs) if isinstance(op, ops.Selection) else not is_faint:
+            found.add(op)
+    return found
+
+
+def _long_tailed(network: Network) -> set[Op]:
+    """The maps that no range suits: a small vivid object goes far past one that is fine enough for the rest.
+
+    They are that of the second convolution, which answers to sharp edges and pure colours, and those of the head's
+    depthwise filters, whose few weights average nothing out. Both feed 1x1 convolutions, which cost little in float32.
+    """
+    head = network.layers[-1]
+    in_head, found, depths = set(in_order(head.outputs, head.inputs)) - set(head.inputs), set[Op](), {network.input: 0}
+    for op in network.ops:
+        depths[op] = max(depths[source] for source in op.inputs) + isinstance(op, ops.Conv)
+        if isinstance(op, ops.Conv):
+            found |= {op} if depths[op] == 2 or (op in in_head and op.groups > 1) else set()
+        elif isinstance(op, ops.BatchNorm | ops.Activate) and op.inputs[0] in found:
             found.add(op)
     return found
 

@@ -104,3 +104,21 @@ def test_only_the_picture_that_clips_is_run_again_and_that_is_said_once(backend)
     np.testing.assert_allclose(first[::2], exact[::2], atol=0.00501)
     np.testing.assert_allclose(first[::2], first[::2].round(2), atol=1e-6)
     assert runner.bare().run({x: pictures}, [conv])[0][1].max() == pytest.approx(2.55)
+
+
+def test_pixels_that_the_sparse_head_skips_never_count_as_clipped():
+    """A depthwise filter rounds all of its pixels, so the convolution before it must compute them all."""
+    grid, ones = Grid(np.full(8, 0.1, np.float32), np.zeros(8, np.uint8)), np.ones((8, 8, 1, 1), np.float32)
+    x = ops.Input("x", (), 3)
+    trunk = ops.Conv("trunk", (x,), 8, ones[:, :3] / 3)
+    first = ops.Conv("first", (trunk,), 8, ones / 8)
+    depthwise = ops.Conv(
+        "depthwise", (first,), 8, np.ones((8, 1, 3, 3), np.float32), None, (1, 1), (1, 1), groups=8, grid=grid
+    )
+    level = Level(1, ops.Conv("box", (depthwise,), 4, ones[:4]), ops.Conv("cls", (trunk,), 1, ones[:1]))
+    head = Head("detect", 1, (level,), reg_max=1)
+    runner = Runner(CpuBackend(), head.maps)
+    alarms, shares = runner.prepare_head(x, head, (32, 32), True).clipping(
+        np.zeros((1, 32, 32, 3), "u1"), np.ones((1, 1), "f4")
+    )
+    assert not alarms.any() and not shares[depthwise].any()

@@ -91,8 +91,10 @@ def perform(step, arena, items):
         if step.dst.grid:
             wanted = levels(value, step.dst.grid)
             value = wanted.clip(0, 255)
-            if step.clips:
-                items[step.clips[0]][step.clips[1]] += (value != wanted).sum()
+            if clips := step.clips:
+                counts = items[clips.slot]
+                counts[clips.index] += (value != wanted).sum()
+                counts[0] |= counts[clips.index] > clips.most or not (abs(value - wanted) <= clips.furthest).all()
         window(step.dst, arena, items)[...] = value
     return exact
 

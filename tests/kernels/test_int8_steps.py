@@ -51,7 +51,7 @@ class Bytes(Case):
 
 def check(target, step, arena, items=()):
     """Bytes are the nearest level, but for the error of the quick SiLU, and clipping is counted."""
-    step, items = replace(step, clips=(len(items), 1)), [*items, np.zeros(3, np.int64)]
+    step, items = replace(step, clips=steps.Clips(len(items), 1, 2**40, 2**20)), [*items, np.zeros(3, np.int64)]
     got, (*_, counts) = run(target, step, arena, items)
     threaded, (*_, threaded_counts) = run(target, step, arena, items, threads=3)
     assert threaded.tobytes() == got.tobytes() and (threaded_counts == counts).all(), "threads change the result"
@@ -175,6 +175,38 @@ def test_copy_between_any_types(target, seed, from_floats, to_floats):
 def test_what_is_not_a_number_counts_as_clipped(target):
     values = np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30, -0.6, 255.6, -0.4, 255.4, 7.3, -np.nan, -1.3e7])
     src, dst = View.dense(0, 1, 12, 1), View.dense(64, 1, 12, 1, Grid(np.ones(1, np.float32), np.zeros(1, np.uint8)))
-    arena, counter = np.append(values, np.zeros(52, np.float32)), np.zeros(1, np.int64)
-    after, (counts,) = run(target, steps.Copy(src, dst, clips=(0, 0)), arena, [counter])
-    assert window(dst, after, ()).ravel()[1:10].tolist() == [255, 0, 255, 0, 0, 255, 0, 255, 7] and counts[0] == 9
+    arena, step = np.append(values, np.zeros(52, np.float32)), steps.Copy(src, dst, clips=steps.Clips(0, 1, 99, 99))
+    after, (counts,) = run(target, step, arena, [np.zeros(2, np.int64)])
+    assert window(dst, after, ()).ravel()[1:10].tolist() == [255, 0, 255, 0, 0, 255, 0, 255, 7]
+    assert counts.tolist() == [1, 9]
+
+
+@every_width
+@pytest.mark.parametrize(
+    "strays, alarm",
+    [([355] * 3, 0), ([-100] * 3, 0), ([256] * 4, 1), ([356], 1), ([-101], 1), ([np.nan], 1), ([-1e30], 1)],
+)
+def test_the_alarm_is_for_many_clipped_values_or_for_one_far_out(target, strays, alarm):
+    values = np.full(9 * 21, 7, np.float32)
+    values[50::40][: len(strays)] = strays
+    grid = Grid(np.ones(21, np.float32), np.zeros(21, np.uint8))
+    step = steps.Copy(View.dense(0, 3, 3, 21), View.dense(1024, 3, 3, 21, grid), clips=steps.Clips(0, 1, 3, 100))
+    _, (counts,) = run(target, step, np.append(values, np.zeros(200, np.float32)), [np.zeros(2, np.int64)], threads=2)
+    assert counts.tolist() == [alarm, len(strays)]
+
+
+@every_width
+def test_an_alarm_that_stops_leaves_the_rest_undone(target):
+    src, dst = View.dense(0, 8, 1, 1), View.dense(64, 8, 1, 1, Grid(np.ones(1, np.float32), np.zeros(1, np.uint8)))
+    arena = np.float32([1, 2, 1000, 4, 5, 6, 7, 8] + [0] * 40)
+    after, _ = run(target, steps.Copy(src, dst, clips=steps.Clips(0, 1, 9, 9, stops=True)), arena, [np.zeros(2, "i8")])
+    assert window(dst, after, ()).ravel().tolist() == [1, 2, 255, 0, 0, 0, 0, 0]
+
+
+@every_width
+@given(seeds)
+def test_a_pointwise_filter_of_floats_gives_bytes(target, seed):
+    case = Bytes(seed)
+    size, c_in, c_out = case.pair(1, 14), case.channels(), case.channels()
+    src, weights = case.source(*size, c_in, floats=True), Case.filter(case, c_out, c_in, 1, 1)
+    check(target, steps.Convolve(src, filter=weights, **case.ends(size, c_out, False)), case.arena())

@@ -1,6 +1,7 @@
 import math
 import sysconfig
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -54,3 +55,10 @@ def test_the_machine_is_that_of_the_process(monkeypatch, system, computer, proce
     monkeypatch.setattr(target.platform, "machine", lambda: computer)
     monkeypatch.setattr(sysconfig, "get_platform", lambda: process)
     assert target.host_machine() == expected
+
+
+@pytest.mark.parametrize("has", [True, False])
+def test_without_proc_llvm_says_whether_the_cpu_has_avx_vnni(monkeypatch, has):
+    monkeypatch.setattr(target, "Path", Mock(side_effect=FileNotFoundError))
+    monkeypatch.setattr("llvmlite.binding.get_host_cpu_features", lambda: {"avxvnni": has})
+    assert target._cpu_has.__wrapped__("avx_vnni") is has

@@ -4,6 +4,7 @@ import copy
 import json
 import pickle
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import PIL.Image
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import ImageEnhance
 
 from npyolo import YOLO, ModelError, compare
 from npyolo.cli import main
@@ -208,6 +210,25 @@ def test_real_models_stay_close_to_float32(shared, name, most, warns):
     assert len(said) in warns, "the model whose BatchNorm misleads needs second runs, and says so once"
 
 
+@pytest.mark.parametrize("name", ["yolov8n", "yolo26n"])
+def test_a_small_vivid_object_keeps_its_score(shared, name):
+    exact, losses = YOLO(shared / "models" / f"{name}.pt", verbose=False), []
+    things = {
+        shared / "images" / "bus.jpg": (50, 398, 247, 903),
+        shared / "coco128" / "images" / "val" / "000000000724.jpg": (115, 65, 260, 230),
+    }
+    for (photo, box), size, ground in product(things.items(), (40, 48), ("blue", "#727272", "white")):
+        thing, picture = PIL.Image.open(photo).crop(box), PIL.Image.new("RGB", (320, 256), ground)
+        thing.thumbnail((size, size))
+        picture.paste(ImageEnhance.Contrast(ImageEnhance.Color(thing).enhance(4)).enhance(2), (140, 108))
+        for found in exact(picture, imgsz=320, conf=0.4)[0].boxes[:1]:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "a picture's values")
+                ours = exact(picture, imgsz=320, conf=0.01, int8=True, classes=int(found.cls[0]))[0].boxes.conf
+            losses.append(found.conf[0] - max(ours, default=0))
+    assert len(losses) >= 4 and max(losses) < 0.2
+
+
 def test_yolov8n_takes_about_a_byte_a_weight_and_an_arena_of_5_mb(shared, tmp_path):
     fast = YOLO(shared / "models" / "yolov8n.pt").quantize()
     fast.save(tmp_path / "a.npz")
@@ -219,10 +240,10 @@ def test_maps_too_faint_for_bytes_stay_float32():
     model = YOLO(MODEL)
     modules = dict(walk(model.checkpoint.network))
     for key in ("weight", "bias"):
-        modules["model.1.bn."].arrays[key] = modules["model.1.bn."].arrays[key] / 1000
+        modules["model.3.bn."].arrays[key] = modules["model.3.bn."].arrays[key] / 1000
     fast = model.load(state_dict(model.checkpoint.network)).quantize()
     grids = {op.name: bool(op.grid) for op in fast.network.ops}
-    assert grids["model.0.act"] and not grids["model.1.act"] and grids["model.2.cv1.act"]
+    assert grids["model.2.cv2.act"] and not grids["model.3.act"] and grids["model.4.cv1.act"]
 
 
 def test_compare_shows_noise_and_clipping_and_names_a_wrong_kernel(exact, fast, monkeypatch):

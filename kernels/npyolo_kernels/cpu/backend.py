@@ -13,7 +13,6 @@ from npyolo_kernels.cpu.calls import ALONE, Call, Group
 from npyolo_kernels.cpu.choice import calls_for
 from npyolo_kernels.cpu.families import nms, resize
 from npyolo_kernels.cpu.families.lowering import Lowering
-from npyolo_kernels.cpu.running import prebuilt
 from npyolo_kernels.cpu.running.library import Library
 from npyolo_kernels.cpu.running.memory import PackedWeights, Workspaces
 from npyolo_kernels.cpu.running.program import Program, run_alone
@@ -70,16 +69,18 @@ class CpuBackend:
 def load_library(target: Target | None = None) -> Library:
     """The kernels for a target; by default, for this machine. They are loaded once, and never unloaded."""
     with SETUP:
-        return _loaded(None if _is_bundle() else target or host_target())
-
-
-_is_bundle = cache(prebuilt.is_bundle)
+        return _prebuilt() or _compiled(target or host_target())
 
 
 @cache
-def _loaded(target: Target | None) -> Library:
-    if target is None:
-        return prebuilt.load()
+def _prebuilt() -> Library | None:
+    from npyolo_kernels.cpu.running import prebuilt  # Only now, as each import checks that a bundle is unchanged.
+
+    return prebuilt.load() if prebuilt.is_bundle() else None
+
+
+@cache
+def _compiled(target: Target) -> Library:
     try:
         from npyolo_kernels.cpu.compiling import jit
     except OSError as error:

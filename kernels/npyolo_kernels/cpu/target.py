@@ -177,13 +177,16 @@ ELSEWHERE = 'install a 64-bit system and Python, or use device="numpy"'
 
 @cache
 def _cpu_has(name: str) -> bool:
-    """By NumPy's table. What that lacks, Linux may list."""
+    """By NumPy's table. That lacks AVX-VNNI, which Linux lists, and elsewhere LLVM if it is installed."""
     core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
     known = import_module(f"{core}._multiarray_umath").__cpu_features__
+    if name in known:
+        return bool(known[name])
     with suppress(OSError):
-        if name not in known:
-            return name in Path("/proc/cpuinfo").read_text().split()
-    return bool(known.get(name))
+        return name in Path("/proc/cpuinfo").read_text().split()
+    with suppress(ImportError, OSError, RuntimeError):
+        return bool(import_module("llvmlite.binding").get_host_cpu_features().get(name.replace("_", "")))
+    return False
 
 
 def variants(base: Target) -> Iterator[Target]:

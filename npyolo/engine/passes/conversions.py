@@ -30,7 +30,8 @@ def convert_types(graph: Graph) -> Graph:
         if isinstance(op, Convolution):
             src, residual = new.inputs[0], new.residual
             is_able = op.is_int8 or 1 < op.groups == op.channels == src.channels
-            grid = op.grid if is_able and (not residual or residual.grid) else None
+            can_round = is_able or op.filter.shape[2:] == (1, 1)
+            grid = op.grid if can_round and (not residual or residual.grid) else None
             residual = residual if grid or not residual else floats(residual)
             return rounded(new.but(src if is_able else floats(src), residual=residual, grid=grid), op)
         if isinstance(op, ops.Add):

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from npyolo.arrays import Pair
 from npyolo.engine.filters import Filters
 from npyolo.engine.passes.arena import Layout, lay_out
 from npyolo.engine.passes.graph import Convert, Convolution, Feed, Graph
@@ -14,7 +13,7 @@ from npyolo.graph import ops
 from npyolo.graph.ops import Op
 from npyolo_kernels import steps
 from npyolo_kernels.grid import Grid
-from npyolo_kernels.steps import Near, Picture, Planes, Step, View
+from npyolo_kernels.steps import Clips, Near, Picture, Planes, Step, View
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +34,7 @@ def _shown(where: View | Planes | Picture) -> str:
     return f"{where.height}x{where.width}x{where.channels}{' u8' * bool(where.grid)} {place}"
 
 
-def place(graph: Graph, counters: Mapping[Grid | None, Pair]) -> Plan:
+def place(graph: Graph, counters: Mapping[Grid | None, Clips]) -> Plan:
     """`counters` says where to count the values that are clipped on their way onto each grid."""
     unloaded: dict[Op, Planes | Picture] = {
         op: replace(op.array, grid=op.grid) if isinstance(op.array, Planes) else op.array

@@ -13,6 +13,8 @@ def skip_unmarked(graph: Graph) -> Graph:
     for output in (output for output in graph.outputs if len(output.inputs) == 2):
         (op, marks), depth = output.inputs, 0
         while isinstance(op, Convolution) and graph.is_private(op) and op.window in SAME_SIZE:
+            if op.grid and not op.is_int8:
+                break  # A kernel that skips no pixel may round it, and must not count unwritten ones as clipped.
             sparse[op], depth, op = (marks, depth), depth + op.padding[0], op.inputs[0]
 
     def rule(op: Op, new: Any) -> Op:

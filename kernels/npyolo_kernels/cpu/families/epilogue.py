@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Pointer, for_integers, slot
+from npyolo_kernels.cpu.calls import for_integers
 from npyolo_kernels.cpu.families.activations import Activation, activate, activate_coarsely, activation_of
-from npyolo_kernels.cpu.families.levels import Scaling, read, scale, to_rounded, to_values
+from npyolo_kernels.cpu.families.levels import Clipping, Scaling, clipping_of, read, scale, to_rounded, to_values
 from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import Map, Rows, Tile, map_of
 from npyolo_kernels.cpu.target import Shape
@@ -23,7 +23,7 @@ class Epilogue(NamedTuple):
     # For bytes:
     residual_values: Scaling  # From the residual's levels to its values.
     rounding: Scaling  # From values to dst's levels.
-    clipped: Pointer
+    clipping: Clipping
 
 
 def epilogue_of(step: steps.Convolve | steps.Depthwise | steps.Copy, plan: Lowering) -> Epilogue:
@@ -33,7 +33,7 @@ def epilogue_of(step: steps.Convolve | steps.Depthwise | steps.Copy, plan: Lower
         residual=map_of(step.residual, step.dst.dtype),
         residual_values=to_values(step.residual, plan),
         rounding=to_rounded(step.dst.grid, plan),
-        clipped=slot(step.clips[0], "int64", step.clips[1]) if step.clips else plan.ignored,
+        clipping=clipping_of(step.clips, plan),
     )
 
 
@@ -69,4 +69,4 @@ def as_stored(dst: Rows, column: Shape, values: Tile, e: Epilogue, channel: int)
 
 @for_integers(as_stored)
 def as_levels(dst: Rows, column: Shape, values: Tile, e: Epilogue, channel: int) -> Tile:
-    return to_levels(scale(column, values, e.rounding, channel), dst, e.clipped)
+    return to_levels(scale(column, values, e.rounding, channel), dst, e.clipping)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import ABSOLUTE, Address, Pointer, for_integers
+from npyolo_kernels.cpu.calls import ABSOLUTE, Address, Pointer, for_integers, slot
 from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import Rows, Tile
 from npyolo_kernels.cpu.target import Shape
@@ -22,6 +22,23 @@ class Scaling(NamedTuple):
 
     factor: Pointer = Address(ABSOLUTE, 0, "float32")
     offset: Pointer = Address(ABSOLUTE, 0, "float32")
+
+
+class Clipping(NamedTuple):
+    """`steps.Clips`, as a kernel sees it."""
+
+    count: Pointer
+    alarm: Pointer
+    most: int
+    furthest: int
+
+
+def clipping_of(clips: steps.Clips | None, plan: Lowering) -> Clipping:
+    if clips is None:
+        return Clipping(count=plan.ignored, alarm=plan.ignored, most=0, furthest=0)
+    plan.alarm = clips.slot if clips.stops else None
+    count, alarm = slot(clips.slot, "int64", clips.index), slot(clips.slot, "int64")
+    return Clipping(count=count, alarm=alarm, most=clips.most, furthest=clips.furthest)
 
 
 def _scaling(factor: Array, offset: Array, plan: Lowering, base: float = 0) -> Scaling:

@@ -157,7 +157,7 @@ def pack_pixels(vector: Shape, a: Stem, src: Pointer, width: int, out: Pointer, 
         for c in range(a.channels):
             values = masked_load(vector.floats, src + (c * a.plane + x), width - x)
             rounded = fma(values, a.rounding.factor[c], a.rounding.offset[c])
-            pixel = pixel * 256 + to_levels(rounded, out, a.epilogue.clipped)
+            pixel = pixel * 256 + to_levels(rounded, out, a.epilogue.clipping)
         store(out + 4 * x, 0, pixel)
 
 
