@@ -15,8 +15,9 @@ Given = tuple[tuple[Op, Pair], ...]  # Maps, each with its size.
 # Nearly every photo clips a few values in int8, and comes to no harm. It does harm when a map's range is plainly wrong,
 # or when a small object loses the few large values that make it up. Such a picture gets float32 maps.
 MOST_CLIPPED = 0.003  # The share of any one map.
-FURTHEST = 128  # How many levels any one value may lie outside its map's range.
-FURTHEST_IF_FINE = 384  # The same where a pixel spans under 8 of the input's, and so is one of many behind an anchor.
+# How many levels any one value may lie outside its map's range, by the map's stride. On the finest maps, a value is one
+# of many behind an anchor, and so counts for less.
+FURTHEST, FURTHEST_BY_STRIDE = 128, {1: 512, 2: 512, 4: 384}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ class Request:
         """For each rounded map. If there are any, one more array follows the results: the alarm, then the counts."""
         found, input_height = {}, max(self.sizes.values())[0]
         for index, (op, (height, width)) in enumerate(self.rounded.items(), 1):
-            furthest = FURTHEST_IF_FINE if 8 * height > input_height + 7 else FURTHEST
+            furthest = FURTHEST_BY_STRIDE.get(round(input_height / height), FURTHEST)
             found[op] = Clips(self.slots, index, int(MOST_CLIPPED * op.channels * height * width), furthest, self.stops)
         return found
 

@@ -152,10 +152,10 @@ def test_trace_writes_bytes_from_which_a_port_can_compute_the_next_map(tmp_path)
         main(["trace", str(MODEL), str(tmp_path / "a.png"), "--int8", "--imgsz", "64", "--out", str(tmp_path / "t")])
         == 0
     )
-    rest = "1.act.step", "1.act.zero", "1.act.levels"
+    rest = "3.act.step", "3.act.zero", "3.act.levels"
     x, zero, weight, scale, bias, step, next_zero, expected = (
         np.load(tmp_path / "t" / f"model.{name}.npy")
-        for name in ["0.act.levels", "0.act.zero", "1.conv.weight", "1.conv.scale", "1.conv.bias", *rest]
+        for name in ["2.cv2.act.levels", "2.cv2.act.zero", "3.conv.weight", "3.conv.scale", "3.conv.bias", *rest]
     )
     assert (x.dtype, weight.dtype) == (np.uint8, np.int8)
     y = scale * np.einsum("ocij,cij->o", weight.astype(int), x[0, :, 3:6, 3:6].astype(int) - zero[:, None, None]) + bias
