@@ -78,13 +78,13 @@ def pack(
     filter, grid, count = step.filter, step.src.grid, step.filter.shape[0]
 
     def fill_all(data: NDArray[Any], biases: steps.Floats, scales: steps.Floats, starts: NDArray[Any]) -> None:
-        weight, bias, scale = filter.load_float16() if as_float16 and filter.load_float16 else (*filter.load(), 1)
-        start = 0
+        weight, bias, *gains = filter.load_float16() if as_float16 and filter.load_float16 else filter.load()
+        scale, start = gains[0] if gains else np.ones(count), np.zeros(count)
         if filter.scale is not None and grid:
             # The kernels sum weight * level, not weight * (level - zero), so the zero points go into the bias.
             totals = weight.sum(axis=(2, 3), dtype=np.int32)
             bias, scale = bias - filter.scale * (totals @ grid.zero), filter.scale / gain
-            start = 128 * totals.sum(axis=1) if tile.centred else 0
+            start = 128 * totals.sum(axis=1) if tile.centred else start
         for vector, values in (biases, bias), (scales, scale), (starts, start):
             vector[:count], vector[count:] = values, 0
         fill(weight, data, scales)
