@@ -12,7 +12,8 @@ from npyolo_convert import Checkpoint, ModelError, Module, convert, load, load_s
 from tests.convert.checkpoints import contents, first_layer, network, read_manifest, write_pt
 
 NAMES = st.text("abc_é猫0", min_size=1, max_size=5)
-SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats() | st.text(max_size=5)
+NO_PATHS = st.text(st.characters(exclude_characters="/\\", exclude_categories=["Cs"]), max_size=5)
+SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**63) | st.floats() | NO_PATHS
 SETTINGS = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(NAMES, inner), max_leaves=4)
 ARRAYS = arrays(
     st.sampled_from(["float16", "float32", "float64", "int64", "uint8", "bool"]),
@@ -48,7 +49,9 @@ def test_every_shared_checkpoint_converts_without_loss(shared, tmp_path):
     assert len(sources) >= 11
     for source in sources:
         original, converted = load(source), load(convert(source, tmp_path / "converted.npz"))
-        assert contents(converted.network) == contents(original.network), source
+        assert contents(converted.network)[2:] == contents(original.network)[2:], source
+        for key in ("transforms", "single_cls"):
+            assert converted.network.attrs.get(key) == original.network.attrs.get(key)
         assert (converted.names, converted.imgsz) == (original.names, original.imgsz), source
 
 

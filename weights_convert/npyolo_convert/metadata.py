@@ -1,11 +1,33 @@
-"""Class names and the training size, in the forms that checkpoints have them."""
+"""What training leaves in a checkpoint: the names and the size, which we need, and folders, which we never pass on."""
 
+import re
+from dataclasses import replace
 from typing import Any
 
 from npyolo_convert.budget import is_count
 from npyolo_convert.foreign import WHAT_WE_RUN
 from npyolo_convert.limits import MAX_CLASSES
 from npyolo_convert.tree import Checkpoint, ModelError, Module
+
+ROOT_SETTINGS = ("single_cls", "transforms")  # With the YAML's channel count, all that inference reads of the root.
+
+
+def for_shipping(root: Module) -> Module:
+    """The network without the record of its training run, in which any text may be the name of a folder."""
+    attrs = {key: root.attrs[key] for key in ROOT_SETTINGS if key in root.attrs}
+    if isinstance(config := root.attrs.get("yaml"), dict):
+        attrs["yaml"] = {key: config[key] for key in ("channels", "ch") if key in config}
+    return replace(root, attrs=attrs)
+
+
+def without_paths(value: Any) -> Any:
+    """A JSON value in which each text that has a letter and a slash of either kind is blanked."""
+    if isinstance(value, dict):
+        return {without_paths(key): without_paths(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(without_paths, value))
+    is_path = isinstance(value, str) and re.search(r"[/\\]", value) and any(map(str.isalpha, value))
+    return "<path>" if is_path else value
 
 
 def checked_checkpoint(network: Module, names: object, imgsz: object) -> Checkpoint:

@@ -18,7 +18,7 @@ from npyolo_convert.archive import Archive
 from npyolo_convert.budget import checked_finite, checked_name, checked_shape, is_finite
 from npyolo_convert.foreign import refuse_foreign_class
 from npyolo_convert.limits import MAX_INDEX, MIB
-from npyolo_convert.metadata import checked_checkpoint
+from npyolo_convert.metadata import checked_checkpoint, for_shipping, without_paths
 from npyolo_convert.tree import Checkpoint, ModelError, Module
 
 VERSION = 2  # The newest. Only a quantised model needs it, so any other is written as version 1.
@@ -36,7 +36,7 @@ def write(checkpoint: Checkpoint, file: BinaryIO) -> None:
         "version": 2 if checkpoint.network.kind == QUANTIZED else 1,
         "names": [checkpoint.names[index] for index in range(len(checkpoint.names))],
         "imgsz": list(checkpoint.imgsz),
-        "network": _describe(checkpoint.network, pools),
+        "network": _describe(for_shipping(checkpoint.network), pools),
     }
     text = json.dumps(manifest, separators=(",", ":")).encode()
     if len(text) > MAX_INDEX - 128:
@@ -54,7 +54,7 @@ def _describe(module: Module, pools: dict[str, list[NDArray[Any]]]) -> dict[str,
         pools.setdefault(array.dtype.name, []).append(array)
     return {
         "kind": module.kind,
-        "attrs": module.attrs,
+        "attrs": without_paths(module.attrs),
         "arrays": {key: [array.dtype.name, array.shape] for key, array in module.arrays.items()},
         "children": {key: _describe(child, pools) for key, child in module.children.items()},
     }

@@ -31,6 +31,11 @@ class PtFile:
         self._public = cache(lambda keys: [checked_name(key) for key in keys if not str(key).startswith("_")])
         # The average of the weights (ema) is the better network; a finished run moves it into "model".
         entries = self._top if isinstance(self._top, dict) else {}
+        if _fields(_fields(self._top).get("ckpt", self._top)).get("modelopt"):
+            raise ModelError(
+                "it was trained with fake quantisation (QAT), whose modelopt state npyolo cannot apply: "
+                "use the float checkpoint that it was tuned from, and `npyolo quantize` for int8"
+            )
         found = (entries.get(key) for key in ("ema", "model", "state_dict", "model_state_dict"))
         self._network = next((entry for entry in found if isinstance(entry, dict | Call)), self._top)
 
