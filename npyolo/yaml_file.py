@@ -1,19 +1,18 @@
 """Reading a YAML that a user wrote."""
 
 import re
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 _HINTS = {"'\\t'": "; use spaces, not tabs", "escape": "; put a path with backslashes in single quotes"}
 WORDS = {"true": True, "yes": True, "false": False, "no": False, "none": None, "null": None, "~": None, "": None}
 MAX_MERGED = 1_000_000  # Entries that `<<` copies, in all.
+MAX_VALUES, MAX_DEPTH = 50_000, 32  # Aliases can make a small file stand for billions of values.
 
 
-def read_yaml(file: Path, max_bytes: int) -> dict[str, Any]:
-    """The file's entries, with every scalar left as text, so that `no` or `007` stays what its author typed.
-
-    An alias is the same object again: whoever walks the result must bound the walk.
-    """
+def read_yaml(file: Path, max_bytes: int, max_values: int = MAX_VALUES) -> dict[str, Any]:
+    """The file's entries, with every scalar left as text, so that `no` or `007` stays what its author typed."""
     import yaml
 
     with file.open("rb") as stream:
@@ -34,6 +33,15 @@ def read_yaml(file: Path, max_bytes: int) -> dict[str, Any]:
         raise ValueError(f"{file} is not a YAML file in UTF-8 or UTF-16") from None
     if not isinstance(entries, dict):
         raise ValueError(f"{file} has no entries of the form `name: value`")
+    level: list[Any] = [entries]
+    left = max_values
+    for _ in range(MAX_DEPTH):
+        inner = (one.values() if isinstance(one, dict) else one for one in level if not isinstance(one, str))
+        level = list(islice(chain.from_iterable(inner), left + 1))
+        if (left := left - len(level)) < 0:
+            break
+    if level:
+        raise ValueError(f"{file} holds over {max_values:,} values once aliases are expanded, or nests them too deep")
     return entries
 
 

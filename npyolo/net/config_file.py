@@ -17,7 +17,6 @@ SETTINGS = (
     *("backbone", "head", "nc", "ch", "channels", "kpt_shape", "reg_max", "end2end", "activation"),
     *("scale", "scales", "depth_multiple", "width_multiple"),
 )
-MAX_VALUES = 50_000  # Aliases can make a small file stand for billions.
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -49,16 +48,11 @@ def _read(file: Path) -> dict[str, Any]:
         texts = read_yaml(file, MAX_YAML_BYTES)
     except ValueError as error:
         raise ModelError(str(error)) from None
-    count = 0
 
-    def typed(value: Any, depth: int) -> Any:
-        nonlocal count
-        count += 1
-        if count > MAX_VALUES or depth > 8:
-            raise ModelError(f"{file} holds over {MAX_VALUES:,} values, or nests them too deep, for a network")
+    def typed(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: typed(item, depth + 1) for key, item in value.items()}
-        return [typed(item, depth + 1) for item in value] if isinstance(value, list) else scalar(value)
+            return {key: typed(item) for key, item in value.items()}
+        return [typed(item) for item in value] if isinstance(value, list) else scalar(value)
 
-    config = {key: typed(texts[key], 0) for key in SETTINGS if key in texts}
+    config = {key: typed(texts[key]) for key in SETTINGS if key in texts}
     return {key: value for key, value in config.items() if value is not None}

@@ -108,8 +108,11 @@ class Follower:
 def read_settings(choice: Choice, warn: Callable[[str], None]) -> Settings:
     """The settings that `tracker=` stands for. Another tracker's name or file gives ByteTrack, with a warning."""
     entries = _entries(choice)
-    kind = entries.get("tracker_type", "bytetrack")
     known = [field.name for field in fields(Settings)]
+    for key in (*known, "with_reid"):
+        if isinstance(entries.get(key), list | dict):
+            raise ValueError(f"the tracker's {key} must be one value, not a {type(entries[key]).__name__}")
+    kind = entries.get("tracker_type", "bytetrack")
     if kind not in TRACKERS:
         warn(f"npyolo has no tracker {kind!r}: ByteTrack is used")
         entries["tracker_type"] = "bytetrack"

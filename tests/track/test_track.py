@@ -422,3 +422,12 @@ def test_what_was_recorded_before_the_disk_was_full_stays(model, long_clip, tmp_
     for path in left:
         kept = len(playable_frames(path)) if option == "--save" else whole_mot_frames(path)
         assert kept >= max(len(done.stdout.splitlines()) - 30, 25)
+
+
+@pytest.mark.parametrize("key", ["track_buffer", "tracker_type", "with_reid"])
+@pytest.mark.parametrize("depth, message", [(2, "must be one value"), (9, "over 50,000 values")])
+def test_a_yamls_aliases_cannot_stand_for_much(tmp_path, key, depth, message):
+    rows = ["a0: &a0 1", *(f"a{i + 1}: &a{i + 1} [{', '.join([f'*a{i}'] * 9)}]" for i in range(depth))]
+    (path := tmp_path / "mine.yaml").write_text("\n".join([*rows, f"{key}: *a{depth}"]))
+    with pytest.raises(ValueError, match=message):
+        read_settings(path, pytest.fail)

@@ -110,7 +110,7 @@ def _entries(file: Path) -> dict[str, Any]:
     """The file's entries that are not empty."""
     if not file.is_file():
         raise FileNotFoundError(f"no such data set file: {file}")
-    config = read_yaml(file, MAX_DATA_YAML_BYTES)
+    config = read_yaml(file, MAX_DATA_YAML_BYTES, max_values=1_000_000)
     return {key: value for key, value in config.items() if not isinstance(value, str) or scalar(value) is not None}
 
 
