@@ -44,7 +44,7 @@ def as_options(words: list[str], parser: argparse.ArgumentParser) -> list[str]:
     places = [action.dest for action in parser._actions if not action.option_strings]
     placed: dict[int, str] = {}
     rest: list[str] = []
-    for word in _rejoined(words):
+    for word in _rejoined(words, "--imgsz" in options and options["--imgsz"].nargs is None):
         pair = re.fullmatch(r"([a-z][a-z0-9_]*)=(.*)", word, re.DOTALL)
         is_value = bool(rest) and rest[-1] in options and options[rest[-1]].nargs != 0
         if not pair or is_value or os.path.exists(word):
@@ -72,14 +72,14 @@ def as_options(words: list[str], parser: argparse.ArgumentParser) -> list[str]:
     return rest
 
 
-def _rejoined(words: list[str]) -> list[str]:
+def _rejoined(words: list[str], imgsz_is_one_value: bool) -> list[str]:
     """Mend the values that a shell has split: `classes=[0, 2]` and `--imgsz 384 640`."""
     joined: list[str] = []
     for word in words:
         if joined and re.fullmatch(r"\w+=[\[(][^\])]*", joined[-1]):
             joined[-1] += f" {word}"
-        elif joined[-2:-1] == ["--imgsz"] and re.fullmatch(r"[0-9]{2,}", word):  # One digit is a camera.
-            joined[-1] += f",{word}"
+        elif imgsz_is_one_value and joined[-2:-1] == ["--imgsz"] and re.fullmatch(r"[0-9]{2,}", word):
+            joined[-1] += f",{word}"  # One digit would be a camera.
         else:
             joined.append(word)
     return joined

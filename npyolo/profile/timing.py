@@ -56,12 +56,6 @@ class Profile:
     def flops(self) -> int:
         return sum(step.flops for step in self.steps)
 
-    def layer_seconds(self) -> dict[int, float]:
-        sums: dict[int, float] = {}
-        for step in self.steps:
-            sums[step.layer] = sums.get(step.layer, 0) + step.seconds
-        return sums
-
     def cells(self, step: Timed) -> tuple[str, ...]:
         """The step's entry in each of COLUMNS."""
         rate = step.flops / step.seconds

@@ -11,6 +11,7 @@ import pytest
 import torch
 import ultralytics
 import yaml
+from ultralytics.utils.metrics import ConfusionMatrix
 from ultralytics.utils.ops import xywhr2xyxyxyxy
 
 from npyolo import YOLO
@@ -180,7 +181,15 @@ def test_yolov8n_on_coco128_gives_the_figures_of_ultralytics(shared):
         ("yolov8n", "polygons", {"rect": False, "classes": [0, 56, 62], "conf": 0.01, "iou": 0.5}),
     ],
 )
-def test_real_models_on_real_labels(shared, tmp_path, name, labels, arguments):
+def test_real_models_on_real_labels(shared, tmp_path, monkeypatch, name, labels, arguments):
+    if classes := arguments.get("classes"):  # Its matrix would take the right objects of other classes for false.
+        count = ConfusionMatrix.process_batch
+
+        def count_chosen(self, found, *others, **named):
+            chosen = torch.isin(found["cls"], torch.tensor(classes))
+            count(self, {key: values[chosen] for key, values in found.items()}, *others, **named)
+
+        monkeypatch.setattr(ConfusionMatrix, "process_batch", count_chosen)
     data = copy_coco(shared, tmp_path, 20, labels)
     ours, theirs = both(shared / "models" / f"{name}.pt", data, tmp_path, imgsz=224, **arguments)
     assert ours.to_df()["Class"].to_list() == theirs.to_df()["Class"].to_list()

@@ -104,3 +104,8 @@ def test_ctrl_c_that_a_library_turns_into_another_error_is_still_ctrl_c(monkeypa
 
     monkeypatch.setattr("npyolo.cli.info.run", run)
     assert main(["info", "m.pt"]) == 130
+
+
+def test_benchmark_takes_several_sizes(monkeypatch):
+    monkeypatch.setattr("npyolo.cli.benchmark.run", lambda args: args.imgsz != [64, 96, 128])
+    assert main(["benchmark", "model.npz", "--imgsz", "64", "96", "128"]) == 0

@@ -237,3 +237,8 @@ def test_losses_at_their_edges():
         detection_loss([np.zeros((1, 66, 4, 4))], [[[2, 0, 0, 9, 9]]], [8], nc=2)
     with pytest.raises(ValueError, match="do not fit"):
         detection_loss([np.zeros((1, 66, 4, 4))], [[]], [8], nc=3)
+
+
+def test_with_classes_the_objects_of_other_classes_are_not_false(model, data):
+    whole, one = (val(model, data, **arguments).confusion_matrix.at(0.5).matrix for arguments in ({}, {"classes": 1}))
+    assert whole[0, 0] > 0 and one.sum() == one[1, 1] == whole[1, 1] > 0

@@ -169,3 +169,13 @@ def test_names_stay_text_in_a_browser(browser, tmp_path):
     assert tab.title() == r"<img src=stray.png>\udcff.npz: npyolo profile"
     for place in ("#network", "#steps table", "#roofline svg", "#features", "#answer"):
         assert HOSTILE in tab.text_content(place)
+
+
+def test_the_diagrams_boxes_share_out_the_time_once():
+    model = YOLO(MODEL, threads=1)
+    timings = profile(model.loaded(), (64, 64))
+    steps = tuple(replace(step, seconds=1e-3) for step in timings.steps)
+    text = page(model, replace(timings, steps=steps), None)
+    diagram = text[text.index('class="diagram"') :].partition("</svg>")[0]
+    times = [float(ms) for ms in re.findall(r"([0-9.]+) ms</title>", diagram)]
+    assert sum(times) == len(steps) and min(times[-3:]) > 0

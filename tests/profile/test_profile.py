@@ -38,7 +38,7 @@ def test_the_table_gives_speeds_and_shares_of_the_peak_and_keeps_names_text():
     assert convolution == ["convolve_5x64", "8x4x2", "2.000", "50.0", "50%", "model.0.conv"]
     assert pool == ["max_pool", "8x4x2", "3.000", r"model.0.\x1b[2J"]
     assert total[:4] == ["total", "5.000", "20.0", "20%"]
-    assert timings.layer_seconds() == {0: 0.005}
+    assert {step.layer for step in timings.steps} == {0}
 
 
 def test_json_is_all_that_standard_output_holds(tmp_path, capsys):

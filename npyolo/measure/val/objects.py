@@ -144,7 +144,9 @@ class ObjectWalk(Walk):
         if self.single_cls:
             found.rows[:, 5] = 0
         fits = overlaps(head.task, labels, found, letterbox, self.sigmas)
-        self.seen.append(_kept(path, labels, found.rows, fits["box"], letterbox, head.task == "obb"))
+        chosen = self.predictor.rule.classes  # Other classes have no labels left, so nothing says that they are false.
+        judged = slice(None) if chosen is None or self.single_cls else np.isin(found.rows[:, 5], list(chosen))
+        self.seen.append(_kept(path, labels, found.rows[judged], fits["box"][:, judged], letterbox, head.task == "obb"))
         for kind, overlap in fits.items():
             self.tallies[kind].add(found.rows[:, 4], found.rows[:, 5], labels.classes, overlap)
         return found

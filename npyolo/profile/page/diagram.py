@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from math import prod
 
 from npyolo.graph.network import Head
 from npyolo.net.info import Description, LayerInfo
@@ -54,7 +55,7 @@ def network_section(description: Description, head: Head, channels: int, timings
         "network",
         "The network",
         "Each box is a layer, with its output as channels × height × width. Further down, the maps are smaller "
-        "and each pixel sees more of the picture. The line at the foot of a box is its layer's time.",
+        "and each pixel sees more of the picture. The line at the foot of a box is its time.",
         tag("div", _drawing(boxes, timings), tag("dl", glossary), class_="beside"),
     )
 
@@ -94,19 +95,29 @@ def _drawing(boxes: Sequence[Box], timings: Profile) -> Markup:
         )
         for band in bands
     )
-    seconds = timings.layer_seconds()
+    seconds = _seconds(boxes, timings)
     tip = tag("path", d="M0,0L4,2L0,4z")
     drawing = tag(
         "svg",
         tag("marker", tip, id="tip", markerWidth=4, markerHeight=4, refX=4, refY=2, orient="auto"),
         stripes,
         (_arrow(boxes[source + 1], box) for box in boxes for source in box.sources),
-        (_box(box, seconds.get(box.layer.index, 0), max(seconds.values())) for box in boxes),
+        (_box(box, seconds[box], max(seconds.values())) for box in boxes),
         viewBox=f"0 0 {width} {height}",
         style=f"min-width:{0.8 * width:.0f}px",
         class_="diagram",
     )
     return tag("div", drawing, class_="scroll", style=f"flex:0 1 {ZOOM * width:.0f}px")
+
+
+def _seconds(boxes: Sequence[Box], timings: Profile) -> dict[Box, float]:
+    """Each step counts for one box of its layer: in the head, for the one whose maps are nearest to its own in size."""
+    seconds = dict.fromkeys(boxes, 0.0)
+    for step in timings.steps:
+        gaps = {box: abs(prod(box.band) - prod(step.shape[1:])) for box in boxes if box.layer.index == step.layer}
+        if gaps:
+            seconds[min(gaps, key=gaps.__getitem__)] += step.seconds
+    return seconds
 
 
 def _arrow(source: Box, target: Box) -> Markup:
@@ -126,9 +137,11 @@ def _arrow(source: Box, target: Box) -> Markup:
 def _box(box: Box, seconds: float, longest: float) -> Markup:
     layer = box.layer
     name = f"{layer.index} {layer.module}" if layer.index >= 0 else layer.module
+    size = f"{layer.parameters:,} parameters, {layer.gflops:.2f} GFLOPs"
+    size += " in the whole head; this level takes" if box.role == "head" and len(layer.inputs) > 1 else ","
     return tag(
         "g",
-        tag("title", f"{name}: {layer.parameters:,} parameters, {layer.gflops:.2f} GFLOPs, {seconds * 1e3:.2f} ms"),
+        tag("title", f"{name}: {size} {seconds * 1e3:.2f} ms"),
         tag("rect", width=WIDTH, height=HEIGHT, rx=4),
         _lines(name, shape(box.shape)),
         tag("rect", x=3, y=HEIGHT - 4, width=(WIDTH - 6) * (seconds / longest), height=2, class_="time"),
