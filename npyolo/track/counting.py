@@ -278,7 +278,8 @@ class Zone(Counter):
     def _meets_border(self, starts: Array, ends: Array) -> Array:
         """Whether each path meets a side: the ends of either lie on opposite sides of the other."""
         a, b, c, d = starts[:, None], ends[:, None], self.points, np.roll(self.points, -1, axis=0)
-        return np.any((_turn(c, d, a) * _turn(c, d, b) < 0) & (_turn(a, b, c) * _turn(a, b, d) <= 0), axis=1)
+        meets: Array = ((_turn(c, d, a) * _turn(c, d, b) < 0) & (_turn(a, b, c) * _turn(a, b, d) <= 0)).any(axis=1)
+        return meets
 
     def _distances(self, points: Array) -> Array:
         """From each point to the polygon: 0 inside, where a level ray to the right meets an odd number of sides."""

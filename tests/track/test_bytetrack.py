@@ -121,10 +121,10 @@ def test_a_trail_holds_the_latest_centres_and_later_frames_leave_it_alone():
 
 def test_memory_is_that_of_the_objects_in_sight():
     tracker, sizes = ByteTrack(Settings(track_buffer=4)), []
-    for t in range(400):
+    for t in range(250):  # From 256 on, the count of frames pickles to one more byte.
         tracker.update(np.array([box(100 * (t // 2), 50)]), np.array([0.9]))
         sizes.append(len(pickle.dumps(tracker)))
-    assert max(sizes[200:]) <= max(sizes[:200])
+    assert max(sizes[125:]) <= max(sizes[:125])
 
 
 @given(st.integers(0, 2**32 - 1), st.floats(0.3, 1))
