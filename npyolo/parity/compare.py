@@ -149,23 +149,21 @@ class _Comparison:
     def _check_predict(self) -> Iterator[Check]:
         """The plan that `predict` runs, which reads bytes and computes only what the best anchors need."""
         network, head = self.model.network, self.model.network.head
-        levels = np.rint(self.x[:1] * 255).clip(0, 255)
-        if head.task == "classify" or not np.array_equal(levels / np.float32(255), self.x[:1]):
+        levels = np.rint(self.x * 255).clip(0, 255)
+        if head.task == "classify" or not np.array_equal(levels / np.float32(255), self.x):
             return
-        best = self.exact.output[0, 4 : 4 + head.nc].max(axis=0)
-        conf = float(np.sort(best)[-SAMPLED_ANCHORS:][0])
+        best = self.exact.output[:, 4 : 4 + head.nc].max(axis=1)
+        conf = float(np.sort(best)[:, -SAMPLED_ANCHORS:].min())
         bgr = np.ascontiguousarray(levels.astype(np.uint8).transpose(0, 2, 3, 1)[..., ::-1])
-        (chosen,) = candidates(self.model.runner, network.input, head, bgr, conf)
         # An anchor that should pass and is missing keeps its zeros, and so fails.
-        output = np.zeros_like(self.ours.output[:1])
-        output[0][:, chosen.anchors] = chosen.values
-        due = np.union1d(
-            chosen.anchors, np.flatnonzero(self.ours.output[0, 4 : 4 + head.nc].max(axis=0) > conf + ABSOLUTE["scores"])
-        )
-        ours = decoded_parts(head, output)
-        exact, rounded = (decoded_parts(head, found.output[:1]) for found in (self.exact, self.rounded))
+        output = np.zeros_like(self.ours.output)
+        due = self.ours.output[:, 4 : 4 + head.nc].max(axis=1) > conf + ABSOLUTE["scores"]
+        for index, chosen in enumerate(candidates(self.model.runner, network.input, head, bgr, conf)):
+            output[index][:, chosen.anchors], due[index, chosen.anchors] = chosen.values, True
+        ours = decoded_parts(head, np.where(due[:, None], output, self.exact.output))
+        exact, rounded = (decoded_parts(head, found.output) for found in (self.exact, self.rounded))
         for (name, kind), theirs in exact.items():
-            whole = theirs.copy()
-            whole[..., due] = ours[name, kind][..., due]
-            check = Scale.of(kind, self.tolerance).check(f"predict: {name}", kind, whole, theirs, rounded[name, kind])
-            yield replace(check, note=f"{len(due)} anchors")
+            check = Scale.of(kind, self.tolerance).check(
+                f"predict: {name}", kind, ours[name, kind], theirs, rounded[name, kind]
+            )
+            yield replace(check, note=f"{due.sum()} anchors")

@@ -40,24 +40,31 @@ class Decoder:
         """`fused` is the same output from a run that gave no maps. Only its accumulated error can be known."""
         return self._rows(name, found, self.results, found if fused is None else fused, self.results)
 
+    def takes_as_detections(self, array: Array) -> bool:
+        whole = self.results[0].shape
+        return array.ndim == len(whole) == 3 and array.shape[::2] == (whole[0], whole[1] - self.head.nc + 2)
+
     def detections(self, name: str, found: Array, fused: Array, rule: Rule) -> Iterator[Check]:
         """Rows as `nms` gives them, each held to its own anchor. Then a last check, that none is lost or left over."""
-        exact, _, local, *_ = self.results
-        found, fused = (rows[rows.any(axis=1)].astype(np.float64) for rows in (found, fused))  # NMS pads with zeros.
-        slack = 0.0
-        if len(found) and len(fused):
-            sides = *self._at_anchors(found, local), *self._at_anchors(fused, exact)
-            for check in self._rows(name, *sides):
-                slack = check.local.limit if check.local and check.name.endswith(": scores") else slack
-                yield check
-        ours = select(local[0], self.head.nc, rule, self.head.task == "obb")
-        lost, doubled = mismatches(self.head, ours, found, rule, slack)
-        note = f"{len(found)} given, {lost.sum()} missing, {doubled.sum()} that NMS removes"
-        if not (len(found) and len(fused)) and not lost.any():
-            note, lost = "it has none, so nothing is judged: choose a picture with objects in it", np.ones(1)
-        yield Check(f"{name}: detections", "count", Measure(float(lost.sum() + doubled.sum()), 0), None, note=note)
+        for index, lists in enumerate(zip(found, fused, strict=True)):
+            title = f"{name}, picture {index + 1}" if len(found) > 1 else name
+            results = [result[index, None] for result in self.results]
+            exact, _, local, *_ = results
+            theirs, others = (rows[rows.any(axis=1)].astype(np.float64) for rows in lists)  # NMS pads with zeros.
+            slack, is_empty = 0.0, not (len(theirs) and len(others))
+            if not is_empty:
+                sides = *self._at_anchors(theirs, local, results), *self._at_anchors(others, exact, results)
+                for check in self._rows(title, *sides):
+                    slack = check.local.limit if check.local and check.name.endswith(": scores") else slack
+                    yield check
+            ours = select(local[0], self.head.nc, rule, self.head.task == "obb")
+            lost, doubled = (int(some.sum()) for some in mismatches(self.head, ours, theirs, rule, slack))
+            note = f"{len(theirs)} given, {lost} missing, {doubled} that NMS removes"
+            if is_empty and not lost:
+                note, lost = "it has none, so nothing is judged: choose a picture with objects in it", 1
+            yield Check(f"{title}: detections", "count", Measure(lost + doubled, 0), None, note=note)
 
-    def _at_anchors(self, rows: Array, ours: Array) -> tuple[Array, list[Array]]:
+    def _at_anchors(self, rows: Array, ours: Array, results: list[Array]) -> tuple[Array, list[Array]]:
         """The rows as columns of a decoded result, and each of our results at the anchors that are most like them."""
         nc, boxes = self.head.nc, rows[:, :4]
         if self.head.task != "obb":
@@ -70,7 +77,7 @@ class Decoder:
         theirs = ours[:, :, anchors]
         theirs[0, :4], theirs[0, 4 + nc :] = boxes.T, rows[:, 6:].T
         theirs[0, 4 + classes, np.arange(len(rows))] = np.where(classes == rows[:, 5], rows[:, 4], np.nan)
-        return theirs, [result[:, :, anchors] for result in self.results]
+        return theirs, [result[:, :, anchors] for result in results]
 
     def _rows(self, name: str, found: Array, ours: list[Array], fused: Array, whole: list[Array]) -> Iterator[Check]:
         judge = self.judge

@@ -68,7 +68,7 @@ def flip_one(weights):
     "name, arguments, unpaired, results",
     [
         ("yolov8n", {}, 0, 2),
-        ("yolov8n", {"nms": True, "simplify": False, "batch": 2}, 0, 3),
+        ("yolov8n", {"nms": True, "simplify": False, "batch": 2}, 0, 6),
         ("yolo26n-seg", {"nms": False, "dynamic": True, "simplify": False}, 8, 5),  # Attention's nodes have no path.
     ],
 )
@@ -193,6 +193,7 @@ def test_no_output_and_no_detection_goes_unjudged(onnx, export, judge):
         return judge(model, graph)
 
     assert ending_in("Identity")
+    assert ending_in("Mul", np.float32([[[1]], [[0]]])).first_failure.name == "last, picture 2: detections"
     assert "0 given" in ending_in("Mul", np.float32(0)).first_failure.note
     assert "1 missing" in ending_in("Gather", np.arange(1, 300)).first_failure.note
     assert "1 that NMS removes" in ending_in("Gather", np.arange(-1, 299).clip(0)).first_failure.note

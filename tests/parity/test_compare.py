@@ -52,14 +52,15 @@ def test_a_fault_in_decoding_shows_though_every_layer_is_right():
     assert report.first_failure.name == "forward: boxes"
 
 
-def test_an_anchor_that_predict_loses_fails(monkeypatch):
+def test_an_anchor_that_predict_loses_in_any_picture_fails(monkeypatch):
     def all_but_the_best(*arguments):
-        (found,) = candidates(*arguments)
+        first, found = candidates(*arguments)
         kept = np.arange(len(found.anchors)) != found.values[4:].max(axis=0).argmax()
-        return [replace(found, anchors=found.anchors[kept], values=found.values[:, kept])]
+        return [first, replace(found, anchors=found.anchors[kept], values=found.values[:, kept])]
 
     monkeypatch.setattr(sys.modules["npyolo.parity.compare"], "candidates", all_but_the_best)
-    assert with_ops().first_failure.name == "predict: boxes"
+    pictures = list(np.random.default_rng(0).integers(0, 256, (2, 64, 64, 3), np.uint8))
+    assert compare(MODEL, pictures, "numpy", imgsz=64, device="numpy").first_failure.name == "predict: boxes"
 
 
 def test_the_kernels_answer_to_numpy_with_no_torch():

@@ -55,7 +55,7 @@ def judge_onnx(model: Loaded, path: Path, picture: Any, options: Options, tolera
     whole, judged = decoder.results[0].shape, {file.graph.origin(pairs[op].stored): op for op in maps}
     rule = replace(Predictor(model, options).rule, one2one=head is network.one2one)
     for name, array in fused.items():
-        found, known = tensors.get(name, array)[:1], judged.get(file.graph.origin(name))
+        found, known = tensors.get(name, array), judged.get(file.graph.origin(name))
         if head.protos and array.shape == judge.runs[head.protos].exact.shape:
             known = head.protos
         if known and known in judge.runs and _as_map(array).shape == judge.runs[known].exact.shape:
@@ -66,8 +66,8 @@ def judge_onnx(model: Loaded, path: Path, picture: Any, options: Options, tolera
             checks += decoder.all_anchors(name, found, array)
         elif array.ndim == 3 and array.swapaxes(1, 2).shape == whole:
             checks += decoder.all_anchors(name, found.swapaxes(1, 2), array.swapaxes(1, 2))
-        elif array.ndim == len(whole) == 3 and array.shape[2] == whole[1] - head.nc + 2:
-            checks += decoder.detections(name, found[0], array[0], rule)
+        elif decoder.takes_as_detections(array):
+            checks += decoder.detections(name, found, array, rule)
         elif known is None:
             unmatched.append(f"The output {name}, of {array.shape}, is no map, decoded result or list of detections")
     missing = [op.name for op in ops if op not in covered]
@@ -85,8 +85,8 @@ def judge_onnx(model: Loaded, path: Path, picture: Any, options: Options, tolera
 
 
 def _input(model: Loaded, file: OnnxFile, picture: Any, options: Options) -> Array:
-    """One picture, at the size that the file fixes, if it does."""
-    _, channels, height, width = file.shape
+    """The pictures at the size that the file fixes, if it does. Shifted copies fill a fixed batch."""
+    batch, channels, height, width = file.shape
     if channels not in (None, model.network.input.channels):
         raise ValueError(f"{file.path.name} takes {file.shape}, not NCHW with {model.network.input.channels} channels")
     if height or width:
@@ -95,7 +95,10 @@ def _input(model: Loaded, file: OnnxFile, picture: Any, options: Options) -> Arr
         if options.imgsz is not None and size != fixed:
             raise ValueError(f"{file.path.name} takes only {fixed[0]}x{fixed[1]}: leave out imgsz")
         options = replace(options, imgsz=fixed, rect=False)
-    return input_for(model, picture, options)[:1]
+    x = input_for(model, picture, options)
+    if len(x) > (batch or len(x)):
+        raise ValueError(f"{file.path.name} takes a batch of {batch}, not {len(x)}: compare the pictures in turn")
+    return np.stack([np.roll(x[slot % len(x)], slot // len(x), axis=2) for slot in range(batch or len(x))])
 
 
 def _exported_head(network: Network, pairs: Mapping[Op, Pair]) -> Head:
@@ -119,5 +122,5 @@ def _unfolded(pairs: Mapping[Op, Pair], weights: Mapping[Op, Array]) -> Iterator
 
 
 def _as_map(tensor: Array) -> Array:
-    """That of the batch's first picture. A classifier's logits have no height and width."""
-    return tensor[:1, :, None, None] if tensor.ndim == 2 else tensor[:1]
+    """A classifier's logits have no height and width."""
+    return tensor[:, :, None, None] if tensor.ndim == 2 else tensor

@@ -50,7 +50,7 @@ class OnnxFile:
             if not output.type.startswith("tensor("):
                 raise ValueError(f"{self.path.name} gives {output.name} as a {output.type}: compare judges tensors")
         with self._libraries():
-            return {name: np.atleast_1d(array)[:1] for name, array in self._run(self._session, x).items()}
+            return {name: np.atleast_1d(array) for name, array in self._run(self._session, x).items()}
 
     def tensors(self, x: Array, names: Collection[str]) -> dict[str, Array]:
         """Tensors from inside the graph, as floats. An integer one whose scale is not known is left out."""
@@ -78,8 +78,7 @@ class OnnxFile:
         return runtime.InferenceSession(model.SerializeToString(), settings, providers=["CPUExecutionProvider"])
 
     def _run(self, session: Any, x: Array) -> dict[str, Array]:
-        """A fixed batch is filled with copies of the picture."""
-        batch = x.astype(INPUT_TYPES[self._input.type]).repeat(self.shape[0] or 1, axis=0)
+        batch = x.astype(INPUT_TYPES[self._input.type])
         names = [output.name for output in session.get_outputs()]
         return dict(zip(names, session.run(names, {self._input.name: batch}), strict=True))
 
