@@ -18,6 +18,7 @@ from npyolo.web.address import Address
 
 DEFAULT_TIMEOUT = 10.0
 SYSTEM_LISTS = ("/etc/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt")  # Of certificate authorities.
+OFFLINE = {"protocol_whitelist": "none"}  # Whatever the bytes say, FFmpeg itself connects to nothing.
 STUDY = 1.0  # Seconds of a stream that FFmpeg studies before the first frame.
 # Before PyAV 19, a tag that is not UTF-8 is otherwise an error.
 ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
