@@ -44,15 +44,20 @@ class BadLine(str):
 
 def read_list(path: str) -> list[str]:
     """The entries of a list. A relative path is looked for beside the list, then in the working folder."""
-    return [entry for _, entry in _numbered_entries(path)]
+    return [Address(entry) if is_url(entry) else entry for _, entry in _numbered_entries(path)]
 
 
 def read_sources(path: str) -> list[str]:
-    """The same, with a BadLine for each entry that is no source, and not even a missing file's name."""
-    return [
-        entry if _may_be_source(entry) else BadLine(f"line {number} of {path}")
-        for number, entry in _numbered_entries(path)
-    ]
+    """The same without comments, and with a BadLine for what is no source, nor even a missing file's name."""
+    sources, commented = list[str](), 0
+    for number, entry in _numbered_entries(path):
+        if number == commented or (entry.startswith("#") and not os.path.exists(entry)):
+            commented = number
+        else:
+            sources.append(entry if _may_be_source(entry) else BadLine(f"line {number} of {path}"))
+    if not sources:
+        raise ValueError(f"the list {printable(path)} holds only comments")
+    return sources
 
 
 def _may_be_source(entry: str) -> bool:
@@ -78,11 +83,7 @@ def _numbered_entries(path: str) -> list[tuple[int, str]]:
             cells = _words(cells[0])
         for entry in (cell.strip().strip('"') for cell in cells if cell.strip()):
             near = os.path.join(os.path.dirname(path), entry.replace("\\", "/"))
-            if not is_url(entry) and _exists(near):
-                entry = near
-            elif entry.startswith("#") and not os.path.exists(entry):  # A comment, to the end of the line.
-                break
-            entries.append((number, entry))
+            entries.append((number, near if not is_url(entry) and _exists(near) else entry))
     if not entries:
         raise ValueError(f"the list {printable(path)} is empty")
     return entries

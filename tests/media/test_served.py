@@ -232,3 +232,24 @@ def test_a_track_may_start_late(tmp_path, framing):
         file.mux(seen.encode(None) + heard.encode(None))
     with serving(Files(tmp_path, framing)) as server:
         assert read_slowly(f"{server.url}/a.mpg", []) == list(range(250))
+
+
+class Growing(Signing):
+    """a.m3u8 gains a segment with each request, and ends after the last."""
+
+    def do_GET(self):
+        if re.fullmatch(r"/\d+/a\.m3u8", self.path):
+            self.server.listed = min(self.server.listed + 1, 4)
+            segments = "".join(f"#EXTINF:0.1,\n{self.server.plain}/a{n}.ts\n" for n in range(self.server.listed))
+            text = "#EXTM3U\n#EXT-X-TARGETDURATION:1\n" + segments + "#EXT-X-ENDLIST\n" * (self.server.listed == 4)
+            (self.server.folder / "a.m3u8").write_text(text)
+        super().do_GET()
+
+
+def test_a_live_playlist_outlasts_its_signature(folder, tmp_path):
+    (tmp_path / "all.m3u8").write_text("#EXTM3U\n#EXT-X-STREAM-INF:BANDWIDTH=1\na.m3u8\n")
+    with serving(Files(folder, "length")) as plain, signing(tmp_path, 3) as server:
+        server.RequestHandlerClass, server.plain, server.listed = Growing, plain.url, 0
+        frames = Frames(f"{server.url}/all.m3u8", stream_buffer=True)
+        assert [number_of(frame.image) for frame in frames] == list(range(COUNT))
+    assert len(server.signed) > 1

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL
-from npyolo.media.listing import read_sources
+from npyolo.media.listing import read_list, read_sources
 from npyolo.media.sources import Frames
 from npyolo.web.address import as_typed
 
@@ -112,3 +112,8 @@ def test_an_error_names_a_file_as_it_is_called(name, tmp_path, monkeypatch, caps
     (tmp_path / name).write_text("no picture")
     assert main(["predict", str(MODEL), name]) == 1
     assert f"cannot read {name}: " in capsys.readouterr().err
+
+
+def test_a_data_sets_list_shows_no_secret(tmp_path):
+    (tmp_path / "val.txt").write_text("http://127.0.0.1:1/SECRET/a.jpg?k=SECRET\n")
+    assert read_list(str(tmp_path / "val.txt")) == ["http://127.0.0.1:1/a.jpg"]

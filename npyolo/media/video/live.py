@@ -210,8 +210,9 @@ class _Receiver:
 
     def _receive(self, opened: Opened) -> None:
         """Only the first connection can turn out to be a recording. A later one is a camera's "no signal" card."""
-        is_first, self._format = not self._format, self._format or opened.container.format.name
-        if opened.is_recording or opened.container.format.name != self._format:
+        format = opened.container.format.name.replace("jpeg_pipe", "mjpeg")  # FFmpeg may guess either of these.
+        is_first, self._format = not self._format, self._format or format
+        if opened.is_recording or format != self._format:
             raise OSError("a picture or a recording comes in place of the stream")
         decoder, pace = Decoder(opened), Pace(min(opened.seconds, 1.5 * STUDY), opened.head_start)
         may_be_recording = opened.may_be_recording and not opened.is_camera
