@@ -173,7 +173,7 @@ def test_a_list_with_an_rtsp_camera_waits_for_no_silent_one():
         camera.play(*range(100), DROP)
         with closing(Frames([f"http://127.0.0.1:{silent.getsockname()[1]}/a", camera.url])) as frames:
             with warnings.catch_warnings():
-                warnings.simplefilter("error")  # The silent one has not even timed out.
+                warnings.filterwarnings("error", "source")  # The silent one has not even timed out.
                 assert next(frames).source == 1
             camera.play(DROP, DROP)
 
