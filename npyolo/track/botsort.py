@@ -7,9 +7,9 @@ import numpy as np
 
 from npyolo.arrays import Array
 from npyolo.track import kalman
+from npyolo.track.assignment import overlapping
 from npyolo.track.bytetrack import ByteTrack, Settings
 from npyolo.track.motion import CameraMotion
-from npyolo.track.neighbours import overlapping
 from npyolo.vision.overlap import box_iou
 
 SAME_OBJECT = 0.85  # The IoU above which a visible track and a lost one are taken for one.

@@ -12,8 +12,7 @@ import numpy as np
 from npyolo.arrays import Array
 from npyolo.checks import check_fraction, one_of
 from npyolo.track import kalman
-from npyolo.track.assignment import match
-from npyolo.track.neighbours import overlapping
+from npyolo.track.assignment import match, overlapping
 from npyolo.vision.overlap import box_iou
 from npyolo.vision.rotated import probiou
 

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from npyolo.track.assignment import match
-from npyolo.track.neighbours import FEW, overlapping
+from npyolo.track.assignment import FEW, match, overlapping
 
 
 def match_table(cost, limit):

@@ -11,9 +11,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npyolo_convert.budget import Budget
 from npyolo_convert.foreign import not_an_archive
-from npyolo_convert.limits import MAX_INDEX, MAX_UNPACKED, MIB
+from npyolo_convert.limits import MAX_INDEX, MAX_UNPACKED, MIB, Budget
 from npyolo_convert.tree import ModelError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]  # A model's path, or its contents.

@@ -4,9 +4,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from npyolo_convert.budget import is_count
 from npyolo_convert.foreign import WHAT_WE_RUN
-from npyolo_convert.limits import MAX_CLASSES
+from npyolo_convert.limits import MAX_CLASSES, is_count
 from npyolo_convert.tree import Checkpoint, ModelError, Module
 
 ROOT_SETTINGS = ("single_cls", "transforms")  # With the YAML's channel count, all that inference reads of the root.

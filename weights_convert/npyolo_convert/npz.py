@@ -15,9 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_convert.archive import Archive
-from npyolo_convert.budget import checked_finite, checked_name, checked_shape, is_finite
 from npyolo_convert.foreign import refuse_foreign_class
-from npyolo_convert.limits import MAX_INDEX, MIB
+from npyolo_convert.limits import MAX_INDEX, MIB, checked_finite, checked_name, checked_shape, is_finite
 from npyolo_convert.metadata import checked_checkpoint, for_shipping, without_paths
 from npyolo_convert.tree import Checkpoint, ModelError, Module
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_convert.archive import Archive
-from npyolo_convert.budget import checked_name
 from npyolo_convert.foreign import WHAT_WE_RUN, refuse_foreign_archive, refuse_foreign_class
+from npyolo_convert.limits import checked_name
 from npyolo_convert.metadata import checked_checkpoint
 from npyolo_convert.tensors import Tensors, is_tensor
 from npyolo_convert.tree import Checkpoint, ModelError, Module

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npyolo_convert.archive import Archive
-from npyolo_convert.budget import checked_finite, checked_name, checked_shape, is_count
+from npyolo_convert.limits import checked_finite, checked_name, checked_shape, is_count
 from npyolo_convert.tree import ModelError
 from npyolo_convert.unpickle import PERSISTENT, Call, Global
 

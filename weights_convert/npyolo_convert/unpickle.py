@@ -14,8 +14,7 @@ from itertools import islice
 from operator import methodcaller
 from typing import Any
 
-from npyolo_convert.budget import checked_name
-from npyolo_convert.limits import MAX_GLOBALS, MAX_OPCODES
+from npyolo_convert.limits import MAX_GLOBALS, MAX_OPCODES, checked_name
 from npyolo_convert.tree import ModelError
 
 

@@ -1,6 +1,8 @@
 """Validation of the models that find objects: boxes, masks, keypoints or rotated boxes."""
 
+import math
 import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +19,6 @@ from npyolo.measure.val.dataset import Dataset
 from npyolo.measure.val.labels import Labels, label_path, read_labels
 from npyolo.measure.val.output import Output
 from npyolo.measure.val.overlaps import boxes_on_canvas, overlaps, rectangles_on_canvas
-from npyolo.measure.val.padding import letterboxes
 from npyolo.measure.val.report import DetectionReport
 from npyolo.measure.val.walk import Walk
 from npyolo.media.pictures import picture_size
@@ -193,3 +194,23 @@ def _warn_of_other_classes(names: dict[int, str], dataset: Dataset) -> None:
                 stacklevel=2,
             )
             return
+
+
+def letterboxes(
+    shapes: Sequence[Pair], side: int, stride: int, batch: int, rect: bool
+) -> Iterator[tuple[int, Letterbox]]:
+    """The index and the letterbox of each picture, group by group, as Ultralytics pads for validation.
+
+    With `rect`, pictures are sorted from wide to tall and cut into groups of `batch`. A group shares the
+    smallest canvas that leaves half a stride to spare around all of them. Without it, the canvas is square.
+    """
+    ratios = np.array([height / width for height, width in shapes])
+    order = ratios.argsort() if rect else np.arange(len(shapes))  # Not a stable sort: ties must fall as Ultralytics'.
+    for start in range(0, len(order), batch):
+        group = order[start : start + batch]
+        shares = min(ratios[group].max(), 1), min(1 / ratios[group].min(), 1)
+        height, width = (stride * math.ceil(share * side / stride + 0.5) if rect else side for share in shares)
+        for index in group.tolist():
+            gain = side / max(shapes[index])
+            rows, columns = (min(math.ceil(length * gain), side) for length in shapes[index])
+            yield index, Letterbox(shapes[index], (rows, columns), (height, width))
