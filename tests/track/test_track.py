@@ -224,7 +224,7 @@ def test_ctrl_c_on_a_stream_leaves_a_whole_video_and_no_password(tmp_path):
         camera.play(DROP)
     assert process.returncode == 130 and b"Traceback" not in said, said[-500:]
     files = sorted((tmp_path / "runs/detect/track").iterdir())
-    assert [path.name for path in files] == ["door.mp4", "door.txt"]
+    assert [path.name for path in files] == ["127.0.0.1.mp4", "127.0.0.1.txt"]
     assert len(list(read_video(files[0]))) >= 20
     assert PASSWORD.encode() not in said + files[0].read_bytes()
 
