@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from npyolo.arrays import Array
 from npyolo.graph.anchors import dist2bbox, make_anchors, rotated_boxes
-from npyolo.vision.overlap import EPS, box_iou
-from npyolo.vision.rotated import probiou
+from npyolo.vision.overlap import EPS, box_iou, probiou
 
 GAINS = {"box": 7.5, "cls": 0.5, "dfl": 1.5, "angle": 1.0}
 BLUR = 0.01  # The variance, in strides squared, that training adds to a rotated box.

@@ -13,8 +13,7 @@ from npyolo.parity.maps import FLOAT32, Precision
 from npyolo.parity.references import decoded_from
 from npyolo.parity.report import Check, Measure, decoded_parts
 from npyolo.vision.nms import Rule, select
-from npyolo.vision.overlap import box_iou
-from npyolo.vision.rotated import probiou
+from npyolo.vision.overlap import box_iou, probiou
 
 OVERLAP_SLACK = 0.02  # Rounding may put an overlap this near to `iou` on either side of it.
 

@@ -13,8 +13,7 @@ from npyolo.arrays import Array
 from npyolo.checks import check_fraction, one_of
 from npyolo.track import kalman
 from npyolo.track.assignment import match, overlapping
-from npyolo.vision.overlap import box_iou
-from npyolo.vision.rotated import probiou
+from npyolo.vision.overlap import box_iou, probiou
 
 DOUBTFUL_LIMIT = 0.5  # The highest cost at which a doubtful detection continues a track.
 NEWBORN_LIMIT = 0.7  # The same for the second sighting, which confirms a track.

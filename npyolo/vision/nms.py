@@ -7,6 +7,7 @@ import numpy as np
 
 from npyolo.arrays import Array
 from npyolo.checks import check_count, check_flag, check_fraction
+from npyolo.vision.overlap import probiou
 from npyolo_kernels.reference.boxes import suppress
 
 MAX_CANDIDATES = 30_000  # Only so many of the best enter suppression.
@@ -79,8 +80,6 @@ def select(
     if rule.one2one or len(boxes) < 2:
         kept = np.arange(min(len(boxes), rule.max_det))
     elif rotated:
-        from npyolo.vision.rotated import suppress_rotated
-
         shifted = np.concatenate([boxes[:, :2] + shift, boxes[:, 2:], values[-1, anchors, None]], axis=1)
         kept = suppress_rotated(shifted, groups, rule.iou, rule.max_det)
     else:
@@ -107,3 +106,21 @@ def _ranked(scores: Array, rule: Rule) -> tuple[Array, Array, Array]:
         order = order[np.isin(labels[order], rule.classes)]
     order = order[:MAX_CANDIDATES]
     return anchors[order], labels[order], found[order]
+
+
+def suppress_rotated(boxes: Array, groups: Array, iou: float, limit: int) -> Array:
+    """The indices of the first `limit` rotated boxes that no earlier box of their group overlaps by more than `iou`.
+
+    This is not greedy: a box that is removed still removes others.
+    """
+    block = 64  # Boxes that meet all later ones at once: it bounds the memory.
+    alive = np.ones(len(boxes), dtype=bool)
+    for start in range(0, len(boxes), block):
+        if np.count_nonzero(alive[:start]) >= limit:
+            break
+        better = np.arange(start, min(start + block, len(boxes)))[:, None]
+        rivals = start + np.flatnonzero(alive[start:])
+        with np.errstate(all="ignore"):
+            close = probiou(boxes[better], boxes[rivals]) > iou
+        alive[rivals[(close & (better < rivals) & (groups[better] == groups[rivals])).any(axis=0)]] = False
+    return np.flatnonzero(alive)[:limit]

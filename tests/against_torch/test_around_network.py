@@ -17,7 +17,7 @@ from npyolo.vision.contours import outer_borders, outlines
 from npyolo.vision.crop import Recipe
 from npyolo.vision.letterbox import Letterbox, for_channels, network_input
 from npyolo.vision.masks import canvas_masks, picture_masks
-from npyolo.vision.rotated import probiou
+from npyolo.vision.overlap import probiou
 from npyolo_convert import Checkpoint, Module
 from npyolo_kernels import reference
 from npyolo_kernels.cpu.backend import CpuBackend

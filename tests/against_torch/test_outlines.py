@@ -10,7 +10,7 @@ from ultralytics.utils.ops import resample_segments
 
 from npyolo.measure.val.labels import LabelFormat, read_labels
 from npyolo.measure.val.outlines import fill, owner_map, resample, smallest_rectangle
-from npyolo.vision.rotated import probiou
+from npyolo.vision.overlap import probiou
 
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from npyolo.results.containers import OBB
 from npyolo.track import kalman
 from npyolo.track.bytetrack import TRAIL_LENGTH, ByteTrack, Settings, _reach
-from npyolo.vision.overlap import shared_area
-from npyolo.vision.rotated import probiou
+from npyolo.vision.overlap import probiou, shared_area
 
 
 def box(x, y, width=40, height=80):

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npyolo import nms
-from npyolo.vision.rotated import probiou, suppress_rotated
+from npyolo.vision.nms import suppress_rotated
+from npyolo.vision.overlap import probiou
 from npyolo_kernels.reference.boxes import suppress
 
 

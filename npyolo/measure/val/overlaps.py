@@ -10,8 +10,7 @@ from npyolo.measure.val.outlines import MASK_SAMPLES, RECTANGLE_SAMPLES, owner_m
 from npyolo.predict.postprocess import Found
 from npyolo.vision.letterbox import Letterbox
 from npyolo.vision.masks import canvas_masks
-from npyolo.vision.overlap import box_iou
-from npyolo.vision.rotated import probiou
+from npyolo.vision.overlap import box_iou, probiou
 
 
 def overlaps(task: Task, labels: Labels, found: Found, letterbox: Letterbox, sigmas: Array) -> dict[str, Array]:
