@@ -6,7 +6,7 @@ from typing import Any
 
 from npyolo.checks import FLAG, WORDS
 from npyolo.model import YOLO
-from npyolo.predict.options import DECLARED, NEGATED, UNSUPPORTED, is_argument
+from npyolo.predict.options import DECLARED, NEGATED, UNSUPPORTED, Options, is_argument
 
 
 def add_model_arguments(parser: argparse.ArgumentParser, *options: str) -> None:
@@ -34,8 +34,9 @@ def add_all_options(parser: argparse.ArgumentParser, command: str) -> None:
     hidden = [*(name for name in UNSUPPORTED if name not in DECLARED[command]), "stream"]
     for name in (*hidden, *(old for old, new in NEGATED.items() if new in DECLARED[command])):
         parser.add_argument(f"--{name.replace('_', '-')}", action="store_true", default=None, help=argparse.SUPPRESS)
-    for name in ("workers", "quantize", *(["line_thickness"] if "line_width" in DECLARED[command] else [])):
+    for name in ("workers", *(["line_thickness"] if "line_width" in DECLARED[command] else [])):
         parser.add_argument(f"--{name.replace('_', '-')}", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--quantize", help=argparse.SUPPRESS)
 
 
 def _explaining(parse: Callable[[str], Any]) -> Callable[[str], Any]:
@@ -70,4 +71,5 @@ def _classes(word: str, names: dict[int, str]) -> list[str]:
 def open_model(args: argparse.Namespace, other: str | None = None) -> YOLO:
     """The command's model, or another with the same settings."""
     model = YOLO(args.model if other is None else other, device=getattr(args, "device", None), threads=args.threads)
-    return model.quantize() if getattr(args, "int8", False) or getattr(args, "quantize", None) == 8 else model
+    precision = {name: getattr(args, name, None) for name in ("quantize", "int8")}
+    return model.quantize() if Options.parse(precision).int8 else model

@@ -153,3 +153,8 @@ def test_a_full_disk_under_standard_output_is_one_line(tmp_path):
     with open("/dev/full", "w") as full, start("in", "--json", stdout=full) as process:
         _, err = process.communicate(timeout=120)
     assert process.returncode == 1 and len(err.splitlines()) == 1 and "No space left" in err
+
+
+def test_quantize_takes_a_word(capsys):
+    assert main(["predict", str(MODEL), "missing.jpg", "quantize=w8a16"]) == 1
+    assert "quantize='w8a16' is not supported" in capsys.readouterr().err
