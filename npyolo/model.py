@@ -223,7 +223,7 @@ class YOLO:
         predictor = self._predictor(arguments)
         height, width = (shape, shape) if isinstance(shape, int) else (shape or predictor.size)[:2]
         picture = np.full((height, width, predictor.bands), GREY, dtype=np.uint8)
-        predictor.batch(list(Frames([picture] * predictor.options.batch, bands=predictor.bands)))
+        predictor.predict(list(Frames([picture] * predictor.options.batch, bands=predictor.bands)))
         return self
 
     # Arrays in, arrays out.

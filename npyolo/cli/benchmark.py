@@ -126,7 +126,7 @@ def timed(path: str, precision: str, size: int, threads: int, seconds: float, so
     times: list[float] = []
     while len(times) < 5 or sum(times[2:]) < seconds:
         start = time.perf_counter()
-        predictor(frame)
+        predictor.predict([frame])
         times.append(time.perf_counter() - start)
     took = float(np.median(times[2:]))
     return dict(zip(COLUMNS, (precision, size, threads, 1000 * took, 1 / took, peak_megabytes()), strict=True))

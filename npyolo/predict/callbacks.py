@@ -84,7 +84,7 @@ class Callbacks(dict[str, list[Callable[[Prediction], object]]]):
             now.batch = [frame.path for frame in frames], [frame.image for frame in frames], [""] * len(frames)
             tell(BATCH_START)
             frames = [changed(*one) for one in zip(frames, *now.batch[:2], strict=True)]
-            now.results = job.predictor.batch(frames)
+            now.results = job.predictor.predict(frames)
             for frame, result in zip(frames, now.results, strict=True):
                 result.source = frame.source
             tell(POSTPROCESS_END)

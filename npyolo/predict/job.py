@@ -57,7 +57,7 @@ class Job:
         model.check_trained()
         self.runs, self.options, self.follower = runs, options, follower
         self.predictor = Predictor(model, options)
-        self.find = self.predictor.batch  # Callbacks put themselves around it.
+        self.find = self.predictor.predict  # Callbacks put themselves around it.
         self.frames = Frames(
             source,
             channels=options.channels,

@@ -1,6 +1,7 @@
 """From a frame to its Results: letterbox, network, decode, NMS, and back to the picture's pixels."""
 
 from collections.abc import Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -19,6 +20,7 @@ from npyolo.vision.nms import Rule
 from npyolo_kernels import reference
 from npyolo_kernels.cpu.backend import CpuBackend
 
+STAGES = "preprocess", "inference", "postprocess"
 SMALL_PIXELS = 1 << 18
 
 
@@ -54,36 +56,28 @@ class Predictor:
         each = min(max(SMALL_PIXELS // (self.size[0] * self.size[1]), 1), 32)
         self.best_batch = each * tools.threads if isinstance(tools, CpuBackend) else 1
 
-    def __call__(self, frame: Frame) -> Results:
-        options = self.options
-        if options.tile is None:
-            return self._run([frame])[0]
-        from npyolo.predict.tiling import predict_tiled
+    def predict(self, frames: Sequence[Frame], whole: bool = False) -> list[Results]:
+        """Frames whose inputs have one size run together, and each gets the result that it would get alone.
 
-        return predict_tiled(
-            self._together,
-            self.best_batch,
-            frame,
-            options.tile,
-            options.overlap,
-            options.iou,
-            options.max_det,
-            options.agnostic_nms,
-        )
+        With `tile=`, each frame is cut into views, which come back here to be taken `whole`.
+        """
+        if self.options.tile is not None and not whole:
+            from npyolo.predict.tiling import predict_tiled
 
-    def batch(self, frames: Sequence[Frame]) -> list[Results]:
-        """Run together the frames whose inputs have one size. Each gets the result that it would get alone."""
-        if len(frames) == 1 or self.options.tile is not None:
-            return [self(frame) for frame in frames]
-        return self._together(frames)
-
-    def _together(self, frames: Sequence[Frame]) -> list[Results]:
+            views, o = partial(self.predict, whole=True), self.options
+            settings = self.options.tile, o.overlap, o.iou, o.max_det, o.agnostic_nms
+            return [predict_tiled(views, self.best_batch, frame, *settings) for frame in frames]
         alike: dict[tuple[Pair, bool], list[int]] = {}
         for index, frame in enumerate(frames):
             alike.setdefault((self._letterbox(frame).canvas, self._is_ready(frame)), []).append(index)
         results: dict[int, Results] = {}
         for indices in alike.values():
-            results.update(zip(indices, self._run([frames[index] for index in indices]), strict=True))
+            some, clock = [frames[index] for index in indices], [perf_counter()]
+            found = self._classify(some, clock) if self.recipe else self._detect(some, clock)
+            milliseconds = np.diff([*clock, perf_counter()]) * 1000 / len(some)
+            for index, frame, parts in zip(indices, some, found, strict=True):
+                speed = dict(zip(STAGES, milliseconds.tolist(), strict=True))
+                results[index] = Results(frame.image, frame.path, self.names, speed=speed, video=frame.video, **parts)
         return [results[index] for index in range(len(frames))]
 
     def preprocess(self, pictures: Any) -> Array:
@@ -102,17 +96,6 @@ class Predictor:
             return network_input(self._canvases(frames, [self._letterbox(frame) for frame in frames]))
         crops = [self.recipe.crop(self._picture(frame), self.size, self.tools) for frame in frames]
         return self.recipe.normalise(network_input(np.stack(crops)))
-
-    def _run(self, frames: Sequence[Frame]) -> list[Results]:
-        clock = [perf_counter()]
-        found = self._classify(frames, clock) if self.recipe else self._detect(frames, clock)
-        clock.append(perf_counter())
-        stages = zip(("preprocess", "inference", "postprocess"), clock, clock[1:], strict=False)
-        speed = {stage: (stop - start) * 1000 / len(frames) for stage, start, stop in stages}
-        return [
-            Results(frame.image, frame.path, self.names, speed=dict(speed), video=frame.video, **parts)
-            for frame, parts in zip(frames, found, strict=True)
-        ]
 
     def _classify(self, frames: Sequence[Frame], clock: list[float]) -> list[dict[str, Any]]:
         x = self.input(frames)
