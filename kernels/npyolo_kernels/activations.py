@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Kind:
     module: str  # torch's class
     formula: Callable[[Any, float], Any]  # Of the values and the slope.

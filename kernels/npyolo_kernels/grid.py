@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Grid:
     """The 256 values that each channel can hold: value = (level - zero) * step. Arrays have their channels second."""
 

@@ -1,8 +1,10 @@
 """What a backend can be asked to do: steps over maps in one arena.
 
 Steps describe one picture. A batch repeats them, on each picture's own arena and on its own item of
-each outside array. The arena counts bytes, and strides count elements. Kernels check no bounds, so whoever makes a step
-answers for it: views lie inside the arena, and what a step writes overlaps nothing that it reads.
+each outside array. Nothing here is changed once it is made.
+
+The arena counts bytes, and strides count elements. Kernels check no bounds, so whoever makes a step answers for it:
+views lie inside the arena, and what a step writes overlaps nothing that it reads.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,7 +37,7 @@ def output_size(size: int, kernel: int, stride: int, padding: int, dilation: int
     return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class View:
     """A map in the arena, channels last: value (y, x, c) is element y * row + x * pixel + c from the byte `offset`.
 
@@ -73,7 +75,7 @@ class View:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Planes:
     """A map in the caller's float32 array number `slot`, channels first.
 
@@ -90,7 +92,7 @@ class Planes:
     grid: Grid | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Picture:
     """The caller's uint8 array number `slot`, (height, width, channels) for each picture.
 
@@ -107,7 +109,7 @@ class Picture:
         return Grid.of_picture(self.channels)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Filter:
     """A convolution's weights. A backend packs them once for each Filter object that it meets.
 
@@ -126,7 +128,7 @@ class Filter:
     load_float16: Callable[[], tuple[NDArray[Any], ...]] | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Near:
     """A hint that a step's output is only used at the pixels where the one-channel map `marks` is not 0.
 
@@ -137,7 +139,7 @@ class Near:
     depth: int = 0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Clips:
     """Where a step counts the values that it clips to fit a grid: in int64 number `index` of the array `slot`.
 
@@ -152,7 +154,7 @@ class Clips:
     stops: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Step:
     TAKES_BYTES: ClassVar[bool] = False  # Whether its maps may have a grid.
 
@@ -168,7 +170,7 @@ class Step:
         def dst(self) -> View | Planes: ...
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Load(Step):
     """dst = src, turned channels last."""
 
@@ -176,7 +178,7 @@ class Load(Step):
     dst: View
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Store(Step):
     """dst = activation(src), turned channels first.
 
@@ -191,7 +193,7 @@ class Store(Step):
     only: Near | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Convolve(Step):
     """dst = activation(src * filter + bias + addend) + residual.
 
@@ -221,7 +223,7 @@ class Convolve(Step):
     only: Near | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Depthwise(Step):
     """dst = activation(each channel of src * its own filter + bias) + residual."""
 
@@ -237,7 +239,7 @@ class Depthwise(Step):
     residual: View | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Pool(Step):
     """dst = the largest value of each window of src, which stops at the border. A NaN in it gives NaN."""
 
@@ -249,7 +251,7 @@ class Pool(Step):
     dilation: Pair = (1, 1)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Mean(Step):
     """The 1x1 map dst = the mean of each channel of src."""
 
@@ -257,7 +259,7 @@ class Mean(Step):
     dst: View
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Copy(Step):
     """dst[y, x] = activation(src[y * src.height // dst.height, x * src.width // dst.width]) + residual[y, x].
 
@@ -272,7 +274,7 @@ class Copy(Step):
     residual: View | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Multiply(Step):
     """dst = src * factor. Either may have a single row or column, and factor a single channel, which then repeats."""
 
@@ -281,7 +283,7 @@ class Multiply(Step):
     factor: View
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Largest(Step):
     """The one-channel map dst = the largest of src's channels. A NaN among them gives NaN."""
 
@@ -289,7 +291,7 @@ class Largest(Step):
     dst: View
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Shuffle(Step):
     """Channel i * groups + j of dst = channel i of src's j-th group."""
 
@@ -298,7 +300,7 @@ class Shuffle(Step):
     groups: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Softmax(Step):
     """dst = the softmax of src along its width, for each row and channel."""
 
@@ -306,7 +308,7 @@ class Softmax(Step):
     dst: View
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Attend(Step):
     """Self-attention over all pixels, whose rows follow one another without a gap in src and dst.
 
@@ -321,7 +323,7 @@ class Attend(Step):
     scale: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Mark(Step):
     """The one-channel map dst = 0 where all of src's channels are below a threshold, else 1 (also for NaN).
 

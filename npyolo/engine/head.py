@@ -16,7 +16,7 @@ from npyolo.graph.ops import Op
 from npyolo_kernels.reference import softmax
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Candidates:
     """Some of one picture's anchors."""
 

@@ -20,14 +20,14 @@ MOST_CLIPPED = 0.003  # The share of any one map.
 FURTHEST, FURTHEST_BY_STRIDE = 128, {1: 512, 2: 512, 4: 384}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Marks(Op):
     """The pixels at which some channel reaches the threshold in the caller's array number `slot`."""
 
     slot: int
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Output(Op):
     """Hands its first input to the caller, as `steps.Store` does. A second input marks the only pixels that matter."""
 
@@ -36,7 +36,7 @@ class Output(Op):
     bins: int = 1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Request:
     feeds: dict[Op, Planes | Picture]
     outputs: tuple[Output, ...]

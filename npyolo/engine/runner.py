@@ -23,7 +23,7 @@ from npyolo_kernels.steps import Backend, Program
 PLANS = 32  # Kept for each model. A plan is a few kilobytes, and takes a few milliseconds to make again.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Prepared:
     """A request that is ready to run on one device."""
 

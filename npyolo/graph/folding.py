@@ -15,7 +15,7 @@ from npyolo.graph.ops import Add, BatchNorm, Conv, Op
 Branch = tuple[Conv | None, tuple[BatchNorm, ...]]  # None stands for the map itself.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Folded:
     conv: Conv  # The branch whose input, window and groups the whole has.
     branches: tuple[Branch, ...]

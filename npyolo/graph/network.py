@@ -9,7 +9,7 @@ from npyolo_convert.tree import Module
 Task = Literal["detect", "segment", "pose", "obb", "classify"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Level:
     """The head's maps at one stride. Each pixel is an anchor."""
 
@@ -19,7 +19,7 @@ class Level:
     extra: Op | None = None  # mask coefficients, keypoints or an angle, not yet decoded
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Head:
     """The graph's outputs, and the facts that decoding needs."""
 
@@ -39,7 +39,7 @@ class Head:
         return [op for op in (*ops, self.protos, self.logits) if op is not None]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Layer:
     """One row of the architecture."""
 
@@ -50,7 +50,7 @@ class Layer:
     outputs: tuple[Op, ...]  # One map, but for the head: all of its maps.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Network:
     input: Op  # RGB (or grey) in 0..1
     layers: tuple[Layer, ...]

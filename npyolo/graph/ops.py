@@ -1,8 +1,8 @@
 """The few primitive ops that every block is made of.
 
 An op stands for the feature map that it produces, so a graph is no more than its last ops: each one
-points to its inputs. Ops know their channels but no picture size. Arrays stay as the checkpoint stored
-them, often float16: whoever computes with them widens them first.
+points to its inputs. No op is changed once it is made. Ops know their channels but no picture size.
+Arrays stay as the checkpoint stored them, often float16: whoever computes with them widens them first.
 
 In a quantised network some ops have a `grid`: their map is rounded to it, and stored in bytes.
 """
@@ -16,7 +16,7 @@ from npyolo_kernels.grid import Grid
 from npyolo_kernels.steps import output_size
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Op:
     name: str  # The checkpoint path, such as "model.2.cv1.conv". No two ops of a network share one.
     inputs: tuple["Op", ...]
@@ -47,24 +47,24 @@ class Op:
         return f"{type(self).__name__}({self.name})"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Selection(Op):
     """An op that only picks or moves values. If its inputs are bytes, so is its map, and nothing is rounded."""
 
     def __post_init__(self) -> None:
         grids = [source.grid for source in self.inputs if source.grid]
-        vars(self)["grid"] = self.grid_from(grids) if grids and len(grids) == len(self.inputs) else None
+        self.grid = self.grid_from(grids) if grids and len(grids) == len(self.inputs) else None
 
     def grid_from(self, grids: list[Grid]) -> Grid:
         return grids[0]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Input(Op):
     """A map that the caller supplies."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Conv(Op):
     """torch's conv2d with zero padding. A Linear layer is a 1x1 Conv on a 1x1 map.
 
@@ -87,7 +87,7 @@ class Conv(Op):
         return 2 * size[0] * size[1] * self.weight.size
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class ConvTranspose(Op):
     """A transposed convolution whose stride equals its kernel size, so that no two patches overlap."""
 
@@ -102,7 +102,7 @@ class ConvTranspose(Op):
         return 2 * size[0] * size[1] * len(self.weight) * self.channels
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class BatchNorm(Op):
     """(x - mean) / sqrt(var + eps) * weight + bias, for each channel."""
 
@@ -113,12 +113,12 @@ class BatchNorm(Op):
     eps: float
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Activate(Op):
     function: Activation
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class MaxPool(Selection):
     """The largest value of each window. The padding counts as minus infinity."""
 
@@ -130,7 +130,7 @@ class MaxPool(Selection):
         return windows(sizes[0], self.size, self.stride, self.padding)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class AvgPool(Op):
     """The mean of each whole channel: a 1x1 map."""
 
@@ -138,7 +138,7 @@ class AvgPool(Op):
         return 1, 1
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class PixelMax(Op):
     """The largest value of each whole channel: a 1x1 map."""
 
@@ -146,12 +146,12 @@ class PixelMax(Op):
         return 1, 1
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class ChannelMax(Op):
     """The largest of each pixel's channels: a map of one channel."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Upsample(Selection):
     """Each pixel repeated `factor` times down and across."""
 
@@ -161,7 +161,7 @@ class Upsample(Selection):
         return sizes[0][0] * self.factor, sizes[0][1] * self.factor
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Attention(Op):
     """Self-attention over all pixels. For each head in turn, the input holds `key_dim` channels of
     queries, as many of keys, and `channels / heads` of values; the output is v softmax(scale q'k)'.
@@ -184,12 +184,12 @@ class Attention(Op):
         return 2 * (size[0] * size[1]) ** 2 // self.areas * (self.heads * self.key_dim + self.channels)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Add(Op):
     """The sum of two maps of one shape."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Multiply(Op):
     """The product of two maps. One that has a single row, column or channel stretches to fit, as in NumPy."""
 
@@ -198,14 +198,14 @@ class Multiply(Op):
         return super().size_from([(height if h == 1 else h, width if w == 1 else w) for h, w in sizes])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Shuffle(Op):
     """torch's channel_shuffle: channel i of group j becomes channel i * groups + j."""
 
     groups: int
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Slice(Selection):
     """Channels `start` to `start + channels` of the input."""
 
@@ -215,7 +215,7 @@ class Slice(Selection):
         return grids[0].part(self.start, self.channels)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Concat(Selection):
     """The inputs' channels, one after another."""
 

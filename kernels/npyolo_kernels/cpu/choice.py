@@ -1,4 +1,4 @@
-"""Which kernel does each step. The choice follows from the target and the step's shape, and from nothing else.
+"""Which kernel does each step. The choice follows from the target and the step's shape alone.
 
 Only the algorithm for floats decides a result's last bits, and that does not even depend on the target. Whatever else
 is chosen here gives the same bits, sooner or from less memory.
@@ -51,9 +51,9 @@ PAYS_FROM = {
     ("pmaddwd", "i4s2"): (16, 400),
     ("smull", "i4"): (8, 80),
 }
-# Up to how many pixels of a direct convolution, and patches of Winograd's, the weights are late. Most Arm CPUs that
-# run a detector are on boards, whose memory is slow and small.
-LATE_UP_TO = {"x86_64": (8, 5), "aarch64": (inf, 30)}
+# Weights are late where so few pixels of a direct convolution, or patches of Winograd's, share them. Such layers hold
+# most of a network's weights. Early ones would take several times the memory, and be at most 3% quicker.
+LATE_PIXELS, LATE_PATCHES = 400, 100
 
 
 def calls_for(step: steps.Step, plan: Lowering) -> list[Call]:
@@ -64,7 +64,7 @@ def calls_for(step: steps.Step, plan: Lowering) -> list[Call]:
     if not isinstance(step.src, steps.View):
         return [stem.lower(step, step.src, plan)]
     algorithm = algorithm_for(step, plan.target)
-    late = is_late(step, SCHEMES.get(algorithm), plan.target, plan.group.pictures)
+    late = is_late(step, SCHEMES.get(algorithm), plan.group.pictures)
     if algorithm in SCHEMES:
         return winograd.lower(step, step.src, SCHEMES[algorithm], plan, late)
     return conv.lower(step, step.src, plan, algorithm == "widened", late)
@@ -138,10 +138,7 @@ def cannot_overflow(filter: steps.Filter, scheme: Scheme) -> bool:
     return bool(twice_the_worst.max() <= 2 * most)
 
 
-def is_late(step: steps.Convolve, scheme: Scheme | None, target: Target, pictures: int) -> bool:
-    """Whether so few pixels use the weights that expanding them every time costs less than fetching early ones."""
-    most_pixels, most_patches = LATE_UP_TO[target.machine]
+def is_late(step: steps.Convolve, scheme: Scheme | None, pictures: int) -> bool:
     if scheme is None:
-        return pictures * step.dst.height * step.dst.width <= most_pixels
-    patches = pictures * pieces(step.dst.height, scheme.side) * pieces(step.dst.width, scheme.side)
-    return patches <= most_patches or (step.only is not None and most_pixels == inf)
+        return pictures * step.dst.height * step.dst.width <= LATE_PIXELS
+    return pictures * pieces(step.dst.height, scheme.side) * pieces(step.dst.width, scheme.side) <= LATE_PATCHES

@@ -19,7 +19,7 @@ Product = tuple[Matrix, ...]  # Sparse factors, in the order in which they are a
 Dense = NDArray[np.float64]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Scheme:
     """One way to convolve a patch. Its matrices are worked out when they are first needed."""
 

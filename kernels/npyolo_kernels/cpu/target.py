@@ -139,7 +139,7 @@ def best_tile(channels: int, tiles: list[Shape]) -> Shape:
     return min(tiles, key=lambda tile: round_up(channels, tile.width) * (1 + 0.15 / min(tile.vecs, 4)))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Feature:
     base: str
     llvm: str

@@ -8,7 +8,7 @@ from npyolo.graph.ops import Concat, Op, Slice
 from npyolo_kernels.steps import LINE, View, round_up
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Layout:
     views: dict[Op, View]
     copies: dict[Op, list[tuple[Op, int]]]  # For a Concat: the inputs that live elsewhere, and their first channel.

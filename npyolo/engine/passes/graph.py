@@ -13,7 +13,7 @@ from npyolo_kernels.activations import IDENTITY, Activation
 from npyolo_kernels.steps import Filter, Picture, Planes
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Feed(Op):
     """A map in one of the caller's arrays."""
 
@@ -23,12 +23,12 @@ class Feed(Op):
         return self.array.height, self.array.width
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Convert(Op):
     """The same map in floats, or with a grid in bytes."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Convolution(Op):
     """activation(src * filter + bias + addend) + residual, as in `steps.Convolve`. Its first input is src."""
 
@@ -58,7 +58,7 @@ class Convolution(Op):
     def but(self, src: Op | None = None, **changes: Any) -> "Convolution":
         """A changed copy, whose `inputs` follow its source and its other maps."""
         new = replace(self, **changes)
-        vars(new)["inputs"] = src or self.inputs[0], *filter(None, (new.addend, new.marks, new.residual))
+        new.inputs = src or self.inputs[0], *filter(None, (new.addend, new.marks, new.residual))
         return new
 
     def rewired(self, new: Mapping[Op, Op]) -> Op:
@@ -70,7 +70,7 @@ class Convolution(Op):
         return self.but(new[self.inputs[0]], **others)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Graph:
     outputs: tuple[Op, ...]
     filters: Filters  # The model's, so that all of its plans share their packed weights.

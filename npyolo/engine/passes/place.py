@@ -16,7 +16,7 @@ from npyolo_kernels.grid import Grid
 from npyolo_kernels.steps import Clips, Near, Picture, Planes, Step, View
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Plan:
     steps: tuple[Step, ...]
     arena: int  # Bytes.

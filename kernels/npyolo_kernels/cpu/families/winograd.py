@@ -287,7 +287,7 @@ def sparse_patch(a: Winograd, index: int) -> int:
 
 
 # Late weights. Early ones are 8 to 18 times as large as the float16 filter that they come from. Where few patches share
-# them, making them again from that filter, a row of points at a time, is quicker than fetching them.
+# them, making them again from that filter, a row of points at a time, costs about as much as fetching them.
 
 
 def multiply_late(form: Form, a: Winograd, panel: int, count: int, sums: Pointer) -> None:
