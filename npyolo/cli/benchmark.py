@@ -113,8 +113,8 @@ def _in_own_process(*case: Any) -> Any:
         raise OSError(f"timing {case[1]} at {case[2]} failed: {(done.stderr.splitlines() or ['it was killed'])[-1]}")
     row = json.loads(done.stdout)
     if "run again with float32 maps" in done.stderr:
-        row["precision"] += ", run twice"
-        say("this picture clips in int8, and so runs twice: quantize with --data to cure that")
+        row["precision"] += ", run in float32"
+        say("this picture clips in int8, and so gets float32 maps: quantize with --data to cure that")
     return row
 
 

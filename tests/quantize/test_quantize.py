@@ -273,10 +273,10 @@ def test_int8_in_a_call_keeps_the_numpy_device_and_its_functions():
     assert seen
 
 
-def test_benchmark_says_when_the_picture_runs_twice(tmp_path, capsys, monkeypatch):
+def test_benchmark_says_when_the_picture_needs_float32(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("npyolo.quantize.recipe.SIGMAS", 1)
     monkeypatch.chdir(tmp_path)
     Path("json.py").write_text("raise SystemExit('the working folder is no place to import from')")
     PIL.Image.fromarray(SCENES[0].image).save("a.png")
     assert main(["benchmark", str(MODEL), "a.png", "--imgsz", "64", "--threads", "1", "--seconds", "0"]) == 0
-    assert "| int8, run twice | 64 | 1 |" in capsys.readouterr().out
+    assert "| int8, run in float32 | 64 | 1 |" in capsys.readouterr().out
