@@ -1,6 +1,7 @@
 """Who may import what."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -73,6 +74,26 @@ def test_imports_go_down_the_rows():
             if other != own and rows.get(other, 0) >= max(rows.get(own, 0), 1):
                 wrong.append(f"{path.relative_to(ROOT)} imports {name}")
     assert not wrong
+
+
+def test_no_files_import_one_another_in_a_circle():
+    """Also inside functions or for types. The public names that an __init__ gives on first use do not count."""
+    files = {}
+    for folder in (ROOT / "npyolo", ROOT / "kernels/npyolo_kernels", ROOT / "weights_convert/npyolo_convert"):
+        for path in folder.rglob("*.py"):
+            files[".".join(path.relative_to(folder.parent).with_suffix("").parts).removesuffix(".__init__")] = path
+
+    def file_of(name):
+        return name if name in files or not name else file_of(name.rpartition(".")[0])
+
+    imports = {}
+    for module, path in files.items():
+        tree = ast.parse(source := path.read_text("utf-8"))
+        if path.name == "__init__.py" and "on_first_use" in source:
+            tree.body = [node for node in tree.body if not isinstance(node, ast.If)]
+        imports[module] = set(map(file_of, modules_in(tree))) - {"", module}
+    assert "npyolo.media.tiff" in imports["npyolo.media.pictures"]
+    graphlib.TopologicalSorter(imports).prepare()  # Its CycleError lists the circle.
 
 
 def test_the_kernels_know_nothing_of_yolo_or_checkpoints():
