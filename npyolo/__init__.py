@@ -8,7 +8,6 @@ for result in YOLO("yolov8n.pt")("bus.jpg"):
 
 from typing import TYPE_CHECKING
 
-from npyolo.lacking import advice
 from npyolo_kernels.lazy import on_first_use
 
 if TYPE_CHECKING:
@@ -20,6 +19,20 @@ if TYPE_CHECKING:
     from npyolo.track.counting import Line, Zone
     from npyolo.vision.nms import nms
     from npyolo_convert import ModelError
+else:
+    __getattr__ = on_first_use(
+        __name__,
+        {
+            "npyolo.model": "YOLO compare",
+            "npyolo.results.annotator": "Annotator",
+            "npyolo.results.containers": "Boxes Keypoints Masks OBB Probs",
+            "npyolo.drawing.palette": "colors",
+            "npyolo.results.results": "Results",
+            "npyolo.track.counting": "Line Zone",
+            "npyolo.vision.nms": "nms",
+            "npyolo_convert": "ModelError",
+        },
+    )
 
 __all__ = [
     "OBB",
@@ -38,24 +51,3 @@ __all__ = [
     "nms",
 ]
 __version__ = "0.1.0"
-
-_find = on_first_use(
-    __name__,
-    {
-        "npyolo.model": "YOLO compare",
-        "npyolo.results.annotator": "Annotator",
-        "npyolo.results.containers": "Boxes Keypoints Masks OBB Probs",
-        "npyolo.drawing.palette": "colors",
-        "npyolo.results.results": "Results",
-        "npyolo.track.counting": "Line Zone",
-        "npyolo.vision.nms": "nms",
-        "npyolo_convert": "ModelError",
-    },
-)
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        if message := advice(__name__, name):
-            raise ImportError(message)  # `from npyolo import` would drop the words of an AttributeError.
-        return _find(name)

@@ -18,12 +18,11 @@ from npyolo.engine.head import forward, raw_maps
 from npyolo.engine.runner import Runner
 from npyolo.graph.network import Task
 from npyolo.hub import find_model
-from npyolo.lacking import lacking
 from npyolo.media.sources import Frames, OnError
 from npyolo.net.opening import network_of
 from npyolo.predict.callbacks import Callbacks
 from npyolo.predict.folders import Runs
-from npyolo.predict.forward import checked_input, trace
+from npyolo.predict.forward import checked_input, embeddings, trace
 from npyolo.predict.idioms import Device, PredictorView, check_task
 from npyolo.predict.job import Job
 from npyolo.predict.loaded import Loaded
@@ -163,8 +162,6 @@ class YOLO:
 
     def embed(self, source: Any = None, stream: bool = False, embed: Any = None, **arguments: Any) -> Any:
         """A vector for each picture: the mean of each channel of the layers `embed`, or of the last before the head."""
-        from npyolo.predict.embed import embeddings
-
         check_flag("stream", stream)
         vectors = embeddings(self.job("predict", source, arguments), embed)
         return vectors if stream else list(vectors)
@@ -392,7 +389,7 @@ class YOLO:
                 return overrides[name]
             if hasattr(type(self), name):  # A property has failed, and its own error is the one to see.
                 return object.__getattribute__(self, name)
-            raise lacking("a model", name)
+            raise AttributeError(f"a model has no {name!r}: docs/ultralytics.md says what npyolo has in its place")
 
     # What scripts for Ultralytics also ask of a model.
 

@@ -6,11 +6,10 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from npyolo.arrays import Array
 from npyolo.checks import suggestion
-from npyolo.lacking import lacking
 from npyolo.media.frame import Frame
 from npyolo.media.pictures import read_picture
 from npyolo.predict.idioms import Device
@@ -41,11 +40,6 @@ class Prediction:
     @property
     def trackers(self) -> Any:
         return self.model.predictor.trackers
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            raise lacking("a predictor", name)
 
 
 class Callbacks(dict[str, list[Callable[[Prediction], object]]]):

@@ -3,9 +3,7 @@
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from npyolo.lacking import lacking
+from typing import Any
 
 
 class Device(str):
@@ -22,11 +20,6 @@ class PredictorView:
 
     trackers: tuple[Any, ...]
     save_dir: Path | None  # Where the model last saved.
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            raise lacking("a predictor", name)
 
 
 def check_task(asked: object, task: str, path: Path) -> None:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from PIL.Image import Image
@@ -15,7 +15,6 @@ from npyolo.drawing.canvas import Canvas, Label
 from npyolo.drawing.fonts import OWN, font_for, line_height, named_font, text_mask
 from npyolo.drawing.pixels import blend
 from npyolo.drawing.style import Colour, Style, as_colour
-from npyolo.lacking import lacking
 from npyolo.media import window
 from npyolo.media.arrays import to_draw_on
 from npyolo.media.files import to_pillow, write_picture
@@ -171,8 +170,3 @@ class Annotator:
             )
             return text.encode("ascii", "replace").decode(), font_for("?", None) or OWN
         return text, font
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            raise lacking("an Annotator", name)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from npyolo.arrays import Array, as_array, is_torch_tensor
-from npyolo.lacking import lacking
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -259,7 +258,7 @@ class Tensor(OnHost, _NumpyArray):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            raise lacking("a result's array", name)
+            raise AttributeError(f"a result's array has no {name!r}: for all of torch, use torch.from_numpy(x.numpy())")
 
 
 @cache

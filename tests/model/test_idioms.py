@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import npyolo
-from npyolo import YOLO, Annotator
+from npyolo import YOLO
 from npyolo.demo import MODEL
 from npyolo.predict.callbacks import EVENTS
 from tests.model.scenes import SIZE, rows, scene
@@ -43,22 +43,16 @@ def test_sorting_and_integers_answer_as_torch_does():
 @pytest.mark.parametrize(
     "line, advice",
     [
-        ("model.tune()", "train with Ultralytics"),
-        ("model.model.parameters()", "load_state_dict"),
-        ("model.predictor.plotted_img", r"result\.plot"),
-        ("Annotator(scene().image).draw", r"annotator\.im"),
+        ("model.tune()", r"docs/ultralytics\.md"),
         ("model(scene().image)[0].boxes.conf.softmax(0)", r"torch\.from_numpy"),
-        ("model.nonsense", "no attribute 'nonsense'"),
     ],
 )
 def test_a_member_that_is_lacking_says_what_to_use(own, line, advice):
     with pytest.raises(AttributeError, match=advice):
-        eval(line, {"model": own, "scene": scene, "Annotator": Annotator})
+        eval(line, {"model": own, "scene": scene})
 
 
-def test_an_import_that_is_lacking_says_what_to_use():
-    with pytest.raises(ImportError, match="use Ultralytics"):
-        from npyolo import RTDETR  # noqa: F401
+def test_every_public_name_imports():
     assert all(getattr(npyolo, name).__name__ == name for name in npyolo.__all__)
 
 
