@@ -14,8 +14,11 @@ import pytest
 from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL, make_scene
+from npyolo.net.config import from_yaml
+from npyolo_convert import save
 from npyolo_kernels.cpu.target import TARGETS, host_target
 from tests.needs import need
+from tests.net.trees import TINY, write
 
 LIBRARY = f"npyolo_kernels/cpu/{host_target().base}.so"
 FACTS = "npyolo_kernels/cpu/kernels.json"
@@ -137,6 +140,40 @@ def test_an_int8_bundle_gives_the_packages_bits_at_every_run(int8_bundle, tmp_pa
     (expected,) = YOLO(MODEL).quantize()(tmp_path / "scene.png")
     assert len(expected) and done.stdout.splitlines() == [expected.to_json()] * 3
     assert YOLO(int8_bundle)(tmp_path / "scene.png")[0].to_json() == expected.to_json()
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@pytest.mark.parametrize(
+    "head, parts",
+    [
+        ("[7, 5], 1, Detect, [nc]", ["boxes"]),
+        ("[7, 5], 1, Segment, [nc, 4, 8]", ["boxes", "masks"]),
+        ("[7, 5], 1, Pose, [nc, [5, 3]]", ["boxes", "keypoints"]),
+        ("[7, 5], 1, OBB, [nc, 1]", ["obb"]),
+        ("5, 1, Classify, [nc]", ["probs"]),
+    ],
+    ids=["detect", "segment", "pose", "obb", "classify"],
+)
+@pytest.mark.filterwarnings("error")  # Such as the one that int8 gave way to float32.
+def test_each_task_gives_the_packages_bits(request, tmp_path, head, parts, precision):
+    """Bundles of one precision differ only in their model, so this swaps that and exports no more of them."""
+    copy = shutil.copytree(request.getfixturevalue("int8_bundle" if precision == "int8" else "bundle"), tmp_path / "b")
+    (copy / "model.npz").unlink()
+    save(from_yaml(write(tmp_path, TINY.replace("[7, 5], 1, Segment, [nc, 4, 8]", head))), tmp_path / "model.npz")
+    np.save(tmp_path / "scene.npy", picture := make_scene(0).image)
+    model, arguments = YOLO(tmp_path / "model.npz"), {"imgsz": 96, "conf": 1e-4, "max_det": 20}
+    model = model.quantize_on([model.preprocess(picture, 96)]) if precision == "int8" else model
+    model.save(copy / "model.npz")
+    predict = f"import numpy; (result,) = model(numpy.load('scene.npy'), **{arguments})"
+    keep = f"numpy.savez('got.npz', result.plot(), *(getattr(result, part).data for part in {parts}))"
+    done = on_device(copy, tmp_path, f"{predict}; {keep}")
+    assert done.returncode == 0, done.stderr
+    (result,) = model(picture, **arguments)
+    expected = [result.plot(), *(np.asarray(getattr(result, part).data) for part in parts)]
+    with np.load(tmp_path / "got.npz") as got:
+        for ours, theirs in zip(got.values(), expected, strict=True):
+            assert theirs.any()
+            np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
 def test_a_bundle_checks_and_times_itself(int8_bundle, tmp_path):
