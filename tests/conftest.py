@@ -18,6 +18,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ign
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
+settings.register_profile("sample", settings.get_profile("seeded"), max_examples=10)  # For CI's repeats elsewhere.
 settings.load_profile("seeded")
 
 
