@@ -12,18 +12,19 @@ from npyolo.web.address import VIDEO_SUFFIXES, Address
 HEAD_BYTES = 64
 TAIL_BYTES = 1 << 16
 ENDLESS = 2**31 - 1, 2**32 - 1, 2**63 - 1  # The lengths that cameras state for want of one.
-# What shows that a further frame follows, in the formats that video is piped in. A GIF's frames each have this block.
-_GIF_FRAME = rb"\x21\xf9\x04....\0[\x21\x2c]"
-_NEXT_FRAME = {
-    "Jpeg": rb"\xff\xd9[\0\r\n\xff]{0,4096}\xff\xd8\xff",
-    "Png": rb"IEND....\x89PNG",
-    "WebP": rb"RIFF....WEBPVP8",
-    "Bmp": rb"BM....\0{4}..\0\0.\0\0\0",
-    "Tiff": rb"\0{4}(II\*\0|MM\0\*)",
-    "Gif": _GIF_FRAME,
-    "Jpeg2K": rb"\xff\xd9(\0\0\0\x0cjP  |\xff\x4f\xff\x51)",
-    "Ppm": rb"P[1-6]\s+\d+\s+\d+\s",
-}
+_GIF_FRAME = rb"\x21\xf9\x04....\0[\x21\x2c]"  # Each of a GIF's frames has this block.
+# The start of a picture, in more detail than `picture_format` needs: pixels must not look like one by chance.
+_JPEG = rb"\xff\xd8\xff"
+_OTHERS = (
+    rb"\x89PNG\r\n|RIFF....WEBPVP8|BM....\0{4}..\0\0.\0\0\0|GIF8[79]a|\0\0\0\x0cjP  |P[1-6]\s+\d+\s+\d+\s"
+    rb"|\0\0\0.ftyp(avi|hei|mif)"
+)
+_ANY = rb"(%b|%b|II\*\0|MM\0\*|\xff\x4f\xff\x51)" % (_JPEG, _OTHERS)
+# What shows that a further picture follows one of each format. BMP, WebP and PPM state their length.
+_NEXT = {"Jpeg": rb"\xff\xd9[\0\r\n\xff]{0,4096}" + _ANY, "Jpeg2K": rb"\xff\xd9" + _ANY}
+_NEXT |= {"Png": rb"IEND....\s*" + _ANY, "Gif": _GIF_FRAME + rb"|\0;" + _ANY, "Bmp": _ANY, "WebP": _ANY, "Ppm": _ANY}
+# A TIFF has no mark at its end, and may hold a JPEG as a thumbnail.
+_NEXT["Tiff"] = rb"%b|\0{4}(II\*\0|MM\0\*)|%b(\xe0..JFIF|\xe1..Exif|\xfe..Lavc).*\xff\xd9\Z" % (_OTHERS, _JPEG)
 
 
 def is_pipe(source: Any) -> bool:
@@ -78,7 +79,9 @@ class Incoming(io.RawIOBase):
             return None
         while True:
             data = self.peek(count)
-            if format and (format == "Gif" or self.size is None) and _has_next_frame(format, data):
+            if (format == "Gif" or self.size is None) and has_second_picture(data):
+                if format in ("Avif", "Heif"):  # FFmpeg would read the first alone.
+                    raise ValueError(printable(f"cannot read {self.shown}: send a run of pictures as JPEG or PNG"))
                 return None
             if len(data) < count:
                 break
@@ -142,12 +145,25 @@ class Incoming(io.RawIOBase):
         super().close()
 
 
-def _has_next_frame(format: str, data: bytes) -> bool:
-    """Whether a second picture follows the first. A thumbnail is none, nor is what a phone adds to its photo."""
-    start = 1
+def has_second_picture(data: bytes) -> bool:
+    """Whether one of any format follows the first. A thumbnail is none, nor is what a phone adds to its photo."""
+    format, start = picture_format(data[:HEAD_BYTES]), 1
+    if format in ("Avif", "Heif"):  # Boxes that state their length, in 4 bytes or else in 8.
+        start = 0
+        while (length := int.from_bytes(data[start : start + 4], "big")) > 0:
+            start += length if length > 1 else max(int.from_bytes(data[start + 8 : start + 16], "big"), 1)
+            if picture_format(data[start : start + HEAD_BYTES]):
+                return True
+        return False
     if format == "Gif":
-        start = first.end() if (first := re.search(_GIF_FRAME, data, re.DOTALL)) else len(data)
-    if format == "Jpeg":  # Up to its scan, a JPEG is segments that state their length.
+        start = first.end() if (first := re.search(_GIF_FRAME, data, re.DOTALL)) else start
+    elif format == "Bmp":
+        start = max(int.from_bytes(data[2:6], "little"), start)
+    elif format == "WebP":
+        start = int.from_bytes(data[4:8], "little") + 8
+    elif format == "Ppm" and (size := re.match(rb"P([56])\s+(\d{1,9})\s+(\d{1,9})\s", data)):
+        start = int(size[2]) * int(size[3]) * (3 if size[1] == b"6" else 1)
+    elif format == "Jpeg":  # Up to its scan, a JPEG is segments that state their length.
         start = 2
         while start < len(data) and data[start : start + 2] != b"\xff\xda":
             if data[start + 4 : start + 8] == b"MPF\0":  # It lists the further pictures as its own.
@@ -155,4 +171,4 @@ def _has_next_frame(format: str, data: bytes) -> bool:
             if data[start] != 0xFF:
                 break
             start += 2 + int.from_bytes(data[start + 2 : start + 4], "big")
-    return format in _NEXT_FRAME and re.compile(_NEXT_FRAME[format], re.DOTALL).search(data, start) is not None
+    return bool(format and re.compile(_NEXT[format], re.DOTALL).search(data, start))

@@ -3,6 +3,7 @@
 import io
 import os
 import threading
+from contextlib import suppress
 
 import pytest
 from PIL import Image
@@ -10,6 +11,8 @@ from PIL import Image
 from npyolo.media import incoming
 from npyolo.media.sources import Frames
 from tests.media.clips import av, counting_clip, number_of, numbered
+
+FORMATS = ["JPEG", "PNG", "PPM", "BMP", "WEBP", "JPEG2000", "GIF", "TIFF", "AVIF"]
 
 
 def encoded(number, format, **options):
@@ -27,7 +30,7 @@ def piped(data):
     reading, writing = os.pipe()
 
     def write():
-        with open(writing, "wb") as pipe:
+        with suppress(BrokenPipeError), open(writing, "wb") as pipe:
             pipe.write(data)
 
     threading.Thread(target=write, daemon=True).start()
@@ -42,6 +45,21 @@ def piped(data):
 def test_pictures_that_follow_one_another_are_a_video(format, count):
     assert piped(encoded(7, format)) == [(7, None)]
     assert piped(b"".join(encoded(number, format) for number in range(count))) == [(n, n) for n in range(count)]
+
+
+@pytest.mark.filterwarnings("ignore:.* is damaged")
+@pytest.mark.parametrize("first", FORMATS)
+def test_pictures_of_mixed_formats_are_never_dropped_without_a_word(first):
+    assert piped(encoded(7, first)) == [(7, None)]
+    for other in set(FORMATS) - {first}:
+        for formats in ([first, other], [first, first, other, first]):
+            with pytest.raises(ValueError, match=r"damaged|cannot read|no frames"):
+                piped(b"".join(encoded(number, format) for number, format in enumerate(formats)))
+
+
+def test_a_pipe_tells_of_damage_before_its_end():
+    with pytest.warns(UserWarning, match="must all have one format"), pytest.raises(ValueError):
+        piped(encoded(1, "JPEG") + encoded(2, "PNG") + encoded(3, "JPEG"))
 
 
 def test_a_gif_is_a_video_if_it_moves():

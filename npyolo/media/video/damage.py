@@ -5,11 +5,14 @@ from typing import Any
 import av
 from av.container import InputContainer
 
+from npyolo.media.incoming import has_second_picture
 from npyolo.media.video.endings import Ends, is_cut
 
 SLACK = 0.25  # Seconds by which a sound file's last packet may end before its stated length.
 MOST_OVERHEAD = 4096  # Bytes between two packets. More than that were skipped, or are padding.
 REORDER = 16  # The most frames that a decoder holds back.
+LEAST_PICTURE = 16  # Bytes.
+MIXED = "its pictures must all have one format, such as JPEG or PNG"
 UNKNOWN_AVI_LENGTH = 1 << 30  # What an AVI that was written to a pipe states.
 
 
@@ -34,6 +37,8 @@ class Damage:
         self._end: int | None = None  # Of the last packet, in bytes.
         self._last_skip, self._largest_skip, self._place_of_largest = -REORDER, 0, ""
         self._has_joint = False
+        self._packed = 0  # Bytes in all packets.
+        self._is_pictures = self._format in ("mjpeg", "gif") or self._format.endswith("_pipe")
 
     def note(self, reason: str, place: str = "") -> None:
         self.fault = self.fault or f"{place or self._place()}: {reason}"
@@ -46,6 +51,9 @@ class Damage:
             self._has_joint = True
         elif packet.is_corrupt:
             self.note("a packet is incomplete")
+        self._packed += packet.size
+        if self._is_pictures and has_second_picture(bytes(packet)):  # Only the first of a packet is decoded.
+            self.note(MIXED)
         if packet.pos is not None:
             skipped = 0 if self._end is None else packet.pos - self._end
             if skipped > MOST_OVERHEAD:
@@ -66,6 +74,8 @@ class Damage:
             if self._format == "avi" and self._largest_skip:  # Its frames have no times, so a hole shows only now.
                 self.note("some frames are missing", self._place_of_largest)
             self.note(f"it ends early, and should last {self._stated:.2f} s")
+        if ends and self._format.endswith("_pipe") and ends.size - self._packed > LEAST_PICTURE:
+            self.note(MIXED)  # FFmpeg has passed over what it did not know.
         if ends and is_cut(self._format, ends, self._end or 0):
             self.note("it ends early, in the middle of its data")
 

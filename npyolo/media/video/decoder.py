@@ -54,6 +54,11 @@ class Decoder:
         if failure := self._opened.failure() or failure:
             yield failure
 
+    @property
+    def fault(self) -> str | None:
+        """The first damage so far, and where it is."""
+        return self._damage.fault
+
     def is_video(self, packet: "av.Packet[Any]") -> bool:
         return packet.stream_index == self._index
 

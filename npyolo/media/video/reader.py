@@ -1,6 +1,7 @@
 """Frames from video files, cameras and streams."""
 
 import os
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
@@ -46,17 +47,20 @@ def read_video(
     opened = open_incoming(incoming, timeout) if incoming else connect()
     convert = Converter(opened.name, bits)
     if opened.is_recording:
-        yield from _read_recording(opened, convert, vid_stride)
+        yield from _read_recording(opened, convert, vid_stride, bool(incoming and not incoming.is_served))
     else:
         yield from read_live(opened, connect, convert, vid_stride, stream_buffer, timeout)
 
 
-def _read_recording(opened: Opened, convert: Converter, vid_stride: int) -> Iterator[Frame]:
+def _read_recording(opened: Opened, convert: Converter, vid_stride: int, is_piped: bool) -> Iterator[Frame]:
     """Yield the frames that can be decoded, then raise if any were lost."""
     with closing(opened):
-        decoder = Decoder(opened)
+        decoder, has_warned = Decoder(opened), False
         frames = (timed for packet in decoder.packets() for timed in decoder.frames(packet))
         for index, (frame, time) in enumerate(frames):
+            if is_piped and decoder.fault and not has_warned:  # A pipe may have no end at which to say so.
+                has_warned = True
+                warnings.warn(f"{opened.name} is damaged at {decoder.fault}", stacklevel=1)
             if index % vid_stride == 0:
                 info = VideoInfo(index, time, decoder.fps, False, decoder.total, pixel_aspect(decoder.aspect, frame))
                 yield Frame(convert(frame), opened.name, info)
