@@ -12,13 +12,14 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
 from queue import Empty, SimpleQueue
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from npyolo.media.ahead import PATIENCE
 from npyolo.media.frame import UNREADABLE, Frame
 from npyolo.web.address import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 8.0  # Seconds between attempts to open a camera that is down. They double.
+SILENCE = 1.0  # Seconds for which an address may say nothing before the next one is asked too.
 MOST_UNDECIDED = 32  # Sources that are open at once, not counting cameras. A list may hold a million recordings.
 STREAM_SUFFIXES = {".flv", ".ts", ".mjpeg", ".mjpg"}  # On a web server, these are often live.
 
@@ -177,9 +178,12 @@ class Together:
             return False
         lane = self._open(place)
         while not isinstance(answer := lane.poll(), BaseException):
-            if answer is None:
+            if answer is None and lane.latest is None and lane.source.may_be_camera:
+                if self._is_camera_after(place):
+                    return True
+            elif answer is None:
                 self._news.get()
-            elif answer.feed and (answer.feed.is_live or len(self._lanes) > 1):
+            elif answer.feed and (answer.feed.is_live or min(self._lanes) < place):
                 return True
             else:
                 self._end_before(place)
@@ -187,6 +191,15 @@ class Together:
         if lane.latest or not lane.is_outage(answer) or len(self._lanes) >= MOST_UNDECIDED:
             self._end_before(place + 1)
         return False
+
+    def _is_camera_after(self, place: int) -> bool:
+        """Wait a while for a silent address. The next ones are asked meanwhile, and keep their answers for their turn."""
+        if not _hears(self._news, SILENCE) and len(self._lanes) < MOST_UNDECIDED:
+            later = range(max(self._lanes) + 1, len(self._sources))
+            if (following := next((p for p in later if self._sources[p].may_be_camera), None)) is not None:
+                self._open(following)
+        answers = (lane.answer for key, lane in self._lanes.items() if key > place)
+        return any(isinstance(answer, Frame) and answer.feed for answer in answers)
 
     def _end_before(self, place: int) -> None:
         for earlier in [key for key in self._lanes if key < place]:
@@ -242,7 +255,7 @@ def _is_settled(lane: _Lane) -> bool:
     return bool(lane.failure or (lane.latest and lane.latest.feed and lane.latest.feed.is_live))
 
 
-def _hears(queue: SimpleQueue[float | None], seconds: float) -> bool:
+def _hears(queue: SimpleQueue[Any], seconds: float) -> bool:
     try:
         queue.get(timeout=seconds)
     except Empty:

@@ -18,7 +18,7 @@ from npyolo.media import together
 from npyolo.media.sources import Frames
 from npyolo.media.video.reader import read_video
 from tests.media.clips import counting_clip, number_of, numbered
-from tests.media.servers import DROP, PASSWORD, Camera, Files, Rtsp, serving
+from tests.media.servers import DROP, PASSWORD, Camera, FileHandler, Files, Rtsp, serving
 from tests.model.scenes import SIZE, scene
 
 Image.fromarray(numbered(255)).save(CARD := io.BytesIO(), "JPEG")  # "No signal"
@@ -176,6 +176,31 @@ def test_a_list_with_an_rtsp_camera_waits_for_no_silent_one():
                 warnings.filterwarnings("error", "source")  # The silent one has not even timed out.
                 assert next(frames).source == 1
             camera.play(DROP, DROP)
+
+
+def test_silent_web_addresses_hold_up_no_camera(monkeypatch):
+    monkeypatch.setattr(together, "SILENCE", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent, cameras(numbered) as [camera]:
+        urls = [f"http://127.0.0.1:{silent.getsockname()[1]}/a"] * 2 + [camera.url]
+        with closing(Frames(urls)) as frames, warnings.catch_warnings():
+            warnings.filterwarnings("error", "source")  # The silent ones have not even timed out.
+            assert [next(frames).source for _ in range(3)] == [2] * 3
+
+
+def test_a_slow_picture_keeps_its_place(monkeypatch, tmp_path):
+    monkeypatch.setattr(together, "SILENCE", 0.01)
+    for number in range(3):
+        Image.fromarray(numbered(number)).save(tmp_path / f"photo{number}", "PNG")
+
+    class Slow(FileHandler):
+        def send_header(self, name, value):
+            while self.path == "/photo0" and len(self.server.asked) < 3:
+                time.sleep(0.01)
+            super().send_header(name, "image/png" if name == "Content-Type" else value)
+
+    with serving(Files(tmp_path, "length")) as server:
+        server.RequestHandlerClass = Slow
+        assert [number_of(frame.image) for frame in Frames([f"{server.url}/photo{n}" for n in range(3)])] == [0, 1, 2]
 
 
 def test_cameras_that_are_shown_alike_are_told_apart(model, tmp_path, capsys):
