@@ -150,7 +150,7 @@ def test_a_bundles_package_runs_the_blocks_but_opening_its_folder_does_not(folde
 
     load_blocks("blocks.py")
     (folder / "blocks.py").unlink()
-    _copy_source(folder / "bundle", uncompiled=".")
+    _copy_source(folder / "bundle")
     (folder / "own.npz").rename(folder / "bundle" / "model.npz")
     code = "import sys; sys.path.insert(0, 'bundle'); import npyolo; print(npyolo.YOLO('bundle', device='numpy').task)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "detect\n"
