@@ -9,7 +9,7 @@ views lie inside the arena, and what a step writes overlaps nothing that it read
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,6 +75,9 @@ class View:
         )
 
 
+Plain = Annotated[View, "float32"]  # A view that never has a grid.
+
+
 @dataclass(eq=False)
 class Planes:
     """A map in the caller's float32 array number `slot`, channels first.
@@ -133,10 +136,12 @@ class Near:
     """A hint that a step's output is only used at the pixels where the one-channel map `marks` is not 0.
 
     It gets there through `depth` more 3x3 convolutions. A backend may leave the other pixels unwritten.
+    If the marks `grow`, it also marks each further pixel whose bits may follow from what a marked one sees.
     """
 
     marks: View
     depth: int = 0
+    grow: bool = False
 
 
 @dataclass(eq=False)
@@ -160,6 +165,7 @@ class Step:
 
     name: str = field(default="", kw_only=True)
     clips: Clips | None = field(default=None, kw_only=True)
+    only: Near | None = field(default=None, kw_only=True)
 
     if TYPE_CHECKING:  # Each kind of step says what its own may be.
 
@@ -190,7 +196,6 @@ class Store(Step):
     dst: Planes
     activation: Activation = IDENTITY
     bins: int = 1
-    only: Near | None = None
 
 
 @dataclass(eq=False)
@@ -220,7 +225,6 @@ class Convolve(Step):
     residual: View | None = None
     algorithm: str = "direct"
     is_near_end: bool = False  # Too few layers follow it to magnify its rounding.
-    only: Near | None = None
 
 
 @dataclass(eq=False)
@@ -333,6 +337,40 @@ class Mark(Step):
     src: View
     dst: View
     slot: int
+
+
+@dataclass(eq=False)
+class Spread(Step):
+    """The marks dst = 1 where a window of that `size` sees a mark of src or `also` has one, else 0.
+
+    The windows lie on a map for which each pixel of src stands `scale` times down and across. `also` may be dst.
+    """
+
+    src: View
+    dst: View
+    size: Pair = (1, 1)
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    scale: Pair = (1, 1)
+    also: View | None = None
+
+
+@dataclass(eq=False)
+class Replace(Step):
+    """Where `marks` is not 0, replace the pixel of dst by that of src, unless it has moved by less than its limit.
+
+    How far it has moved is the root mean square of (src - dst) * weights over the channels, for bytes in levels.
+    `weights` is a 1x1 map. The marks `replaced` become 1 where a pixel was replaced, and 0 elsewhere.
+    """
+
+    TAKES_BYTES = True
+
+    src: View
+    dst: View
+    marks: Plain
+    limits: Plain
+    weights: Plain
+    replaced: Plain
 
 
 class Program(Protocol):

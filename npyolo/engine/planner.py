@@ -64,6 +64,6 @@ class Planner:
 
     def plan(self, request: Request) -> Plan:
         *_, graph = self.graphs(request)
-        plan = place(graph, {op.grid: clips for op, clips in request.clips.items()})
+        plan = place(graph, request)
         check_memory(plan.arena + 4 * sum(map(prod, request.shapes)), max(request.sizes.values()))
         return plan

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from npyolo.arrays import Array
-from npyolo.engine.requests import Marks, Output, Request
+from npyolo.engine.requests import Hold, Marks, Output, Request
 from npyolo.graph import ops as graph
 from npyolo.graph.anchors import dfl
 from npyolo.graph.ops import Op, map_sizes
@@ -59,7 +59,10 @@ class Interpreter:
         self._last_reader = {source: op for op in self._todo for source in op.inputs}
         self._check_memory()
 
-    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    def run(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], hold: Callable[[Op, Array], Array] | None = None
+    ) -> None:
+        """`hold(op, fresh)` gives the map of each Hold, which only a fixed camera's request has."""
         if not outputs:
             return
         slots, dtype, feeds = [*inputs, *outputs], outputs[0].dtype, self.request.feeds
@@ -73,6 +76,8 @@ class Interpreter:
                 x.flags.writeable = False  # So a replaced function cannot spoil a map that others read too.
             if isinstance(op, Output):
                 self._store(op, sources[0], slots[op.dst.slot])
+            elif hold and isinstance(op, Hold):
+                maps[op] = hold(op, sources[0])
             elif isinstance(op, Marks):  # A NaN stays in sight.
                 maps[op] = 1 - (sources[0] < slots[op.slot][..., None, None]).all(1, keepdims=True).astype(dtype)
             else:

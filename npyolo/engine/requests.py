@@ -36,6 +36,11 @@ class Output(Op):
     bins: int = 1
 
 
+@dataclass(eq=False, repr=False)
+class Hold(Selection):
+    """Its input as a fixed camera holds it: a pixel keeps its earlier value until it has moved far enough."""
+
+
 @dataclass(eq=False)
 class Request:
     feeds: dict[Op, Planes | Picture]
@@ -43,6 +48,7 @@ class Request:
     shapes: tuple[tuple[int, ...], ...]  # Of each array of results, for one picture.
     levels: tuple[Pair, ...] = ()  # The size of each of a head's levels.
     stops: bool = False  # Whether to give a picture up as soon as it clips harmfully.
+    is_held: bool = False  # Whether it is a fixed camera's.
 
     @property
     def sizes(self) -> dict[Op, Pair]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from npyolo.engine.requests import Request, for_head, for_maps
 from npyolo.graph.levels import float_twins
 from npyolo.graph.network import Head
 from npyolo.graph.ops import Op, in_order
+from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.devices import backend_for
 from npyolo_kernels.steps import Backend, Program
 
@@ -126,6 +127,11 @@ class Preparer:
     def _prepared(self, request: Request, planner: Planner) -> Prepared:
         if not self._backend:
             return Prepared(request, Interpreter(request, self._ops), None)
+        if request.is_held:
+            from npyolo.engine.fixed.plans import HeldPlans
+
+            *_, graph = planner.graphs(request)
+            return Prepared(request, HeldPlans(graph, request, cast(CpuBackend, self._backend)), None)
         plan = planner.plan(request)
         return Prepared(request, self._backend.prepare(plan.steps, plan.arena), plan)
 

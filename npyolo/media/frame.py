@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from npyolo.arrays import Array
 
@@ -71,3 +71,5 @@ class Frame:
     source: int = 0  # Which of the call's pictures, videos and cameras it is from.
     lane: int = 0  # Sources that are read at once have a lane each. Within a lane, they come one after another.
     ended_lanes: tuple[int, ...] = ()  # Since the frame before.
+    held: dict[Any, Any] | None = None  # With `fixed_camera`: what is kept of its camera's earlier frames,
+    view: tuple[int, ...] = ()  # by view. A tile's is its corners, and the whole picture's is empty.

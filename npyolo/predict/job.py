@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -16,11 +16,12 @@ from npyolo.media.sources import Frames
 from npyolo.predict.folders import Runs
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
-from npyolo.predict.predictor import Predictor
+from npyolo.predict.predictor import STAGES, Predictor
 from npyolo.results.results import Results
 from npyolo.text import printable
 
 if TYPE_CHECKING:
+    from npyolo.predict.fixed import Lanes
     from npyolo.results.sequence import MotFile
 
 DEPTH = 2  # Frames that wait on either side of the network.
@@ -32,6 +33,8 @@ class Follower(Protocol):
 
     @property
     def mot_file(self) -> MotFile | None: ...
+    @property
+    def held(self) -> dict[Any, Any] | None: ...
     def check_sources(self, count: int) -> None: ...
     def begin(self, is_video: bool) -> None: ...
     def __call__(self, results: Results) -> Results: ...
@@ -57,7 +60,7 @@ class Job:
         model.check_trained()
         self.runs, self.options, self.follower = runs, options, follower
         self.predictor = Predictor(model, options)
-        self.find = self.predictor.predict  # Callbacks put themselves around it.
+        self.find: Callable[[Sequence[Frame]], list[Results]] = self.predictor.predict  # Callbacks wrap it.
         self.frames = Frames(
             source,
             channels=options.channels,
@@ -86,13 +89,14 @@ class Job:
             stack.callback(_end, followers)
             write = self._writer(stack, stream)
             frames = stack.enter_context(closing(self._read_ahead() if self.reads_ahead else self.frames))
-            count = 0
+            count, lanes = 0, self._lanes()
             for batch in _batches(frames, self.batch, "batch" not in self.options.given):
                 for frame in batch:
                     if self.follower and frame.lane not in followers:
                         followers[frame.lane] = self.follower.beside(frame.lane)
                         followers[frame.lane].begin(is_video=frame.video is not None)
-                for frame, result in zip(batch, self.find(batch), strict=True):
+                held = [lanes.attach(frame, self._persisted(followers, frame)) for frame in batch] if lanes else batch
+                for frame, result in zip(batch, self.find(held), strict=True):
                     count += 1
                     result.source = frame.source
                     for lane in followers.keys() & frame.ended_lanes:
@@ -109,6 +113,22 @@ class Job:
                     yield result
         if self.options.verbose and self.folder:
             print(f"Results saved to {printable(str(self.folder))}", file=sys.stderr)
+
+    def _lanes(self) -> Lanes | None:
+        """For a fixed camera, unless there is only one picture and nothing persists."""
+        if not self.options.fixed_camera:
+            return None
+        if self.frames.total == 1 and not self.options.persist:
+            text = "fixed_camera gains nothing on one picture: pass a video, or each frame to track(persist=True)"
+            warnings.warn(text, stacklevel=6)
+            return None
+        from npyolo.predict.fixed import Lanes
+
+        return Lanes()
+
+    @staticmethod
+    def _persisted(followers: dict[int, Follower], frame: Frame) -> dict[Any, Any] | None:
+        return followers[frame.lane].held if followers else None
 
     def as_list(self, results: Iterable[Results]) -> list[Results]:
         """All results, but of a live source only the latest: it has no end, and its frames would fill the memory."""
@@ -131,7 +151,7 @@ class Job:
                 place = f"source {result.source} {place}"
         else:
             place = f"image {count}/{self.frames.total}" if self.frames.total else f"image {count}"
-        milliseconds = sum(time or 0 for time in result.speed.values())
+        milliseconds = sum(result.speed.get(stage) or 0 for stage in STAGES)
         return f"{place} {printable(result.path)}: {result.verbose()}{milliseconds:.1f}ms"
 
     def _read_ahead(self) -> Generator[Frame, None, None]:

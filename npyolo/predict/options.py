@@ -76,6 +76,7 @@ class Options:
     retina_masks: bool = option(False, FLAG, "give masks at the picture's size")
     tile: int | None = option(None, COUNT, "also run on overlapping tiles of this size, for small objects")
     overlap: float = option(0.2, FRACTION, "the share by which tiles overlap")
+    fixed_camera: bool = option(False, FLAG, "compute only what has changed since the last frame: an approximation")
     tracker: Any = option(None, ANY, "the tracker's settings, in the form of Ultralytics' bytetrack.yaml", "track")
     counters: Any = option(None, ANY, "", "track")  # Lines and zones. The command has --line and --zone.
     persist: bool | str = option(False, Kind(_check_persist), "", "track")

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from npyolo.arrays import Array, Pair
+from npyolo.arrays import Array
 from npyolo.engine.head import candidates, forward
 from npyolo.media.frame import Frame
 from npyolo.media.sources import Frames
@@ -20,12 +20,15 @@ from npyolo.vision.nms import Rule
 from npyolo_kernels import reference
 from npyolo_kernels.cpu.backend import CpuBackend
 
+if TYPE_CHECKING:
+    from npyolo.engine.fixed.camera import Camera
+
 STAGES = "preprocess", "inference", "postprocess"
 SMALL_PIXELS = 1 << 18
 
 
 class Predictor:
-    """One model with one call's options. It keeps nothing between frames."""
+    """One model with one call's options. It keeps nothing between frames: a fixed camera's frames bring their own."""
 
     def __init__(self, model: Loaded, options: Options) -> None:
         self.options, self.names, self.network = options, model.names, model.network
@@ -50,11 +53,13 @@ class Predictor:
             from npyolo.predict.tiling import plan_views
 
             plan_views((1, 1), options.tile, options.overlap)  # Refuses bad settings before any picture is read.
+        if options.fixed_camera and model.device.startswith("cuda"):
+            raise ValueError('fixed_camera runs on the CPU only: use device="cpu", or leave it out')
         self.runner = model.runner
         self.tools = tools = self.runner.backend if isinstance(self.runner.backend, CpuBackend) else reference
         # A picture for each thread, or so many small ones that they share each pass over the weights.
         each = min(max(SMALL_PIXELS // (self.size[0] * self.size[1]), 1), 32)
-        self.best_batch = each * tools.threads if isinstance(tools, CpuBackend) else 1
+        self.best_batch = each * tools.threads if isinstance(tools, CpuBackend) and not options.fixed_camera else 1
 
     def predict(self, frames: Sequence[Frame], whole: bool = False) -> list[Results]:
         """Frames whose inputs have one size run together, and each gets the result that it would get alone.
@@ -67,16 +72,20 @@ class Predictor:
             views, o = partial(self.predict, whole=True), self.options
             settings = self.options.tile, o.overlap, o.iou, o.max_det, o.agnostic_nms
             return [predict_tiled(views, self.best_batch, frame, *settings) for frame in frames]
-        alike: dict[tuple[Pair, bool], list[int]] = {}
+        alike: dict[object, list[int]] = {}
         for index, frame in enumerate(frames):
-            alike.setdefault((self._letterbox(frame).canvas, self._is_ready(frame)), []).append(index)
+            kind = (self._letterbox(frame).canvas, self._is_ready(frame)) if frame.held is None else index
+            alike.setdefault(kind, []).append(index)
         results: dict[int, Results] = {}
         for indices in alike.values():
             some, clock = [frames[index] for index in indices], [perf_counter()]
-            found = self._classify(some, clock) if self.recipe else self._detect(some, clock)
+            camera = self._camera(some[0])
+            found = (self._classify if self.recipe else self._detect)(some, clock, camera)
             milliseconds = np.diff([*clock, perf_counter()]) * 1000 / len(some)
             for index, frame, parts in zip(indices, some, found, strict=True):
-                speed = dict(zip(STAGES, milliseconds.tolist(), strict=True))
+                speed = dict(zip(STAGES, milliseconds.tolist(), strict=True)) | (
+                    {"work": camera.work} if camera else {}
+                )
                 results[index] = Results(frame.image, frame.path, self.names, speed=speed, video=frame.video, **parts)
         return [results[index] for index in range(len(frames))]
 
@@ -97,18 +106,34 @@ class Predictor:
         crops = [self.recipe.crop(self._picture(frame), self.size, self.tools) for frame in frames]
         return self.recipe.normalise(network_input(np.stack(crops)))
 
-    def _classify(self, frames: Sequence[Frame], clock: list[float]) -> list[dict[str, Any]]:
+    def _camera(self, frame: Frame) -> "Camera | None":
+        if frame.held is None:
+            return None
+        from npyolo.predict.fixed import camera_of
+
+        return camera_of(frame, (self.options.tile, self.options.overlap))
+
+    def _classify(self, frames: Sequence[Frame], clock: list[float], camera: "Camera | None") -> list[dict[str, Any]]:
         x = self.input(frames)
         clock.append(perf_counter())
-        probabilities = forward(self.runner, {self.network.input: x}, self.head)
+        probabilities = forward(
+            camera.behind(self.runner) if camera else self.runner, {self.network.input: x}, self.head
+        )
+        if camera:
+            camera.see(None)
         clock.append(perf_counter())
         return [{"probs": row} for row in probabilities]
 
-    def _detect(self, frames: Sequence[Frame], clock: list[float]) -> list[dict[str, Any]]:
+    def _detect(self, frames: Sequence[Frame], clock: list[float], camera: "Camera | None") -> list[dict[str, Any]]:
         letterboxes = [self._letterbox(frame) for frame in frames]
         x = self.input(frames) if self._is_ready(frames[0]) else self._canvases(frames, letterboxes)
         clock.append(perf_counter())
-        batch = candidates(self.runner, self.network.input, self.head, x, self.rule.conf)
+        if camera:
+            from npyolo.predict.fixed import watch
+
+            batch = watch(camera, self.runner, self.network.input, self.head, x, self.rule.conf)
+        else:
+            batch = candidates(self.runner, self.network.input, self.head, x, self.rule.conf)
         clock.append(perf_counter())
         return [
             in_picture(

@@ -52,6 +52,8 @@ def predict_tiled(
         if waiting > 2 * pool:
             found, waiting = _best(found, pool), pool
 
+    if "work" in speed:
+        speed["work"] /= len(views)
     began = perf_counter()
     merged = whole.new()
     pieces = _Pieces(found, views)
@@ -65,7 +67,7 @@ def predict_tiled(
 
 def _cut_out(frame: Frame, view: Array) -> Frame:
     left, top, right, bottom = view
-    return replace(frame, image=frame.image[top:bottom, left:right], tensor=None)
+    return replace(frame, image=frame.image[top:bottom, left:right], tensor=None, view=(left, top, right, bottom))
 
 
 def plan_views(shape: Pair, tile: int, overlap: float) -> Array:

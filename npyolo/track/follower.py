@@ -52,6 +52,11 @@ class Follower:
     def mot_file(self) -> MotFile | None:
         return self.tracks.mot_file if self.tracks else None
 
+    @property
+    def held(self) -> dict[Any, Any] | None:
+        """Where a fixed camera's maps stay from one call to the next."""
+        return self.tracks.held if self.tracks and self._persist else None
+
     def beside(self, lane: int) -> "Follower":
         """One for a source that is read at the same time, with tracks of its own."""
         twin = copy(self)

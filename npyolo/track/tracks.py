@@ -18,7 +18,7 @@ _LOCK = fork_safe_lock()
 class Tracks:
     """The state of one camera or video."""
 
-    __slots__ = ("_tracker", "is_busy", "is_crowded", "is_video", "mot_file", "persists", "series", "thread")
+    __slots__ = ("_tracker", "held", "is_busy", "is_crowded", "is_video", "mot_file", "persists", "series", "thread")
     _tracker: ByteTrack | None
     series: bytes  # Tells the ids of this tracker from any other's, also in another process.
 
@@ -45,11 +45,12 @@ class Tracks:
 
         self._tracker, self.series = None, b""
         self.mot_file = MotFile()
+        self.held: dict[Any, Any] = {}  # For `fixed_camera`, as in `Frame`.
 
     reset_id = reset
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
-        return None, {name: getattr(self, name) for name in self.__slots__} | {"thread": None}
+        return None, {name: getattr(self, name) for name in self.__slots__} | {"thread": None, "held": {}}
 
 
 class TrackStore:

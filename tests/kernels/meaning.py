@@ -1,5 +1,7 @@
 """What each step means, in plain float64 NumPy: a backend that the real ones are held to."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -70,6 +72,11 @@ def result(step, read, items):
             q, k, v = np.split(heads, [step.key_dim, 2 * step.key_dim], axis=2)
             x = reference.softmax(step.scale * q @ k.transpose(0, 2, 1), -1) @ v
             x = x.transpose(1, 0, 2).reshape(dst.height, dst.width, -1)
+        case steps.Spread():
+            large = x.repeat(step.scale[0], 0).repeat(step.scale[1], 1)
+            window_of = SimpleNamespace(stride=step.stride, padding=step.padding, dilation=(1, 1), dst=dst)
+            x = np.any([seen for _, _, seen in taps(large, window_of, step.size, 0)], axis=0)
+            x = x | (read(step.also) != 0) if step.also else x
         case steps.Mark():
             x = ~(x < items[step.slot].item()).all(2, keepdims=True)
     if getattr(step, "addend", None):

@@ -14,6 +14,7 @@ from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call
 from npyolo_kernels.cpu.families import (
     attention,
+    changes,
     conv,
     depthwise,
     large_window,
@@ -40,6 +41,8 @@ LOWER: dict[type, Callable[[Any, Lowering], Call]] = {  # The steps that have on
     steps.Softmax: softmax.lower,
     steps.Attend: attention.lower,
     steps.Mark: sparse.lower_mark,
+    steps.Spread: changes.lower_spread,
+    steps.Replace: changes.lower_replace,
     steps.Load: transpose.lower_load,
     steps.Store: transpose.lower_store,
 }

@@ -23,7 +23,7 @@ RUNS = 150  # Of about a millisecond each: long enough to outlast a neighbour's 
 def call_seconds(program: Program, arrays: Arrays) -> list[float]:
     """Run one picture a call at a time, in order so that the caches are as they would be, and time each call."""
     table = program.table
-    space = program.spaces.take(table.arena + program.threads * table.scratch)
+    space = program.spaces.take(program.space)
 
     def timed(headers: range) -> float:
         start = time.perf_counter()

@@ -1,5 +1,6 @@
 """Gives every map a place in one block of memory, so that Slice and Concat move no data."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import prod
 
@@ -15,14 +16,18 @@ class Layout:
     size: int
 
 
-def lay_out(ops: list[Op], sizes: dict[Op, Pair]) -> Layout:
-    """Place the maps of `ops`, which are in running order. Maps that are never alive together share memory."""
+def lay_out(ops: list[Op], sizes: dict[Op, Pair], kept: Iterable[Op] = ()) -> Layout:
+    """Place the maps of `ops`, which are in running order. Maps that are never alive together share memory.
+
+    The `kept` maps share theirs with no other, so that they are still there for the next run.
+    """
     homes, copies = _homes(ops)
     lifetimes: dict[Op, Pair] = {}
     for time, op in enumerate(ops):
         for used in (op, *op.inputs):
             owner = homes[used][0]
             lifetimes[owner] = lifetimes.get(owner, (time, time))[0], time
+    lifetimes |= {homes[op][0]: (0, len(ops)) for op in kept}
     lengths = {op: round_up(prod(sizes[op]) * op.channels * (1 if op.grid else 4), LINE) for op in lifetimes}
     offsets = _first_fit(lengths, lifetimes)
     views = {

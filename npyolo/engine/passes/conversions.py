@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from npyolo.engine.passes.graph import Convert, Convolution, Feed, Graph
+from npyolo.engine.requests import Hold
 from npyolo.graph import ops
 from npyolo.graph.ops import Op
 from npyolo_kernels.steps import Picture
@@ -45,4 +46,4 @@ def convert_types(graph: Graph) -> Graph:
 
 def _takes_any_type(op: Op) -> bool:
     is_int8 = isinstance(op, ops.ConvTranspose) and op.scale is not None
-    return is_int8 or isinstance(op, ops.Slice | ops.Concat | ops.Upsample | ops.Activate)
+    return is_int8 or isinstance(op, ops.Slice | ops.Concat | ops.Upsample | ops.Activate | Hold)

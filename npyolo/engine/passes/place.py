@@ -1,6 +1,6 @@
 """The last pass: every map gets its place in the arena, and every op becomes steps on those places."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -8,12 +8,11 @@ from typing import Any
 from npyolo.engine.filters import Filters
 from npyolo.engine.passes.arena import Layout, lay_out
 from npyolo.engine.passes.graph import Convert, Convolution, Feed, Graph
-from npyolo.engine.requests import Marks, Output
+from npyolo.engine.requests import Marks, Output, Request
 from npyolo.graph import ops
 from npyolo.graph.ops import Op
 from npyolo_kernels import steps
-from npyolo_kernels.grid import Grid
-from npyolo_kernels.steps import Clips, Near, Picture, Planes, Step, View
+from npyolo_kernels.steps import Near, Picture, Planes, Step, View
 
 
 @dataclass(eq=False)
@@ -34,26 +33,41 @@ def _shown(where: View | Planes | Picture) -> str:
     return f"{where.height}x{where.width}x{where.channels}{' u8' * bool(where.grid)} {place}"
 
 
-def place(graph: Graph, counters: Mapping[Grid | None, Clips]) -> Plan:
-    """`counters` says where to count the values that are clipped on their way onto each grid."""
-    unloaded: dict[Op, Planes | Picture] = {
-        op: replace(op.array, grid=op.grid) if isinstance(op.array, Planes) else op.array
-        for op in graph.ops
-        if isinstance(op, Feed) and graph.is_read_in_place(op)
-    }
-    outside = dict.fromkeys((*unloaded, *graph.outputs), (0, 0))  # These stay in the caller's arrays, and need no room.
-    layout = lay_out(graph.ops, graph.sizes | outside)
-    listed: list[Step] = []
-    for op in graph.ops:
+class Placed:
+    """A graph whose maps have their places. `kept` is as in `lay_out`."""
+
+    def __init__(self, graph: Graph, request: Request, kept: Iterable[Op] = ()) -> None:
+        self.graph, self._clips = graph, {op.grid: clips for op, clips in request.clips.items()}
+        self._unloaded: dict[Op, Planes | Picture] = {
+            op: replace(op.array, grid=op.grid) if isinstance(op.array, Planes) else op.array
+            for op in graph.ops
+            if isinstance(op, Feed) and graph.is_read_in_place(op)
+        }
+        outside = dict.fromkeys((*self._unloaded, *graph.outputs), (0, 0))  # These stay in the caller's arrays.
+        self.layout = lay_out(graph.ops, graph.sizes | outside, kept)
+
+    def steps(self, op: Op, dst: View | None = None) -> list[Step]:
+        """Those that compute the op's map: in its own place, or else in `dst`."""
+        layout, unloaded, found = self.layout, self._unloaded, list[Step]()
+        layout = replace(layout, views=layout.views | {op: dst}) if dst else layout
         if isinstance(op, Feed):
-            found: Iterable[Step] = [] if op in unloaded else [steps.Load(op.array, layout.views[op])]
+            found += [] if op in unloaded else [steps.Load(op.array, layout.views[op])]
         elif isinstance(op, Convolution):
-            found = _convolutions(op, layout, unloaded.get(op.inputs[0]), graph.filters)
+            found += _convolutions(op, layout, unloaded.get(op.inputs[0]), self.graph.filters)
         else:
-            found = _steps(op, layout, graph.filters)
-        clips = counters.get(op.grid) or (counters.get(op.inputs[0].grid) if unloaded.keys() & op.inputs else None)
-        listed += (replace(step, name=op.name, clips=clips) for step in found)
-    return Plan(tuple(listed), layout.size)
+            found += _steps(op, layout, self.graph.filters)
+        # The first convolution also rounds the input, if it reads that in place.
+        clips = self._clips.get(op.grid) or (
+            self._clips.get(op.inputs[0].grid) if unloaded.keys() & op.inputs else None
+        )
+        for step in found:
+            step.name, step.clips = op.name, clips
+        return found
+
+
+def place(graph: Graph, request: Request) -> Plan:
+    placed = Placed(graph, request)
+    return Plan(tuple(step for op in graph.ops for step in placed.steps(op)), placed.layout.size)
 
 
 def _convolutions(
@@ -114,7 +128,7 @@ def _steps(op: Op, layout: Layout, filters: Filters) -> Iterator[Step]:
         case Marks():
             yield steps.Mark(src, dst, op.slot)
         case Output():
-            yield steps.Store(src, op.dst, op.activation, op.bins, Near(others[0]) if others else None)
+            yield steps.Store(src, op.dst, op.activation, op.bins, only=Near(others[0]) if others else None)
         case _:
             raise TypeError(f"no step computes {op!r}")
 

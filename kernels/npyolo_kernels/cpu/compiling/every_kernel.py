@@ -53,6 +53,7 @@ def _examples(kind: type[steps.Step], int8: bool) -> Iterator[steps.Step]:
     maps = [floats, replace(floats, grid=Grid.of_picture(channels))] if int8 and kind.TAKES_BYTES else [floats]
     values: dict[Any, list[Any]] = {
         View: maps,
+        steps.Plain: [floats],
         Planes: [Planes(0, side, side, 1, 1)],
         Picture: [Picture(0, side, side, 1)],
         Filter: [_filter(channels, size, dtype) for size in (1, 3, 5) for dtype in ["float32", "int8"][: 1 + int8]],
@@ -65,6 +66,8 @@ def _examples(kind: type[steps.Step], int8: bool) -> Iterator[steps.Step]:
     for step in (kind(*chosen) for chosen in product(*choices)):
         if isinstance(step, steps.Convolve):
             yield from _convolutions(step, floats)
+        elif isinstance(step, steps.Replace) and step.src.dtype != step.dst.dtype:
+            continue
         elif not isinstance(step, steps.Depthwise) or step.filter.scale is None:
             yield step
 

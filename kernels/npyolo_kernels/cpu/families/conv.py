@@ -319,9 +319,14 @@ def widen_bytes(out: Pointer, tile: Shape, a: Convolve, count: int) -> None:
 
 
 def locate_sparse(a: Convolve, first: int, count: int) -> None:
-    for p in range(count):
-        y, x = divmod(a.work.chosen[first + p], a.epilogue.dst.width)
-        locate_run(a, a.table + p, y, x, 1)
+    chosen, width, done = a.work.chosen + first, a.epilogue.dst.width, 0
+    while done < count:
+        y, x = divmod(chosen[done], width)
+        run = 1
+        while run < min(width - x, count - done) and chosen[done + run] == chosen[done] + run:
+            run += 1
+        locate_run(a, a.table + done, y, x, run)
+        done += run
 
 
 # Groups of pictures. A tiny map has too few pixels to pay for fetching the weights. So several pictures fill a block

@@ -9,6 +9,7 @@ from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
 from npyolo_kernels.cpu.families.levels import Scaling, read, to_values
 from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, at, axes, flops_of, map_of
+from npyolo_kernels.cpu.families.sparse import marks_of, next_run
 from npyolo_kernels.cpu.families.weights import Weights, in_panels
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.steps import pieces
@@ -24,6 +25,7 @@ class Depthwise(NamedTuple):
     down: Axis
     across: Axis
     weights: Weights  # (vectors, taps, lanes)
+    marks: Map
     taps: Pointer  # Scratch for what `list_taps` lists.
 
 
@@ -36,6 +38,7 @@ def lower(step: steps.Depthwise, plan: Lowering) -> Call:
         down=axes(step)[0],
         across=axes(step)[1],
         weights=weights,
+        marks=marks_of(step),
         taps=scratch.take(2 * prod(step.filter.shape[2:]), "int64"),
     )
     return Call(depthwise, plan.target.shape(6, 1), row, step.dst.height, scratch.size, flops_of(step))
@@ -78,11 +81,14 @@ def convolve_run(column: Shape, a: Depthwise, y: int, first: int, count: int) ->
 def depthwise(column: Shape, a: Depthwise, y: int) -> None:
     """Row y of the output: several pixels at a time where their windows are inside, and singly at the sides."""
     across, width = a.across, a.epilogue.dst.width
-    first = pieces(across.padding, across.stride)
     last_corner = a.src.width + across.padding - 1 - (across.size - 1) * across.dilation
-    inside = min(last_corner // across.stride + 1, width) - first
-    if inside >= column.rows:
-        convolve_run(column, a, y, first, inside)
-    for x in range(width):
-        if inside < column.rows or not first <= x < first + inside:
-            convolve_run(column.vector, a, y, x, 1)
+    start, stop = next_run(column.vector, a.marks, y, 0, width)
+    while start < stop:
+        first = max(pieces(across.padding, across.stride), start)
+        inside = min(last_corner // across.stride + 1, stop) - first
+        if inside > 1:
+            convolve_run(column, a, y, first, inside)
+        for x in range(start, stop):
+            if inside <= 1 or not first <= x < first + inside:
+                convolve_run(column.vector, a, y, x, 1)
+        start, stop = next_run(column.vector, a.marks, y, stop, width)

@@ -8,6 +8,7 @@ from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
 from npyolo_kernels.cpu.families.levels import Scaling, read, to_values
 from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Map, at, map_of, pixels
+from npyolo_kernels.cpu.families.sparse import marks_of
 from npyolo_kernels.cpu.target import Shape
 from npyolo_kernels.steps import pieces
 
@@ -19,10 +20,13 @@ class Copy(NamedTuple):
     src: Map
     values: Scaling
     epilogue: Epilogue
+    marks: Map
 
 
 def lower_copy(step: steps.Copy, plan: Lowering) -> Call:
-    row = Copy(src=map_of(step.src), values=to_values(step.src, plan), epilogue=epilogue_of(step, plan))
+    row = Copy(
+        src=map_of(step.src), values=to_values(step.src, plan), epilogue=epilogue_of(step, plan), marks=marks_of(step)
+    )
     return Call(copy, plan.target.vector, row, step.dst.height)
 
 
@@ -32,6 +36,8 @@ def copy(vector: Shape, a: Copy, y: int) -> None:
     src, dst = a.src, a.epilogue.dst
     src_y = divmod(y * src.height, dst.height)[0]
     for x in range(dst.width):
+        if a.marks.channels and at(a.marks, y, x)[0] == 0:
+            continue
         pixel = at(src, src_y, x if src.width == dst.width else divmod(x * src.width, dst.width)[0])
         out, residual = pixels(vector, dst, y, x), pixels(vector, a.epilogue.residual, y, x)
         for v in range(pieces(dst.channels, vector.lanes)):

@@ -18,7 +18,8 @@ from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, kerne
 from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
 from npyolo_kernels.cpu.families.levels import Scaling, to_rounded
 from npyolo_kernels.cpu.families.lowering import Lowering
-from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, PIXELS_AHEAD, Axis, axes, flops_of, pixels
+from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, PIXELS_AHEAD, Axis, Map, axes, flops_of, pixels
+from npyolo_kernels.cpu.families.sparse import marks_of, next_run
 from npyolo_kernels.cpu.families.weights import Weights, finished, first_sums, in_panels
 from npyolo_kernels.cpu.target import Shape, best_tile
 from npyolo_kernels.steps import pieces, round_up
@@ -47,6 +48,7 @@ class Stem(NamedTuple):
     width: int
     channels: int
     epilogue: Epilogue
+    marks: Map
     down: Axis
     across: Axis
     weights: Weights
@@ -82,6 +84,7 @@ def lower(step: steps.Convolve, src: steps.Planes | steps.Picture, plan: Lowerin
         width=src.width,
         channels=channels,
         epilogue=epilogue_of(step, plan),
+        marks=marks_of(step),
         down=down,
         across=across,
         weights=in_panels(step, tile, plan, backwards=integers),  # The bytes lie as B, G, R.
@@ -170,28 +173,36 @@ def prefetch_input(a: Stem, y: int, x: int, count: int) -> None:
             prefetch(later + line * FLOATS_A_LINE)
 
 
+def stem_tile(tile: Shape, a: Stem, staged: Pointer, y: int, x: int) -> None:
+    """All channels of the output pixels from (y, x) on. `staged` is where that row's windows start."""
+    dst, column, step, stride = a.epilogue.dst, tile.column.floats, a.across.stride * a.pixel, tile.width * tile.dot
+    corners = spaced(tile, staged + x * step, step, tile.rows)
+    for panel in range(pieces(dst.channels, tile.width)):
+        weights = a.weights.data + panel * a.depth * stride
+        sums = first_sums(weights, tile, a.weights, panel * tile.width)
+        for k in range(a.depth):
+            sums = outer(tile, sums, corners + a.offsets[k], weights + k * stride)
+        store(a.sums, tile.width, sums)
+        for v in range(pieces(min(tile.width, dst.channels - panel * tile.width), tile.lanes)):
+            n, out = panel * tile.width + v * tile.lanes, pixels(tile, dst, y, x)
+            values = finished(load(tile.column, a.sums + v * tile.lanes, tile.width), column, a.weights, n)
+            epilogue(column, values, a.epilogue, out, out, n, PIXELS_AHEAD)
+
+
 @kernel
 def stem(tile: Shape, a: Stem, chunk: int) -> None:
-    """`BLOCK` rows of the output."""
-    dst, row, column = a.epilogue.dst, a.row, tile.column.floats
-    top = chunk * BLOCK
+    """`BLOCK` rows of the output. Their input rows are staged when the first pixel is wanted."""
+    dst, vector, top, is_staged = a.epilogue.dst, tile.vector.floats, chunk * BLOCK, False
     height = min(BLOCK, dst.height - top)
-    for i in range((height - 1) * a.down.stride + (a.down.size - 1) * a.down.dilation + 1):
-        stage_row(tile.vector, a, top * a.down.stride - a.down.padding + i, a.staged + i * row)
-    step, stride = a.across.stride * a.pixel, tile.width * tile.dot
     for y in range(top, top + height):
-        for t in range(pieces(dst.width, tile.rows)):
-            x = t * tile.rows
-            corners = spaced(tile, a.staged + ((y - top) * a.down.stride * row + x * step), step, tile.rows)
-            if a.plane:
-                prefetch_input(a, y + BLOCK, x, tile.rows)
-            for panel in range(pieces(dst.channels, tile.width)):
-                weights = a.weights.data + panel * a.depth * stride
-                sums = first_sums(weights, tile, a.weights, panel * tile.width)
-                for k in range(a.depth):
-                    sums = outer(tile, sums, corners + a.offsets[k], weights + k * stride)
-                store(a.sums, tile.width, sums)
-                for v in range(pieces(min(tile.width, dst.channels - panel * tile.width), tile.lanes)):
-                    n, out = panel * tile.width + v * tile.lanes, pixels(tile, dst, y, x)
-                    values = finished(load(tile.column, a.sums + v * tile.lanes, tile.width), column, a.weights, n)
-                    epilogue(column, values, a.epilogue, out, out, n, PIXELS_AHEAD)
+        start, stop = next_run(vector, a.marks, y, 0, dst.width)
+        if start < stop and not is_staged:
+            for i in range((height - 1) * a.down.stride + (a.down.size - 1) * a.down.dilation + 1):
+                stage_row(tile.vector, a, top * a.down.stride - a.down.padding + i, a.staged + i * a.row)
+            is_staged = True
+        while start < stop:
+            for t in range(divmod(start, tile.rows)[0], pieces(stop, tile.rows)):
+                if a.plane:
+                    prefetch_input(a, y + BLOCK, t * tile.rows, tile.rows)
+                stem_tile(tile, a, a.staged + (y - top) * a.down.stride * a.row, y, t * tile.rows)
+            start, stop = next_run(vector, a.marks, y, min(pieces(stop, tile.rows) * tile.rows, dst.width), dst.width)

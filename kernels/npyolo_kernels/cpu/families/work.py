@@ -21,10 +21,12 @@ class Work(NamedTuple):
     is_sparse: bool  # Whether to do only the items that are listed:
     count: Pointer  # so many,
     chosen: Pointer  # with these indices.
+    even: int  # Listed items are cut anew each time, into a multiple of this many blocks,
+    tile_rows: int  # of whole tiles.
 
     @property
     def chunks(self) -> int:
-        return pieces(self.items, self.block) * self.shares
+        return round_up(pieces(self.items, self.block), self.even) * self.shares
 
 
 def cut(
@@ -40,20 +42,31 @@ def cut(
     count = plan.handover(1 + items if step.only else 0)
     chosen = count._replace(offset=count.offset + 8)
 
-    def even(blocks: int, shares: int) -> Work:
+    def into(blocks: int, shares: int) -> Work:
         size, share = round_up(pieces(items, blocks), tile.rows), pieces(panels, shares)
-        return Work(items, size, panels, pieces(panels, share), share, bool(step.only), count, chosen)
+        shares = pieces(panels, share)
+        rounds = pieces(threads, shares) if step.only else 1
+        return Work(items, size, panels, shares, share, bool(step.only), count, chosen, rounds, tile.rows)
 
     def duration(work: Work) -> float:
         """Fetching a chunk's weights costs as much as 4 more items, and fetching its inputs as 12 more channels."""
         return pieces(work.chunks, threads) * (work.block + 4) * (work.share * tile.width + 12)
 
-    cuts = (even(fewest + more, shares) for more in range(threads) for shares in range(1, min(panels, threads) + 1))
-    return min(cuts, key=duration), [lower_choose(step.only, side, count, chosen)] if step.only else []
+    cuts = (into(fewest + more, shares) for more in range(threads) for shares in range(1, min(panels, threads) + 1))
+    if not step.only:
+        return min(cuts, key=duration), []
+    # How many items will be listed is not known. On a small map they are too few to split, so the panels are.
+    work = into(fewest, min(panels, threads) if fewest <= threads else 1)
+    return work, [lower_choose(step.only, side, count, chosen, plan)]
 
 
 def share(work: Work, chunk: int) -> tuple[int, int, int, int]:
     """A chunk's first item and how many it has, which may be none; and its first panel and the one after its last."""
     block, part = divmod(chunk, work.shares)
-    first, items = block * work.block, work.count[0] if work.is_sparse else work.items
-    return first, min(work.block, items - first), part * work.share, min((part + 1) * work.share, work.panels)
+    items, size = work.items, work.block
+    if work.is_sparse:
+        items = work.count[0]
+        blocks = pieces(pieces(max(items, 1), size), work.even) * work.even
+        size = pieces(pieces(items, blocks), work.tile_rows) * work.tile_rows
+    first = block * size
+    return first, min(size, items - first), part * work.share, min((part + 1) * work.share, work.panels)

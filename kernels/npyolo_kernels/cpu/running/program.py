@@ -42,6 +42,15 @@ class Program:
             Batch(table, self.threads, space, arrays, arenas).share()
             self.spaces.free.append(space)  # Not after an interrupt: a worker may still be writing to it.
 
+    @property
+    def space(self) -> int:
+        """The bytes that `run_in` needs."""
+        return self.table.arena + self.threads * self.table.scratch
+
+    def run_in(self, space: NDArray[Any], arrays: Arrays) -> None:
+        """Run one picture in the caller's own memory, which starts with the arena and so keeps the maps."""
+        Batch(self.table, self.threads, space, arrays).share()
+
     def _parts(self, arrays: Arrays) -> list[tuple[Table, Arrays]]:
         """Small pictures go in the largest groups that still keep every thread busy, and the rest go alone."""
         parts: list[tuple[Table, Arrays]] = []

@@ -186,6 +186,19 @@ def all_below(_: Any, vector: Any, limit: Any) -> Any:
 
 
 @intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    """The sum of one vector's lanes, by adding its upper half to its lower half again and again."""
+
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> ir.Value:
+        x = parts(b, a[0])[0]
+        while (half := x.type.count // 2) > 0:
+            x = b.fadd(shuffle(b, x, x, range(half)), shuffle(b, x, x, range(half, 2 * half)))
+        return b.extract_element(x, I32(0))
+
+    return types.float32(vector), emit
+
+
+@intrinsic
 def mix(_: Any, product: Any, tile: Any) -> Any:
     """matrix @ tile, for a constant matrix given as sparse factors. Zeros cost nothing, and ones only a sum."""
 

@@ -1,0 +1,165 @@
+"""One fixed camera: for each frame, whether to update its held maps or to fill them afresh, and within which limits."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from npyolo.arrays import Array
+from npyolo.engine.fixed.plans import CELL, HeldPlans, KernelMaps
+from npyolo.engine.fixed.rule import ReferenceMaps, with_holds
+from npyolo.engine.requests import Request
+from npyolo.engine.runner import Prepared, Runner
+from npyolo.vision.letterbox import GREY
+from npyolo_kernels.steps import pieces, round_up
+
+NEAR, FAR = 0.06, 0.2  # The limits, as shares of a map's spread: where objects are or just were, and elsewhere.
+FAINTEST = 0.1  # The score from which something counts as an object for that.
+REGION = 32  # Pixels of the input that share one limit, down and across.
+RECENT = 8  # Frames for which a region stays NEAR after an object has left it.
+STALEST = 48  # After so many updates a frame is computed whole, so that nothing stays stale.
+MOST_WORK = 0.75  # An update that does more than this share costs more than a whole run. One after a cut does all.
+
+
+def held(make: Callable[..., Request], *details: Any) -> Request:
+    return with_holds(make(*details))
+
+
+class Camera:
+    """A `steps.Program` for the frames of one camera, one after another. Another size or model starts it anew."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._forget()
+        self.work = 1.0  # The share of a whole run's multiply-adds that the last frame took.
+
+    def behind(self, runner: Runner) -> Runner:
+        """A twin of the runner that takes each picture as this camera's next frame."""
+        twin = copy(runner)
+        twin.prepare = partial(self._prepare, runner)  # type: ignore[assignment]
+        return twin
+
+    def _prepare(self, runner: Runner, *details: Any) -> Prepared:
+        if (runner, details) != self._key:
+            self._forget()
+            self._prepared, self._key = runner.prepare(held, *details), (runner, details)
+            self._size = max(self._prepared.request.sizes.values())
+            self._last_seen = np.full([pieces(side, REGION) for side in self._size], -RECENT)  # An object, by region.
+            self._frames, self._too_much = 0, np.inf
+        return Prepared(self._prepared.request, self, None)
+
+    def _forget(self) -> None:
+        self._all_maps: dict[Prepared, KernelMaps | ReferenceMaps] = {}  # In int8, float32 ones may be needed too.
+        self.maps: KernelMaps | ReferenceMaps | None = None  # Those that are up to date.
+        self._inputs: list[Array] = []
+        self._repeated: list[Array] = []  # The result of a frame that came twice, and was computed whole.
+        self._updates = 0  # Since the last whole run.
+
+    @property
+    def bytes(self) -> int:
+        return sum(maps.bytes for maps in self._all_maps.values())
+
+    def see(self, boxes: Array | None) -> None:
+        """Note the last frame's objects: rows of x1, y1, x2, y2 in the input's pixels. None is all of the picture."""
+        if boxes is None:
+            self._last_seen[...] = self._frames
+            return
+        ends = [np.arange(count + 1) * REGION for count in self._last_seen.shape]
+        rows, columns = (
+            (boxes[:, low, None] <= at[1:]) & (boxes[:, low + 2, None] >= at[:-1])
+            for low, at in zip((1, 0), ends, strict=True)
+        )
+        self._last_seen[rows.T @ columns] = self._frames
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        try:
+            self._advance(inputs, outputs)
+        except BaseException:  # Some maps are of this frame and some of the last, and a thread may still write to them.
+            self._forget()
+            raise
+
+    def _advance(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        earlier, self._inputs, self.work = self._inputs, [x.copy() for x in inputs], 0.0
+        self._frames += 1
+        is_repeat = bool(earlier) and all(map(np.array_equal, earlier, inputs))
+        if is_repeat and self._repeated:
+            for output, result in zip(outputs, self._repeated, strict=True):
+                output[...] = result
+            return
+        is_exact = is_repeat and not self._updates
+        if earlier and self._updates < STALEST and self._update(inputs, outputs, earlier[0]):
+            self._updates += not is_exact
+        else:
+            self._fill(inputs, outputs)
+        self._repeated = [output.copy() for output in outputs] if is_repeat and not self._updates else []
+
+    def _update(self, inputs: Sequence[Array], outputs: Sequence[Array], earlier: Array) -> bool:
+        """Whether an update has given the result. It is not tried on as much change as has been too much before."""
+        assert self.maps
+        stir = _stir(inputs[0], earlier)
+        self._too_much *= 1.005  # So that one is tried again every few seconds.
+        if stir >= self._too_much:
+            return False
+        limits = np.where(self._frames - self._last_seen <= RECENT, NEAR, FAR).astype(np.float32)
+        arrays = self._arrays_for(self.maps, outputs)
+        self.maps.update(inputs, arrays, _changed_cells(inputs[0], earlier), limits)
+        self.work = self.maps.work
+        if self.work > MOST_WORK:
+            self._too_much = 0.8 * stir or self._too_much
+        return self.work <= MOST_WORK and not self._has_alarm(arrays)
+
+    def _fill(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """As in any prediction, float32 maps take over where int8 raises its alarm."""
+        prepared = self._prepared
+        while True:
+            if prepared not in self._all_maps:
+                program: Any = prepared.program
+                self._all_maps[prepared] = (KernelMaps if isinstance(program, HeldPlans) else ReferenceMaps)(program)
+            self.maps = self._all_maps[prepared]
+            self.maps.fill(inputs, arrays := self._arrays_for(self.maps, outputs))
+            if not (prepared.in_floats and self._has_alarm(arrays)):
+                break
+            prepared = prepared.in_floats()
+        self._updates, self.work = 0, self.work + 1
+
+    def _arrays_for(self, maps: KernelMaps | ReferenceMaps, outputs: Sequence[Array]) -> Sequence[Array]:
+        """The results' arrays, and for int8's maps also the counts of clipping, at zero."""
+        results = outputs[: len(self._prepared.request.shapes)]
+        return (
+            [*results, *self._prepared.arrays(1)[len(results) :]] if maps is self._all_maps[self._prepared] else results
+        )
+
+    def _has_alarm(self, arrays: Sequence[Array]) -> bool:
+        return len(arrays) > len(self._prepared.request.shapes) and bool(arrays[-1][0, 0])
+
+
+def _pixels(x: Array) -> Array:
+    """The input as (height, width, channels): it is a picture's bytes, or else planes of floats in 0..1."""
+    return x[0] if x.dtype == np.uint8 else x[0].transpose(1, 2, 0)
+
+
+def _stir(x: Array, earlier: Array) -> float:
+    """How much of the picture has changed, from a sample: the mean change in levels of 255, each counted up to 6.
+
+    After a cut it is infinite. That is when a third of the picture has changed by much, for the contrast that it has.
+    """
+    now, before = (
+        _pixels(one)[::8, ::8].astype(np.float32) * (1 if x.dtype == np.uint8 else 255) for one in (x, earlier)
+    )
+    is_picture = (now != GREY) | (before != GREY)  # And not the letterbox's padding.
+    moved, now = np.abs(now - before)[is_picture], now[is_picture]
+    if not moved.any():
+        return 0.0
+    return np.inf if (moved > now.std() / 4).mean() > 1 / 3 else float(np.minimum(moved, 6).mean())
+
+
+def _changed_cells(x: Array, earlier: Array) -> Array:
+    """For each square of CELL pixels, whether any of its values differs."""
+    height, width, channels = _pixels(x).shape
+    differs = np.zeros((round_up(height, CELL), round_up(width, CELL), channels), bool)
+    np.not_equal(_pixels(x), _pixels(earlier), out=differs[:height, :width])
+    words = differs.reshape(len(differs), -1).view(f"u{CELL}")  # One row of a square is as many words as channels.
+    rows = np.bitwise_or.reduce(words.reshape(-1, CELL, words.shape[1]), axis=1)
+    return np.asarray(reduce(np.bitwise_or, (rows[:, c::channels] for c in range(channels))) != 0)
