@@ -373,6 +373,19 @@ class Replace(Step):
     replaced: Plain
 
 
+@dataclass(eq=False)
+class Python(Step):
+    """dst = function(src, *others), called by the thread that runs the program. Only the CPU's backend can do it.
+
+    The function gets its own copy of each map, channels first: (1, channels, height, width). Its result has that form.
+    """
+
+    src: View
+    dst: View
+    function: Callable[..., NDArray[Any]]
+    others: tuple[View, ...] = ()
+
+
 class Program(Protocol):
     """Steps made ready for one backend. Any number of threads may run it at once."""
 

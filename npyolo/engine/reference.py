@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -11,31 +12,14 @@ from npyolo.arrays import Array
 from npyolo.engine.requests import Hold, Marks, Output, Request
 from npyolo.graph import ops as graph
 from npyolo.graph.anchors import dfl
+from npyolo.graph.calling import called
 from npyolo.graph.ops import Op, map_sizes
 from npyolo.graph.validate import check_memory
 from npyolo.vision.letterbox import network_input
 from npyolo_kernels import reference
-from npyolo_kernels.activations import Activation
 from npyolo_kernels.steps import Clips
 
-Functions = Mapping[str, Callable[..., Array]]
-REPLACEABLE = (
-    *("conv2d", "conv_transpose2d", "batch_norm", "max_pool2d", "avg_pool", "upsample_nearest", "attention"),
-    *("silu", "sigmoid", "softmax"),
-)
-
-
-def checked_functions(ops: Functions) -> Functions:
-    """A user's functions in place of those in `npyolo_kernels.reference`, by name.
-
-    They are called with the same arguments, by position, and with weights of the input's type.
-    """
-    for name, function in ops.items():
-        if name not in REPLACEABLE:
-            raise ValueError(f"ops has no {name!r} to replace: choose from {', '.join(REPLACEABLE)}")
-        if not callable(function):
-            raise TypeError(f"ops[{name!r}] must be a function, not {type(function).__name__}")
-    return dict(ops)
+Functions = Mapping[str, Callable[..., Array]]  # A user's own, as `ops=` takes them.
 
 
 def _rounded(op: Op, x: Array, clips: Clips | None, counts: Array) -> Array:
@@ -51,9 +35,8 @@ def _rounded(op: Op, x: Array, clips: Clips | None, counts: Array) -> Array:
 class Interpreter:
     """A `steps.Program` that has no steps. It computes in the type of its outputs."""
 
-    def __init__(self, request: Request, ops: Functions) -> None:
-        self.request, self.ops = request, ops
-        self._functions = {name: getattr(reference, name) for name in REPLACEABLE} | dict(ops)
+    def __init__(self, request: Request) -> None:
+        self.request = request
         self._sizes = map_sizes(request.outputs, request.sizes)
         self._todo = [op for op in self._sizes if op not in request.feeds]
         self._last_reader = {source: op for op in self._todo for source in op.inputs}
@@ -72,8 +55,6 @@ class Interpreter:
         maps = {op: _rounded(op, x, clips.get(op), slots[-1]) for op, x in maps.items()}
         for op in self._todo:
             sources = [maps[source] for source in op.inputs]
-            for x in sources:
-                x.flags.writeable = False  # So a replaced function cannot spoil a map that others read too.
             if isinstance(op, Output):
                 self._store(op, sources[0], slots[op.dst.slot])
             elif hold and isinstance(op, Hold):
@@ -81,8 +62,7 @@ class Interpreter:
             elif isinstance(op, Marks):  # A NaN stays in sight.
                 maps[op] = 1 - (sources[0] < slots[op.slot][..., None, None]).all(1, keepdims=True).astype(dtype)
             else:
-                exact = self._checked(op, sources, (len(sources[0]), op.channels, *self._sizes[op]))
-                maps[op] = _rounded(op, exact, clips.get(op), slots[-1])
+                maps[op] = _rounded(op, self._computed(op, sources), clips.get(op), slots[-1])
             for source in self._done_after(op):
                 del maps[source]
 
@@ -99,64 +79,63 @@ class Interpreter:
 
     def _store(self, op: Output, x: Array, array: Array) -> None:
         dst, x = op.dst, x.reshape(*x.shape[:2], op.dst.height * op.dst.width)
-        x = self._activate(dfl(x, op.bins, self._functions["softmax"]) if op.bins > 1 else x, op.activation)
+        x = reference.activate(dfl(x, op.bins) if op.bins > 1 else x, op.activation)
         flat = array.reshape(len(array), math.prod(array.shape[1:]))[:, dst.offset :]
         as_strided(flat, x.shape, (flat.strides[0], dst.plane * flat.itemsize, flat.itemsize))[...] = x
 
-    def _activate(self, x: Array, function: Activation) -> Array:
-        return self.ops[function.kind](x) if function.kind in self.ops else reference.activate(x, function)
+    def _computed(self, op: Op, inputs: Sequence[Array]) -> Array:
+        if not isinstance(op, graph.Python):
+            return np.asarray(compute(op, *inputs), inputs[0].dtype)
+        result = np.empty((len(inputs[0]), op.channels, *self._sizes[op]), inputs[0].dtype)
+        for picture, *maps in zip(result[:, None], *inputs, strict=True):
+            picture[...] = called(op.name, op.function, picture.shape, *(x[None].copy() for x in maps))
+        return result
 
-    def _checked(self, op: Op, inputs: Sequence[Array], shape: tuple[int, ...]) -> Array:
-        """A replaced function may do anything, and its author should hear at which op it did."""
-        try:
-            result = np.asarray(self._compute(op, inputs), inputs[0].dtype)
-        except Exception as error:
-            if not self.ops:
-                raise
-            raise ValueError(f"{op.name} failed: {type(error).__name__}: {error}") from error
-        if result.shape != shape:
-            raise ValueError(f"{op.name} must give a map of shape {shape}, but its function gave {result.shape}")
-        return result.copy() if self.ops else result  # It may use one buffer for every call.
 
-    def _compute(self, op: Op, inputs: Sequence[Array]) -> Array:
-        f, x = self._functions, inputs[0]
+def compute(op: Op, *inputs: Array, own: Callable[..., Array] | None = None) -> Array:
+    """One op's map. `own` stands in for the function of `npyolo_kernels.reference` that the op calls."""
+    x = inputs[0]
 
-        def widened(*arrays: Array | None) -> list[Array | None]:
-            return [None if array is None else array.astype(x.dtype) for array in arrays]
+    def widened(*arrays: Array | None) -> list[Any]:
+        return [None if array is None else array.astype(x.dtype) for array in arrays]
 
-        match op:
-            case graph.Conv() | graph.ConvTranspose() if op.scale is not None and (grid := op.inputs[0].grid):
-                # Levels and weights are whole numbers, and float64 holds their sums exactly.
-                centred = grid.levels(x)[0] - grid.zero[:, None, None].astype(np.float64)
-                sums = self._compute(replace(op, scale=None, bias=None), [centred])
-                return np.asarray(sums * op.scale[:, None, None] + (0 if op.bias is None else op.bias[:, None, None]))
-            case graph.Conv():
-                return f["conv2d"](x, *widened(op.weight, op.bias), op.stride, op.padding, op.dilation, op.groups)
-            case graph.ConvTranspose():
-                return f["conv_transpose2d"](x, *widened(op.weight, op.bias))
-            case graph.BatchNorm():
-                return f["batch_norm"](x, *widened(op.mean, op.var, op.weight, op.bias), op.eps)
-            case graph.Activate():
-                return self._activate(x, op.function)
-            case graph.MaxPool():
-                return f["max_pool2d"](x, op.size, op.stride, op.padding)
-            case graph.AvgPool():
-                return f["avg_pool"](x)
-            case graph.Upsample():
-                return f["upsample_nearest"](x, (x.shape[2] * op.factor, x.shape[3] * op.factor))
-            case graph.Attention():
-                areas = np.split(x.reshape(*x.shape[:2], 1, -1), op.areas, axis=3) if op.areas > 1 else [x]
-                mixed = [f["attention"](area, op.heads, op.key_dim, op.scale) for area in areas]
-                return np.concatenate(mixed, axis=3).reshape(len(x), -1, *x.shape[2:])
-            case graph.PixelMax() | graph.ChannelMax():
-                return np.asarray(x.max(axis=(2, 3) if isinstance(op, graph.PixelMax) else 1, keepdims=True))
-            case graph.Shuffle():
-                return x.reshape(len(x), op.groups, -1, *x.shape[2:]).swapaxes(1, 2).reshape(x.shape)
-            case graph.Add() | graph.Multiply():
-                with np.errstate(all="ignore"):
-                    return np.asarray(x + inputs[1] if isinstance(op, graph.Add) else x * inputs[1])
-            case graph.Slice():
-                return x[:, op.start : op.start + op.channels]
-            case graph.Concat():
-                return np.concatenate(inputs, axis=1)
-        raise TypeError(f"the reference cannot compute {op!r}")
+    def like(shipped: Callable[..., Array]) -> Callable[..., Array]:
+        return own or shipped
+
+    match op:
+        case graph.Conv() | graph.ConvTranspose() if op.scale is not None and (grid := op.inputs[0].grid):
+            # Levels and weights are whole numbers, and float64 holds their sums exactly.
+            centred = grid.levels(x)[0] - grid.zero[:, None, None].astype(np.float64)
+            sums = compute(replace(op, scale=None, bias=None), centred, own=own)
+            return np.asarray(sums * op.scale[:, None, None] + (0 if op.bias is None else op.bias[:, None, None]))
+        case graph.Conv():
+            geometry = op.stride, op.padding, op.dilation, op.groups
+            return like(reference.conv2d)(x, *widened(op.weight, op.bias), *geometry)
+        case graph.ConvTranspose():
+            return like(reference.conv_transpose2d)(x, *widened(op.weight, op.bias))
+        case graph.BatchNorm():
+            return like(reference.batch_norm)(x, *widened(op.mean, op.var, op.weight, op.bias), op.eps)
+        case graph.Activate():
+            return own(x) if own else reference.activate(x, op.function)
+        case graph.MaxPool():
+            return like(reference.max_pool2d)(x, op.size, op.stride, op.padding)
+        case graph.AvgPool():
+            return like(reference.avg_pool)(x)
+        case graph.Upsample():
+            return like(reference.upsample_nearest)(x, (x.shape[2] * op.factor, x.shape[3] * op.factor))
+        case graph.Attention():
+            areas = np.split(x.reshape(*x.shape[:2], 1, -1), op.areas, axis=3) if op.areas > 1 else [x]
+            mixed = [like(reference.attention)(area, op.heads, op.key_dim, op.scale) for area in areas]
+            return np.concatenate(mixed, axis=3).reshape(len(x), -1, *x.shape[2:])
+        case graph.PixelMax() | graph.ChannelMax():
+            return np.asarray(x.max(axis=(2, 3) if isinstance(op, graph.PixelMax) else 1, keepdims=True))
+        case graph.Shuffle():
+            return x.reshape(len(x), op.groups, -1, *x.shape[2:]).swapaxes(1, 2).reshape(x.shape)
+        case graph.Add() | graph.Multiply():
+            with np.errstate(all="ignore"):
+                return np.asarray(x + inputs[1] if isinstance(op, graph.Add) else x * inputs[1])
+        case graph.Slice():
+            return x[:, op.start : op.start + op.channels]
+        case graph.Concat():
+            return np.concatenate(inputs, axis=1)
+    raise TypeError(f"the reference cannot compute {op!r}")

@@ -12,13 +12,14 @@ import numpy as np
 from npyolo.arrays import Array, Pair
 from npyolo.engine.passes.place import Plan
 from npyolo.engine.planner import Planner
-from npyolo.engine.reference import Functions, Interpreter, checked_functions
+from npyolo.engine.reference import Functions, Interpreter
+from npyolo.engine.replacing import Replacer, checked_functions
 from npyolo.engine.requests import Request, for_head, for_maps
 from npyolo.graph.levels import float_twins
 from npyolo.graph.network import Head
-from npyolo.graph.ops import Op, in_order
+from npyolo.graph.ops import Op, Python, in_order
 from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.devices import backend_for
+from npyolo_kernels.devices import backend_for, device_name
 from npyolo_kernels.steps import Backend, Program
 
 PLANS = 32  # Kept for each model. A plan is a few kilobytes, and takes a few milliseconds to make again.
@@ -59,17 +60,16 @@ class Prepared:
 
 
 class Runner:
-    """With a backend it plans. Without one it is the NumPy reference, in which `ops` replaces functions by name.
+    """With a backend it plans. Without one it is the NumPy reference. `ops` has a user's functions for some ops.
 
     `whole` is the last ops of the network. A part of it is planned as it would be in the whole.
     A picture that a quantised network clips harmfully gets float32 maps instead.
     """
 
     def __init__(self, backend: Backend | None = None, whole: Iterable[Op] = (), ops: Functions | None = None) -> None:
-        if backend and ops:
-            raise ValueError('ops= replaces functions of the NumPy reference, so it needs device="numpy"')
-        self.backend, self.ops = backend, checked_functions(ops or {})
-        self._preparer = Preparer(backend, tuple(whole), self.ops)
+        whole = tuple(whole)
+        self.backend, self.ops = backend, checked_functions(ops or {}, whole)
+        self._preparer = Preparer(backend, whole, self.ops)
         self.prepare = lru_cache(PLANS)(self._preparer.guarded)
 
     def bare(self) -> "Runner":
@@ -80,6 +80,10 @@ class Runner:
 
     @staticmethod
     def on(device: object, whole: Iterable[Op], threads: int | None = None, ops: Functions | None = None) -> "Runner":
+        whole = tuple(whole)
+        if device_name(device).startswith("cuda"):
+            for name in ["ops="] if ops else (op.name for op in in_order(whole) if isinstance(op, Python)):
+                raise ValueError(f'{name} calls a Python function, which CUDA cannot do: use device="cpu"')
         return Runner(backend_for(device, threads), whole, ops)
 
     def prepare_head(self, source: Op, head: Head, size: Pair, sparse: bool) -> Prepared:
@@ -114,7 +118,7 @@ class Preparer:
     """
 
     def __init__(self, backend: Backend | None, whole: tuple[Op, ...], ops: Functions) -> None:
-        self._backend, self._whole, self._ops, self._planner = backend, whole, ops, Planner(whole)
+        self._backend, self._whole, self._replace, self._planner = backend, whole, Replacer(ops), Planner(whole)
 
     def bare(self, make: Callable[..., Request], *details: Any) -> Prepared:
         return self._prepared(make(*details), self._planner)
@@ -125,14 +129,15 @@ class Preparer:
         return replace(self._prepared(request, self._planner), in_floats=in_floats)
 
     def _prepared(self, request: Request, planner: Planner) -> Prepared:
+        with_own = self._replace(request)
         if not self._backend:
-            return Prepared(request, Interpreter(request, self._ops), None)
+            return Prepared(request, Interpreter(with_own), None)
         if request.is_held:
             from npyolo.engine.fixed.plans import HeldPlans
 
-            *_, graph = planner.graphs(request)
-            return Prepared(request, HeldPlans(graph, request, cast(CpuBackend, self._backend)), None)
-        plan = planner.plan(request)
+            *_, graph = planner.graphs(with_own)
+            return Prepared(request, HeldPlans(graph, with_own, cast(CpuBackend, self._backend)), None)
+        plan = planner.plan(with_own)
         return Prepared(request, self._backend.prepare(plan.steps, plan.arena), plan)
 
     @cached_property

@@ -7,8 +7,9 @@ Arrays stay as the checkpoint stored them, often float16: whoever computes with 
 In a quantised network some ops have a `grid`: their map is rounded to it, and stored in bytes.
 """
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 
 from npyolo.arrays import Array, Pair
 from npyolo_kernels.activations import Activation
@@ -221,6 +222,17 @@ class Concat(Selection):
 
     def grid_from(self, grids: list[Grid]) -> Grid:
         return Grid.joined(grids)
+
+
+@dataclass(eq=False, repr=False)
+class Python(Op):
+    """Whatever a function makes of one picture's maps, which it gets and gives as (1, channels, height, width)."""
+
+    function: Callable[..., object]
+    size: Callable[[list[Pair]], Pair] = itemgetter(0)  # As `size_from`.
+
+    def size_from(self, sizes: list[Pair]) -> Pair:
+        return self.size(sizes)
 
 
 def in_order(outputs: Iterable[Op], given: Container[Op] = ()) -> list[Op]:

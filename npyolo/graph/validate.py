@@ -33,11 +33,10 @@ def validate(network: Network, sound: Container[Op] = ()) -> Network:
     _check_strides(layers[-1], heads, sizes, probe)
     if network.head.task == "classify":
         return replace(network, stride=1)
-    pooled: set[Op] = set()  # A gate's maps have one size whatever the picture's is.
-    for op in sizes:
-        if isinstance(op, (ops.AvgPool, ops.PixelMax)) or (op.inputs and pooled.issuperset(op.inputs)):
-            pooled.add(op)
-    stride = limits.PROBE // min(map(min, {size for op, size in sizes.items() if op not in pooled}))
+    # A pooled side has one length whatever the picture's is, so only the sides that grow with the picture count.
+    doubled = _follow_sizes(picture, own, (2 * limits.PROBE, 2 * limits.PROBE))
+    pairs = {(size, doubled[op]) for op, size in sizes.items()}
+    stride = limits.PROBE // min(size[axis] for size, grown in pairs for axis in (0, 1) if size[axis] != grown[axis])
     small = stride * math.lcm(*(op.areas for op in sizes if isinstance(op, ops.Attention))), 3 * stride
     _check_strides(layers[-1], heads, _follow_sizes(picture, own, small), small)
     return replace(network, stride=stride)
@@ -47,7 +46,7 @@ def problems(op: Op) -> Iterator[str]:
     """What is wrong with one op, given that its inputs are sound. Only the first is sure to make sense."""
     if not 1 <= op.channels <= limits.MAX_CHANNELS:
         yield f"it makes {op.channels:,} channels, and the limit is {limits.MAX_CHANNELS:,}"
-    if not op.inputs or (len(op.inputs) != 1 + isinstance(op, _BINARY) and not isinstance(op, ops.Concat)):
+    if not op.inputs or (len(op.inputs) != 1 + isinstance(op, _BINARY) and not isinstance(op, ops.Concat | ops.Python)):
         yield f"it cannot take {len(op.inputs)} maps"
     gets = op.inputs[0].channels
     match op:
@@ -69,6 +68,8 @@ def problems(op: Op) -> Iterator[str]:
                 yield f"it has {op.areas} areas, and the limit is {limits.MAX_WINDOW}"
         case ops.Multiply() if sorted(source.channels for source in op.inputs) == [1, op.channels]:
             pass
+        case ops.Python():
+            pass  # Each of its results is checked.
         case ops.ChannelMax():
             if op.channels != 1:
                 yield f"it makes one channel, not {op.channels}"
@@ -163,7 +164,8 @@ def _follow_sizes(picture: Op, own: Mapping[Layer, list[Op]], size: Pair) -> dic
                 if height < 1 or width < 1:
                     map_sizes([op], {source: sizes[source] for source in op.inputs})  # It words the error.
         except ValueError as error:
-            raise _error(layer, f"for a {size[0]}x{size[1]} picture, {str(error).partition(':')[0]}") from None
+            problem = error if isinstance(op, ops.Python) else str(error).partition(":")[0]  # The rest is advice.
+            raise _error(layer, f"for a {size[0]}x{size[1]} picture, {problem}") from error.__cause__
     return sizes
 
 

@@ -65,7 +65,7 @@ def test_a_readers_own_function_runs_in_the_network(network):
         ({"conv": print}, "no 'conv' to replace: choose from conv2d"),
         ({"conv2d": lambda x, *_: x}, r"model\.0\.conv must give a map of shape \(1, 8, 8, 8\)"),
         ({"max_pool2d": lambda *_: 1 / 0}, r"model\.4\.m failed: ZeroDivisionError"),
-        ({"silu": lambda x: np.exp(x, out=x)}, r"model\.0\.act failed: .*read-only"),
+        ({"silu": lambda x: None}, r"model\.0\.act must give an array of floats, but its function gave NoneType"),
     ],
 )
 def test_a_readers_mistake_names_the_op(network, ops, cause):

@@ -52,7 +52,7 @@ def test_export_writes_a_bundle_and_no_other_format(model, tmp_path, monkeypatch
         ({"nc": 3}, "YAML"),
         ({"threads": 0}, "threads"),
         ({"device": "mps"}, "mps"),
-        ({"ops": {"conv2d": reference.conv2d}}, 'device="numpy"'),
+        ({"ops": {"conv2d": reference.conv2d}, "device": "cuda"}, 'ops= calls a Python function.*device="cpu"'),
     ],
 )
 def test_a_bad_setting_is_refused_on_opening(arguments, words):

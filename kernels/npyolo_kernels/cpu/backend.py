@@ -35,8 +35,8 @@ class CpuBackend:
 
     def prepare(self, listed: Sequence[steps.Step], arena: int) -> Program:
         table = self._table(listed, arena, ALONE)
-        # In a group, one picture's alarm would stop the others too.
-        for_group = cache(partial(self._table, listed, arena)) if table.alarm is None else None
+        # In a group, one picture's alarm would stop the others too. A Python step takes one picture.
+        for_group = cache(partial(self._table, listed, arena)) if table.alarm is None and not table.in_python else None
         return Program(table, self.threads, self._arenas, for_group)
 
     def _table(self, listed: Sequence[steps.Step], arena: int, group: Group) -> Table:

@@ -27,6 +27,7 @@ from npyolo_kernels.cpu.families import (
     winograd,
 )
 from npyolo_kernels.cpu.families.lowering import Lowering
+from npyolo_kernels.cpu.running import python
 from npyolo_kernels.cpu.schemes import SCHEMES, Scheme
 from npyolo_kernels.cpu.target import Target
 from npyolo_kernels.steps import pieces
@@ -45,6 +46,7 @@ LOWER: dict[type, Callable[[Any, Lowering], Call]] = {  # The steps that have on
     steps.Replace: changes.lower_replace,
     steps.Load: transpose.lower_load,
     steps.Store: transpose.lower_store,
+    steps.Python: python.lower,
 }
 # The input channels and output pixels from which a scheme of integers beats direct convolution, by the instruction for
 # bytes. A scheme multiplies 16-bit integers: at half the rate of a dot product of bytes, or on Arm at a quarter.

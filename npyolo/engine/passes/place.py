@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -10,6 +11,7 @@ from npyolo.engine.passes.arena import Layout, lay_out
 from npyolo.engine.passes.graph import Convert, Convolution, Feed, Graph
 from npyolo.engine.requests import Marks, Output, Request
 from npyolo.graph import ops
+from npyolo.graph.calling import called
 from npyolo.graph.ops import Op
 from npyolo_kernels import steps
 from npyolo_kernels.steps import Near, Picture, Planes, Step, View
@@ -125,6 +127,9 @@ def _steps(op: Op, layout: Layout, filters: Filters) -> Iterator[Step]:
             yield steps.Multiply(wide, dst, factor)
         case ops.Shuffle():
             yield steps.Shuffle(src, dst, op.groups)
+        case ops.Python():
+            function = partial(called, op.name, op.function, (1, dst.channels, dst.height, dst.width))
+            yield steps.Python(src, dst, function, tuple(others))
         case Marks():
             yield steps.Mark(src, dst, op.slot)
         case Output():

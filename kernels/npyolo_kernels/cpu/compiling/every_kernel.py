@@ -35,7 +35,8 @@ def families(target: Target, int8: bool) -> list[Family | None]:
     """The driver, which is None, and every family."""
     found: dict[Family | None, None] = {}
     backend = CpuBackend(library=idle_library(target, found))
-    backend.prepare([step for kind in steps.Step.__subclasses__() for step in _examples(kind, int8)], 0)
+    kinds = [kind for kind in steps.Step.__subclasses__() if kind is not steps.Python]
+    backend.prepare([step for kind in kinds for step in _examples(kind, int8)], 0)
     # These kernels are called outside any plan.
     backend.resize(*np.zeros((2, 1, 1, 1), np.uint8))
     backend.resample(np.zeros((1, 1, 1), np.uint8), 0, np.zeros(1, np.int64), np.zeros((1, 1), np.int32))

@@ -37,7 +37,7 @@ class Program:
         for table, arrays in self._parts([*inputs, *outputs]):
             jobs = len(arrays[0]) // table.group.pictures
             is_roomy = jobs >= self.threads and (self.threads - 1) * table.arena <= SPARE_BYTES
-            arenas = self.threads if is_roomy else 1
+            arenas = self.threads if is_roomy and not table.in_python else 1
             space = self.spaces.take(arenas * table.arena + self.threads * table.scratch)
             Batch(table, self.threads, space, arrays, arenas).share()
             self.spaces.free.append(space)  # Not after an interrupt: a worker may still be writing to it.
@@ -89,8 +89,23 @@ class Batch:
         self.arena_of = dict.fromkeys(range(1 if arenas > 1 else self.jobs), 0)
 
     def share(self) -> None:
+        if stops := [header for header in self.table.in_python if header in self.headers]:
+            for job in range(self.jobs):
+                self.in_stretches(stops, [x[job : job + 1] for x in self.arrays])
+            return
         offer([partial(self.serve, thread) for thread in range(1, self.threads)])
         self.serve(0)
+
+    def in_stretches(self, stops: list[int], arrays: Arrays) -> None:
+        """One picture. All threads run the kernels up to each Python step, and the caller alone runs that."""
+        table, start = self.table, self.headers.start
+        for stop in (*stops, self.headers.stop):
+            if start < stop:
+                Batch(table, self.threads, self.space, arrays, headers=range(start, stop)).share()
+            if stop == self.headers.stop or (table.alarm is not None and arrays[table.alarm].flat[0]):
+                return
+            table.calls[stop].kernel(table.calls[stop].form, self.space)
+            start = stop + 1
 
     def serve(self, thread: int) -> None:
         """One thread's part. A worker that comes late finds the counters at their end, and touches nothing else."""
