@@ -7,6 +7,7 @@ from npyolo_kernels.lazy import on_first_use
 if TYPE_CHECKING:
     from npyolo.graph.anchors import dist2bbox, make_anchors
     from npyolo.net.blocks import block
+    from npyolo.net.build import renamed
     from npyolo.net.callables import C3, DFL, SPP, SPPF, Bottleneck, C2f, Concat, Conv, Detect
     from npyolo.net.own import load_blocks
     from npyolo.vision.nms import nms
@@ -17,6 +18,7 @@ else:
         {
             "npyolo.graph.anchors": "dist2bbox make_anchors",
             "npyolo.net.blocks": "block",
+            "npyolo.net.build": "renamed",
             "npyolo.net.callables": "C3 DFL SPP SPPF Bottleneck C2f Concat Conv Detect",
             "npyolo.net.own": "load_blocks",
             "npyolo.vision.nms": "nms",
@@ -26,5 +28,5 @@ else:
 
 __all__ = [
     "C3", "DFL", "SPP", "SPPF", "Bottleneck", "C2f", "Concat", "Conv", "Detect", "autopad", "block", "dist2bbox",
-    "load_blocks", "make_anchors", "nms",
+    "load_blocks", "make_anchors", "nms", "renamed",
 ]  # fmt: skip

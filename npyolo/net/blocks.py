@@ -55,7 +55,7 @@ def bottleneck(g: GraphBuilder, w: Scope, x: Op) -> Op:
 @block("C2f", "C3k2", "C2fCIB", "C2fPSA")
 def c2f(g: GraphBuilder, w: Scope, x: Op) -> Op:
     """Split in two, chain bottlenecks on the second half, and mix every stage."""
-    is_pruned = "cv0" in w and w.module.kind.endswith(("C2f", "C2f_v2"))
+    is_pruned = "cv0" in w and w.kind.endswith(("C2f", "C2f_v2"))
     stages = [g.run(w["cv0"], x), g.run(w["cv1"], x)] if is_pruned else g.halves(g.run(w["cv1"], x))
     for unit in w["m"]:
         stages.append(g.run(unit, stages[-1]))
@@ -258,7 +258,7 @@ def psa_block(g: GraphBuilder, w: Scope, x: Op) -> Op:
 @block("Attention")
 def attention(g: GraphBuilder, w: Scope, x: Op) -> Op:
     """Every pixel looks at every other."""
-    return _attend(g, w, x, w.count("key_dim"), w.number("scale"), areas=1)
+    return _attend(g, w, g.run(w["qkv"], x), w.count("key_dim"), w.number("scale"), areas=1)
 
 
 @block("A2C2f")
@@ -282,18 +282,25 @@ def a_block(g: GraphBuilder, w: Scope, x: Op) -> Op:
 @block("AAttn")
 def area_attention(g: GraphBuilder, w: Scope, x: Op) -> Op:
     """A pixel looks only at its own band of the picture. Four bands take a quarter of the work."""
-    key_dim = w.count("head_dim")
-    return _attend(g, w, x, key_dim, key_dim**-0.5, w.count("area"))
+    heads, size = w.count("num_heads"), w.count("head_dim")
+    if "qk" not in w:
+        return _attend(g, w, g.run(w["qkv"], x), size, size**-0.5, w.count("area"))
+    # YOLO12's own authors keep all the queries and then all the keys in one map, and the values in another.
+    parts = [*g.halves(g.run(w["qk"], x)), g.run(w["v"], x)]
+    if any(part.channels != heads * size for part in parts):
+        raise w.error(f"its qk and v do not fit {heads} heads of {size} channels")
+    qkv = g.concat([g.slice(part, i * size, (i + 1) * size) for i in range(heads) for part in parts], ".qkv")
+    return _attend(g, w, qkv, size, size**-0.5, w.count("area"), values=parts[2])
 
 
-def _attend(g: GraphBuilder, w: Scope, x: Op, key_dim: int, scale: float, areas: int) -> Op:
+def _attend(g: GraphBuilder, w: Scope, qkv: Op, key_dim: int, scale: float, areas: int, values: Op | None = None) -> Op:
     """Attention knows no positions, so a depthwise convolution of the values adds them."""
     heads, head_dim = w.count("num_heads"), w.count("head_dim")
-    qkv = g.run(w["qkv"], x)
     per_head = 2 * key_dim + head_dim
     mixed = g.op(Attention, [qkv], heads * head_dim, heads, key_dim, scale, areas, suffix=".attend")
-    values = [g.slice(qkv, end - head_dim, end, ".v") for end in range(per_head, qkv.channels + 1, per_head)]
-    return g.run(w["proj"], g.add(mixed, g.run(w["pe"], g.concat(values))))
+    ends = range(per_head, qkv.channels + 1, per_head)
+    values = values or g.concat([g.slice(qkv, end - head_dim, end, ".v") for end in ends])
+    return g.run(w["proj"], g.add(mixed, g.run(w["pe"], values)))
 
 
 # Gates, which people add to a backbone

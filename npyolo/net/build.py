@@ -4,6 +4,7 @@ import reprlib
 from collections.abc import Sequence
 from typing import Any
 
+from npyolo.checks import suggestion
 from npyolo.graph.network import Layer, Network
 from npyolo.graph.ops import Input, Op
 from npyolo.graph.validate import validate
@@ -11,10 +12,23 @@ from npyolo.net.blocks import BLOCKS
 from npyolo.net.builder import GraphBuilder
 from npyolo.net.heads import HEADS, ONE2ONE, Heads
 from npyolo.net.own import load_bundled
-from npyolo.net.scope import Scope, kind_of
+from npyolo.net.scope import RENAMED, Scope, kind_of
 from npyolo_convert import limits
 from npyolo_convert.foreign import WHAT_WE_RUN
 from npyolo_convert.tree import ModelError, Module
+
+NETWORKS = ("DetectionModel", "SegmentationModel", "PoseModel", "OBBModel", "ClassificationModel")
+
+
+def renamed(name: str, standard: str) -> None:
+    """Say that the class of that name, wherever it was defined, computes just what a standard one does."""
+    if not isinstance(name, str):
+        raise TypeError('renamed needs the names of two classes, as in renamed("SlimDetect", "Detect")')
+    if standard not in (known := [*HEADS, *NETWORKS, "Proto", "Proto26", "DFL", *BLOCKS]):
+        raise ValueError(
+            f"{standard!r} is no head, network or block that npyolo knows{suggestion(str(standard), known)}"
+        )
+    RENAMED[name] = standard
 
 
 def build_network(root: Module) -> Network:
@@ -40,12 +54,21 @@ def build_network(root: Module) -> Network:
     return validate(Network(picture, tuple(layers), next(iter(heads.values())), 0, heads.get(ONE2ONE)), g.sound)
 
 
+def record_layer(module: Module, index: int, inputs: Sequence[Op]) -> list[Op]:
+    """The last ops of one layer by itself."""
+    load_bundled()
+    g, w = GraphBuilder(BLOCKS), Scope(module, f"model.{index}")
+    if w.kind in HEADS:
+        return [op for head in record_head(g, w, inputs).values() for op in head.maps]
+    return [g.run(w, inputs)]
+
+
 def record_head(g: GraphBuilder, w: Scope, inputs: Sequence[Op]) -> Heads:
-    if w.module.kind not in HEADS:
-        raise w.error(f"the last layer must be a Detect, Segment, Pose, OBB or Classify head; {WHAT_WE_RUN}")
+    if w.kind not in HEADS:
+        raise w.error(f"the last layer must be a Detect, Segment, Pose, OBB or Classify head. {w.if_renamed('Detect')}")
     if len(inputs) > limits.MAX_LEVELS:
         raise w.error(f"it reads {len(inputs)} levels, and the limit is {limits.MAX_LEVELS}")
-    return g.call(HEADS[w.module.kind], w, inputs)
+    return g.record(HEADS[w.kind], w, inputs)
 
 
 def _layer_scopes(root: Module) -> list[Scope]:
@@ -55,8 +78,9 @@ def _layer_scopes(root: Module) -> list[Scope]:
             f"this {kind_of(root)} has {len(layers):,} layers, not 2 to {limits.MAX_LAYERS:,}; {WHAT_WE_RUN}"
         )
     scopes = [Scope(module, f"model.{index}") for index, module in enumerate(layers.values())]
-    if "." in root.kind:
-        raise ModelError(f"the network's class {kind_of(root)} is not one of Ultralytics'; {WHAT_WE_RUN}")
+    if "." in (whole := Scope(root, "")).kind:
+        advice = whole.if_renamed(NETWORKS[0])
+        raise ModelError(f"the network's class {kind_of(root)} is not one of Ultralytics'. {advice}")
     return scopes
 
 
@@ -67,15 +91,15 @@ def _input_channels(root: Module, body: Sequence[Scope]) -> int:
     for layer in body:
         if w := _first_convolution(layer):
             channels = int(w.array("weight", None, None, None, None).shape[1]) * w.count("groups")
-            may_fold = body[0].module.kind != "Conv" and channels % 4 == 0
-            return channels // 4 if may_fold and (layer.module.kind == "Focus" or channels // 4 == stated) else channels
+            may_fold = body[0].kind != "Conv" and channels % 4 == 0
+            return channels // 4 if may_fold and (layer.kind == "Focus" or channels // 4 == stated) else channels
     raise body[0].error("a network must start with a convolution")
 
 
 def _first_convolution(w: Scope) -> Scope | None:
     stack = [w]
     for _ in range(limits.MAX_DEPTH**2):
-        if not stack or stack[-1].module.kind == "Conv2d":
+        if not stack or stack[-1].kind == "Conv2d":
             return stack[-1] if stack else None
         w = stack.pop()
         stack += [w[name] for name in reversed(w.module.children)]

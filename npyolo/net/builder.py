@@ -1,19 +1,22 @@
 """Records the ops of blocks as they are called, and gives each op its name."""
 
+import math
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import cache, partial, reduce
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
 
 from npyolo.arrays import Array, Pair
 from npyolo.graph import ops
-from npyolo.graph.ops import Add, Concat, Op, Slice, map_sizes
+from npyolo.graph.calling import called
+from npyolo.graph.ops import Add, Concat, Op, Slice, in_order, map_sizes
 from npyolo.graph.validate import problems
 from npyolo.net.scope import Scope
 from npyolo_convert import ModelError
-from npyolo_convert.limits import MAX_DEPTH, MAX_OPS, MAX_PARAMETERS, PROBE
+from npyolo_convert.limits import MAX_DEPTH, MAX_MAP_VALUES, MAX_OPS, MAX_PARAMETERS, PROBE
 from npyolo_kernels.activations import KINDS, Activation
 
 Recorder = Callable[["GraphBuilder", Scope, Any], Op]  # It gets a map, or the list of them if it takes several.
@@ -30,20 +33,20 @@ class GraphBuilder:
         self._open: list[Scope] = []  # The blocks being recorded, outermost first.
         self._names: dict[str, int] = {}
         self._modules = self._parameters = 0
-        self._sizes: dict[Op, Pair] = {}
+        self._sizes: dict[Pair, dict[Op, Pair]] = {}  # By the picture's size.
         self.sound: set[Op] = set()  # The ops that have been checked.
         self.splits: dict[Op, list[int]] = {}  # For a map that torch hands on in pieces, the channels of each.
 
     def run(self, w: Scope, x: Op | Sequence[Op]) -> Op:
         """Pass x through the module w, whichever kind it is."""
-        kind, xs = w.module.kind, [x] if isinstance(x, Op) else list(x)
+        kind, xs = w.kind, [x] if isinstance(x, Op) else list(x)
         recorder = self._recorders.get(kind) or self._recorders.get(ANYWHERE + kind.rpartition(".")[2])
         if recorder is None:
             raise self.unknown(w)
         several = getattr(recorder, "several", False)
         if len(xs) != 1 and not several:
             raise w.error(f"it takes one input, not {len(xs)}")
-        y = self.call(recorder, w, xs if several else xs[0])
+        y = self.record(recorder, w, xs if several else xs[0])
         if not isinstance(y, Op):
             raise w.error(f"its function must return a map, not {reprlib.repr(y)}")
         return y
@@ -60,7 +63,7 @@ class GraphBuilder:
             "npyolo.net.load_blocks: see docs/blocks.md"
         )
 
-    def call(self, recorder: Callable[["GraphBuilder", Scope, X], Y], w: Scope, x: X) -> Y:
+    def record(self, recorder: Callable[["GraphBuilder", Scope, X], Y], w: Scope, x: X) -> Y:
         """Record the module w with a given function, which must use all of its parts."""
         self._open.append(w)
         if len(self._open) > MAX_DEPTH:
@@ -77,18 +80,36 @@ class GraphBuilder:
         for problem in problems(op):
             raise self._open[-1].error(problem)
         self.sound.add(op)
-        for x in inputs:
-            if isinstance(x, ops.Input):
-                self._sizes[x] = PROBE, PROBE
         return op
 
-    def size(self, x: Op) -> Pair:
-        """The height and width of a map, for a picture of PROBE pixels a side."""
+    def size(self, x: Op, picture: Pair = (PROBE, PROBE)) -> Pair:
+        """The height and width of a map, for a picture of that size."""
+        known = self._sizes.setdefault(picture, {})
+        known |= {op: picture for op in in_order([x], known) if not op.inputs}
         try:
-            self._sizes |= map_sizes([x], self._sizes if x.inputs else {x: (PROBE, PROBE)})
+            known |= map_sizes([x], known)
         except ValueError as error:
             raise self._open[-1].error(str(error)) from None
-        return self._sizes[x]
+        return known[x]
+
+    def call(self, function: Callable[..., Array], *maps: Op, like: Op | None = None) -> Op:
+        """Whatever a NumPy function makes of one picture's maps. It is tried now, unless its result is `like` a map."""
+        w = self._open[-1]
+        if not (callable(function) and maps and all(isinstance(x, Op) for x in maps) and like in (None, *maps)):
+            raise w.error(
+                "g.call takes a function and its maps, and `like` is one of those. Bind weights with a lambda"
+            )
+        if like:
+            return self.op(ops.Python, maps, like.channels, function, itemgetter(maps.index(like)), suffix=".call")
+        shape_for = cache(partial(_tried, f"{w.path}.call", function, [x.channels for x in maps]))
+        sizes = [self.size(x, (PROBE, 2 * PROBE)) for x in maps]  # Not square, so that the two axes cannot be confused.
+        try:
+            channels, size = shape_for(*sizes)
+        except ValueError as error:
+            raise w.error(str(error)) from error
+        # A result that has an input's size is taken to follow that input. Any other is tried again for each new size.
+        rule = itemgetter(sizes.index(size)) if size in sizes else lambda sizes: shape_for(*sizes)[1]
+        return self.op(ops.Python, maps, channels, function, rule, suffix=".call")
 
     # Channels
 
@@ -135,21 +156,31 @@ class GraphBuilder:
         return self.op(ops.Activate, [x], x.channels, function, suffix=suffix)
 
     def mean(self, x: Op, over: str) -> Op:
-        """Over the "pixels", which leaves one pixel, or over the "channels", which leaves one channel."""
-        if self._is_over_pixels(over):
+        """Over the "pixels", the "channels", the "height" or the "width", of which it leaves one."""
+        if over == "pixels":
             return self.op(ops.AvgPool, [x], x.channels, suffix=".mean")
-        return self.op(ops.Conv, [x], 1, np.full((1, x.channels, 1, 1), 1 / x.channels), suffix=".mean")
+        if over == "channels":
+            return self.op(ops.Conv, [x], 1, np.full((1, x.channels, 1, 1), 1 / x.channels), suffix=".mean")
+        return self.along(np.mean, x, over, ".mean")
 
     def maximum(self, x: Op, over: str) -> Op:
         """As `mean`."""
-        if self._is_over_pixels(over):
+        if over == "pixels":
             return self.op(ops.PixelMax, [x], x.channels, suffix=".max")
-        return self.op(ops.ChannelMax, [x], 1, suffix=".max")
+        if over == "channels":
+            return self.op(ops.ChannelMax, [x], 1, suffix=".max")
+        return self.along(np.max, x, over, ".max")
 
-    def _is_over_pixels(self, over: str) -> bool:
-        if over not in ("pixels", "channels"):
-            raise self._open[-1].error(f'over must be "pixels" or "channels", not {over!r}')
-        return over == "pixels"
+    def along(self, reduction: Callable[..., Any], x: Op, over: str, suffix: str = "") -> Op:
+        """A pool of each whole row or column. No kernel does that, so NumPy does."""
+        if over not in ("height", "width"):
+            raise self._open[-1].error(f'over must be "pixels", "channels", "height" or "width", not {over!r}')
+
+        def size(sizes: list[Pair]) -> Pair:
+            return (1, sizes[0][1]) if over == "height" else (sizes[0][0], 1)
+
+        function = partial(reduction, axis=2 if over == "height" else 3, keepdims=True)
+        return self.op(ops.Python, [x], x.channels, function, size, suffix=suffix)
 
     # Pixels. Most of these are depthwise convolutions with fixed weights, and so need no kernel of their own.
 
@@ -206,6 +237,16 @@ class GraphBuilder:
             raise self._open[-1].error(f"the network passes the limit of {MAX_OPS:,} modules and ops")
         if self._parameters > MAX_PARAMETERS:
             raise self._open[-1].error(f"the network passes the limit of {MAX_PARAMETERS:,} parameters")
+
+
+def _tried(name: str, function: Callable[..., Array], channels: list[int], *sizes: Pair) -> tuple[int, Pair]:
+    """The channels and size of what the function makes of seeded maps."""
+    shapes = [(1, count, *size) for count, size in zip(channels, sizes, strict=True)]
+    if max(map(math.prod, shapes)) > 4 * MAX_MAP_VALUES:  # The largest picture that is tried has 4 times the pixels.
+        raise ValueError(f"at {name}, the network passes the limit on memory for one picture")
+    maps = (np.random.default_rng(0).random(shape, np.float32) for shape in shapes)
+    _, count, height, width = called(name, function, None, *maps).shape
+    return count, (height, width)
 
 
 def _pair(size: int | Pair) -> Pair:

@@ -29,7 +29,7 @@ def detect(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
     w.expect("xyxy", False)
     _check_dfl(w["dfl"], reg_max)
     prefixes = [prefix for prefix in (ORDINARY, ONE2ONE) if f"{prefix}cv2" in w] or [ORDINARY]
-    if len(prefixes) == 2 and all(unit.module.kind == "Identity" for unit in (*w["cv2"], *w["cv3"])):
+    if len(prefixes) == 2 and all(unit.kind == "Identity" for unit in (*w["cv2"], *w["cv3"])):
         prefixes.remove(ORDINARY)  # As Ultralytics 8.3 fused YOLOv10.
     heads = {}
     for prefix in prefixes:
@@ -41,7 +41,7 @@ def detect(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
 
 def segment(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
     """An object's mask is a weighted sum of prototype maps. A third branch gives the weights."""
-    protos = g.call(prototypes, w["proto"], xs)
+    protos = g.record(prototypes, w["proto"], xs)
     return {
         prefix: replace(_extended(head, "segment", branch(g, w[f"{prefix}cv4"], xs, protos.channels)), protos=protos)
         for prefix, head in detect(g, w, xs).items()
@@ -51,13 +51,13 @@ def segment(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
 def prototypes(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Op:
     """Maps at twice the finest level's resolution. YOLO26 first adds the coarser levels to the finest."""
     x = xs[0]
-    if w.module.kind == "Proto26":
+    if w.kind == "Proto26":
         for level, coarse in enumerate(branch(g, w["feat_refine"], xs[1:], x.channels), start=1):
             x = g.add(x, g.op(Upsample, [coarse], coarse.channels, 2**level, suffix=".enlarge"))
         x = g.run(w["feat_fuse"], x)
         w.skip(*TRAINING_ONLY)
-    elif w.module.kind != "Proto":
-        raise w.error("a Proto belongs here")
+    elif w.kind != "Proto":
+        raise w.error(f"a Proto belongs here. {w.if_renamed('Proto')}")
     for part in ("cv1", "upsample", "cv2", "cv3"):
         x = g.run(w[part], x)
     return x
@@ -68,7 +68,7 @@ def pose(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
     points, values = w.pair("kpt_shape", most=MAX_CHANNELS)
     if values not in (2, 3):
         raise w.error(f"its kpt_shape gives a keypoint {values} values, but npyolo runs only 2 or 3")
-    is_26 = w.module.kind == "Pose26"
+    is_26 = w.kind == "Pose26"
     heads = detect(g, w, xs)
     for prefix, head in heads.items():
         offsets = branch(g, w[f"{prefix}cv4"], xs, None if is_26 else points * values)
@@ -81,7 +81,7 @@ def pose(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
 
 def obb(g: GraphBuilder, w: Scope, xs: Sequence[Op]) -> Heads:
     """A third branch gives the box's angle."""
-    is_26 = w.module.kind == "OBB26"
+    is_26 = w.kind == "OBB26"
     return {
         prefix: replace(_extended(head, "obb", branch(g, w[f"{prefix}cv4"], xs, 1)), plain_extra=is_26)
         for prefix, head in detect(g, w, xs).items()
@@ -137,9 +137,9 @@ def _strides(w: Scope, levels: int) -> list[int]:
 
 def _check_dfl(w: Scope, reg_max: int) -> None:
     """DFL is stored as a convolution whose fixed weights number the bins. Our kernels assume those numbers."""
-    if reg_max == 1 and w.module.kind == "Identity":
+    if reg_max == 1 and w.kind == "Identity":
         return
-    if w.module.kind != "DFL" or reg_max == 1:
+    if w.kind != "DFL" or reg_max == 1:
         raise w.error(f"it does not fit a reg_max of {reg_max}")
     conv = w["conv"]
     if not np.array_equal(conv.array("weight", 1, reg_max, 1, 1).ravel(), np.arange(reg_max)):

@@ -1,8 +1,11 @@
-"""Files of a user's own blocks: running them, and carrying them into a bundle."""
+"""Files of a user's own code: running them, and carrying their blocks into a bundle."""
 
 import os
+import sys
+import zlib
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 
 BUNDLED = Path(__file__).with_name("own_blocks")  # Only a bundle has this folder.
 _loaded: dict[Path, bytes] = {}
@@ -10,20 +13,29 @@ _loaded: dict[Path, bytes] = {}
 
 def load_blocks(file: str | os.PathLike[str]) -> None:
     """Run a Python file of `@block` functions. Any bundle that this process exports gets a copy, and runs that."""
-    import runpy
+    run_file(file, "blocks")
+    path = Path(file).expanduser().resolve()
+    _loaded.pop(path, None)  # The latest definition wins, in a bundle too.
+    _loaded[path] = path.read_bytes()
+
+
+def run_file(file: str | os.PathLike[str], what: str) -> ModuleType:
+    """The file as a module. Its name is the same in every run, as Numba needs for functions with `cache=True`."""
     import traceback
 
     path = Path(file).expanduser()
     if not path.is_file():
-        raise FileNotFoundError(f"there is no file of blocks {os.fspath(file)!r}")
+        raise FileNotFoundError(f"there is no file of {what} {os.fspath(file)!r}")
+    name = f"own_{what}_{zlib.crc32(os.fsencode(path.resolve())):x}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
     try:
-        runpy.run_path(str(path))
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except Exception as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         where = f"{path}, line {lines[-1]}" if lines else path
-        raise ValueError(f"cannot load the blocks in {where}: {type(error).__name__}: {error}") from error
-    _loaded.pop(path.resolve(), None)  # The latest definition wins, in a bundle too.
-    _loaded[path.resolve()] = path.read_bytes()
+        raise ValueError(f"cannot load the {what} in {where}: {type(error).__name__}: {error}") from error
+    return module
 
 
 @cache

@@ -1,6 +1,8 @@
 """A quantised network as a module tree, so that it is saved, opened and pickled as any other is.
 
 Blocks no longer describe it, so each layer holds its ops, in running order. docs/models.md has the layout.
+A Python op's function is code, which no file holds. So a layer that has one also keeps its block, under "blocks", and
+the function comes from recording that block again.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,7 +19,7 @@ from npyolo.graph.network import Head, Layer, Level, Network, Task
 from npyolo.graph.ops import Op, in_order
 from npyolo.graph.validate import problems, validate
 from npyolo_convert import ModelError, Module, limits
-from npyolo_convert.npz import QUANTIZED
+from npyolo_convert.npz import BLOCKS, QUANTIZED
 from npyolo_kernels.activations import Activation
 from npyolo_kernels.grid import Grid
 
@@ -28,7 +30,7 @@ _FORMS |= {Pair: "pair", Pair | None: "pair", Array: "array", Array | None: "arr
 
 def as_tree(network: Network, attrs: dict[str, Any]) -> Module:
     """Ops are numbered through the whole network, from 0 for its input."""
-    numbers, layers = {network.input: 0}, {}
+    numbers, layers, blocks = {network.input: 0}, {}, {}
     for layer in network.layers:
         own = [op for op in in_order(layer.outputs, numbers) if op not in numbers]
         numbers |= {op: number for number, op in enumerate(own, len(numbers))}
@@ -36,10 +38,12 @@ def as_tree(network: Network, attrs: dict[str, Any]) -> Module:
         layers[str(layer.index)] = Module(
             layer.module.kind, facts, {str(numbers[op]): _module(op, numbers) for op in own}
         )
+        if any(isinstance(op, ops.Python) for op in own):
+            blocks[str(layer.index)] = layer.module
     heads = {"head": network.head, "one2one": network.one2one}
     children = {name: _module(head, numbers) for name, head in heads.items() if head}
     children |= {"input": _module(network.input, numbers), "model": Module("Sequential", children=layers)}
-    return Module(QUANTIZED, attrs, children)
+    return Module(QUANTIZED, attrs, children | ({BLOCKS: Module("ModuleDict", children=blocks)} if blocks else {}))
 
 
 def _module(thing: Op | Head | Level, numbers: dict[Op, int]) -> Module:
@@ -58,7 +62,7 @@ def _module(thing: Op | Head | Level, numbers: dict[Op, int]) -> Module:
             module.arrays |= {} if isinstance(thing, ops.Selection) else {"step": value.step, "zero": value.zero}
         elif name == "levels":
             module.children = {str(index): _module(level, numbers) for index, level in enumerate(value)}
-        elif value is not None:
+        elif value is not None and not callable(value):
             module.attrs[name] = plain(value)
     return module
 
@@ -78,15 +82,16 @@ def _network(root: Module) -> Network:
     kinds = {name: kind for name, kind in vars(ops).items() if isinstance(kind, type) and issubclass(kind, Op)}
     kinds = {name: kind for name, kind in kinds.items() if kind not in (Op, ops.Selection, ops.Input)}
     layers: list[Layer] = []
-    maps = {-1: made[0]}
+    maps, blocks = {-1: made[0]}, root.children[BLOCKS].children if BLOCKS in root.children else {}
     for index, module in enumerate(root.children["model"].children.values()):
-        first = len(made)
+        first, sources = len(made), tuple(map(_whole, module.attrs["sources"]))
+        inputs = tuple(maps[source] for source in sources)
+        calls = _python_ops(blocks[str(index)], index, inputs) if str(index) in blocks else {}
         for child in module.children.values():
-            made.append(_made(kinds[child.kind], child, made))
+            kind = kinds[child.kind]
+            made.append(_with_function(child, made, calls) if kind is ops.Python else _made(kind, child, made))
             for problem in problems(made[-1]):  # At once, since the next op trusts its inputs.
                 raise ValueError(f"at {made[-1].name}, {problem}")
-        sources = tuple(map(_whole, module.attrs["sources"]))
-        inputs = tuple(maps[source] for source in sources)
         outputs = _value("ops", module.attrs["outputs"], made)
         if set(in_order(outputs, inputs)) - set(inputs) != set(made[first:]):
             raise ValueError(f"the ops of layer {index} do not lead from its inputs to its outputs")
@@ -100,6 +105,24 @@ def _network(root: Module) -> Network:
     head, one2one = heads["head"], heads.get("one2one")
     one2one = head if one2one and one2one.maps == head.maps else one2one
     return validate(Network(made[0], tuple(layers), head, 0, one2one), set(made[1:]))
+
+
+def _python_ops(block: Module, index: int, inputs: Sequence[Op]) -> dict[str, ops.Python]:
+    """By name, as this process's own blocks record them. Other quantised models never load the blocks at all."""
+    from npyolo.net.build import record_layer
+
+    return {op.name: op for op in in_order(record_layer(block, index, inputs), inputs) if isinstance(op, ops.Python)}
+
+
+def _with_function(module: Module, made: Sequence[Op], calls: Mapping[str, ops.Python]) -> Op:
+    stored = _made(Op, module, made)
+    op = calls.get(stored.name)
+    if not op or [x.channels for x in (op, *op.inputs)] != [x.channels for x in (stored, *stored.inputs)]:
+        raise ModelError(
+            f"the model was quantised with a function at {stored.name[:200]!r}, but the blocks that are loaded have "
+            "none there for such maps: load the same blocks, or quantize again"
+        )
+    return replace(op, inputs=stored.inputs, grid=stored.grid)
 
 
 def _is_whole(head: Head) -> bool:

@@ -17,6 +17,7 @@ FLOAT32_MAX = 2.0**128 - 2.0**104
 FLOATS = set(map(np.dtype, (np.float16, np.float32, np.float64)))
 SHOWN_PARTS = 12
 COUNTERS = ("num_batches_tracked", "total_ops", "total_params")  # Left by training and by profilers.
+RENAMED: dict[str, str] = {}  # For a user's class, by its name or its whole path, the standard class that it equals.
 
 
 class Scope:
@@ -24,6 +25,7 @@ class Scope:
 
     def __init__(self, module: Module, path: str, layer: str = "") -> None:
         self.module = module
+        self.kind = RENAMED.get(module.kind) or RENAMED.get(module.kind.rpartition(".")[2], module.kind)
         self.path = path
         self._layer = layer  # How errors introduce the layer that this module is part of.
         self._read = set(COUNTERS)
@@ -38,7 +40,7 @@ class Scope:
         return Scope(self.module.children[name], f"{self.path}.{name}", self._layer or self._title())
 
     def __iter__(self) -> Iterator["Scope"]:
-        if self.module.kind not in ("Sequential", "ModuleList"):
+        if self.kind not in ("Sequential", "ModuleList"):
             raise self.error("a Sequential or ModuleList belongs here")
         for index, name in enumerate(self.module.children):
             if name != str(index):
@@ -49,6 +51,11 @@ class Scope:
         """An error that names the layer and the block."""
         where = f"{self._layer}, {self.path} ({kind_of(self.module)})" if self._layer else self._title()
         return ModelError(f"{where}: {problem}")
+
+    def if_renamed(self, usual: str) -> str:
+        """Advice for a class that no block can describe."""
+        line = f"renamed({kind_of(self.module)!r}, {usual!r})"
+        return f"If it is such a class under another name, say so in one line, as in {line}: see docs/blocks.md"
 
     def _title(self) -> str:
         kind = kind_of(self.module)
@@ -100,7 +107,8 @@ class Scope:
     def pair(self, name: str, least: int = 1, most: int = MAX_WINDOW) -> Pair:
         """A setting for both axes, which torch stores as one number or as two."""
         value = self.module.attrs.get(name)
-        both: Any = value if isinstance(value, list) else [value, value]
+        both: Any = value if isinstance(value, list) else [value]
+        both = both * 2 if len(both) == 1 else both
         if len(both) != 2 or not (_is_whole(both[0], least, most) and _is_whole(both[1], least, most)):
             raise self._bad(name, f"one or two whole numbers from {least} to {most}")
         return int(both[0]), int(both[1])
@@ -115,6 +123,14 @@ class Scope:
         """An array of any shape, flat and in float64, for a block to compute with."""
         rank = np.ndim(self.module.arrays.get(name, 0))
         return self.array(name, *[None] * rank).astype(np.float64).ravel()
+
+    def tensor(self, name: str) -> Array:
+        """A copy of an array in its own shape, for a function to compute with. Floats are float32."""
+        if name not in self.module.arrays:
+            raise self.error(f"its {name} is missing")
+        self._read.add(name)
+        array = self.module.arrays[name]
+        return array.astype(np.float32 if array.dtype in FLOATS else array.dtype)
 
     def array(self, name: str, *shape: int | None) -> Array:
         """A float array of this shape, as stored; None stands for any length. The readers refuse NaN and infinity."""

@@ -203,7 +203,7 @@ def test_bad_metadata(tmp_path, model, entries, cause):
 @pytest.mark.parametrize(
     "old, new, cause",
     [
-        ('"version": 1', '"version": 3', "format version is 3, newer.*Upgrade"),
+        ('"version": 1', '"version": 4', "format version is 4, newer.*Upgrade"),
         ('"version": 1', '"version": "1"', "manifest is damaged"),
         ("[2, 3]", "[2, 4]", "model.0.weight reaches past its storage"),
         ("[2, 3]", "[900000, 900000]", "reaches past its storage"),

@@ -20,8 +20,9 @@ from npyolo_convert.limits import MAX_INDEX, MIB, checked_finite, checked_name, 
 from npyolo_convert.metadata import checked_checkpoint, for_shipping, without_paths
 from npyolo_convert.tree import Checkpoint, ModelError, Module
 
-VERSION = 2  # The newest. Only a quantised model needs it, so any other is written as version 1.
-QUANTIZED = "QuantizedModel"  # The kind of its root.
+VERSION = 3  # The newest. A model is written in the oldest version that can hold it.
+QUANTIZED = "QuantizedModel"  # The kind of a quantised model's root, which needs version 2.
+BLOCKS = "blocks"  # The child that such a root has if some of its ops are Python's, which needs version 3.
 MANIFEST = "npyolo.npy"
 
 _FIELDS = ("kind", "attrs", "arrays", "children")
@@ -31,11 +32,12 @@ _TYPES = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "u
 def write(checkpoint: Checkpoint, file: BinaryIO) -> None:
     """The same checkpoint always gives the same bytes."""
     pools: dict[str, list[NDArray[Any]]] = {}
+    root = checkpoint.network
     manifest = {
-        "version": 2 if checkpoint.network.kind == QUANTIZED else 1,
+        "version": 1 if root.kind != QUANTIZED else 3 if BLOCKS in root.children else 2,
         "names": [checkpoint.names[index] for index in range(len(checkpoint.names))],
         "imgsz": list(checkpoint.imgsz),
-        "network": _describe(for_shipping(checkpoint.network), pools),
+        "network": _describe(for_shipping(root), pools),
     }
     text = json.dumps(manifest, separators=(",", ":")).encode()
     if len(text) > MAX_INDEX - 128:
@@ -81,7 +83,7 @@ def read(archive: Archive) -> Checkpoint:
                 f"its format version is {version}, newer than the {VERSION} that this npyolo reads. "
                 "Upgrade npyolo, or convert the .pt again"
             )
-        case {"version": version, "network": network, "names": names, "imgsz": imgsz} if version in (1, 2):
+        case {"version": version, "network": network, "names": names, "imgsz": imgsz} if version in (1, 2, 3):
             reader = _TreeReader(archive)
             root = reader.module(network, "", 0)
             reader.check_all_is_used()

@@ -16,6 +16,11 @@ from npyolo_convert.tree import Checkpoint, ModelError, Module
 from npyolo_convert.unpickle import Call, unpickle
 
 _OPAQUE = object()  # A value with no JSON form, such as a loss object or a bound method.
+_WRAPPERS: dict[str | tuple[str, ...], str] = {  # What people save around a network, and its part that holds that.
+    ("ultralytics.models.", "ultralytics.engine."): "model",
+    "torch.nn.parallel.": "module",
+    "ultralytics.nn.distill_model.": "student_model",
+}
 _SMALL = {bool, float, type(None)}
 _NUMPY_NUMBERS = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 
@@ -149,8 +154,7 @@ def _is_module(value: object) -> bool:
 
 
 def _unwrapped(module: Any) -> Any:
-    """The network inside Ultralytics' YOLO object or torch's data parallel wrapper, which people also save."""
-    for wrappers, part in ((("ultralytics.models.", "ultralytics.engine."), "model"), ("torch.nn.parallel.", "module")):
+    for wrappers, part in _WRAPPERS.items():
         if module.path.startswith(wrappers) and _is_module(inner := module.state["_modules"].get(part)):
             module = inner
     return module
