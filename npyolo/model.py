@@ -444,7 +444,7 @@ class YOLO:
 def compare(
     model: YOLO | StrPath,
     picture: Any = None,
-    against: StrPath = "torch",
+    against: StrPath | Mapping[str, Any] = "torch",
     imgsz: int | tuple[int, int] | None = None,
     tolerance: float | None = None,
     rect: bool = True,
@@ -455,7 +455,7 @@ def compare(
     """Compare a model, on its own device, with a reference that runs in float64.
 
     picture:   anything that `model.preprocess` takes, or the NCHW float input itself. None is a seeded pattern.
-    against:   "torch" or "numpy"; or an .onnx file or a folder of .npy files from a port, which is then what is judged.
+    against:   "torch" or "numpy"; or what is to be judged: an .onnx file, or a port's files or dict of arrays.
     tolerance: one limit on every relative error, in place of the defaults.
     rect:      False pads the picture to the whole of `imgsz`, as a port with a fixed input does.
     int8:      quantise the model, and show each layer's noise against float32 and its share of clipped values.

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from npyolo.cli.common import add_model_arguments, arguments, open_model
-from npyolo.parity.dump import INDEX, write_dump
+from npyolo.parity.trace import INDEX, write_trace
 from npyolo.text import printable
 
 
@@ -16,6 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     model = open_model(args)
-    count = write_dump(model.loaded(), args.out, args.source, model.options(arguments(args, model)))
+    count = write_trace(model.loaded(), args.out, args.source, model.options(arguments(args, model)))
     print(printable(f"Wrote {count} arrays to {args.out}; {INDEX} lists the ops in order."))
     return 0

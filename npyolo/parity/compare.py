@@ -42,19 +42,26 @@ SAMPLED_ANCHORS = 50  # How many anchors pass the threshold at which `predict`'s
 
 
 def compare(
-    model: Loaded, original: Network, picture: Any, options: Options, against: StrPath, tolerance: float | None
+    model: Loaded,
+    original: Network,
+    picture: Any,
+    options: Options,
+    against: StrPath | Mapping[str, Any],
+    tolerance: float | None,
 ) -> Report:
     """`npyolo.compare`. `original` is the network that the model was quantised from, or else its own."""
     if tolerance is not None and not 0 < tolerance < math.inf:
         raise ValueError(f"tolerance must be a positive number such as 1e-2, not {tolerance!r}")
+    if isinstance(against, Mapping):
+        return judge_dump(model, against, picture, options, tolerance)
     if Path(against).suffix.lower() == ".onnx" and not Path(against).is_dir():
         if model.network.is_int8:
             raise ValueError("an ONNX export is held to the float32 model: give that, and leave out --int8")
         return judge_onnx(model, Path(against), picture, options, tolerance)
     if against not in ("torch", "numpy"):
-        if not Path(against).is_dir():
+        if not Path(against).exists():
             raise ValueError(
-                f"against must be torch, numpy, an .onnx file or a folder of .npy files, not {os.fspath(against)!r}"
+                f"against must be torch, numpy, or a port's file or folder: there is no {os.fspath(against)!r}"
             )
         return judge_dump(model, Path(against), picture, options, tolerance)
     x = input_for(model, picture, options)

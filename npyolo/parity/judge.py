@@ -14,13 +14,16 @@ import numpy as np
 
 from npyolo.arrays import Array
 from npyolo.engine.runner import Runner
+from npyolo.graph.folding import scale_and_shift
 from npyolo.graph.network import Network
-from npyolo.graph.ops import Conv, ConvTranspose, Op, Selection, in_order
+from npyolo.graph.ops import Attention, BatchNorm, Conv, ConvTranspose, Op, Selection, in_order
 from npyolo.parity.maps import FLOAT32, INT8, LOST, Map, Precision, saturated, step_in
 from npyolo.parity.report import ABSOLUTE, ACCUMULATED, HEADROOM, Check, Measure, Scale, check_map, noise, peak
 
 TRIALS = 3  # In int8. One is enough for floats, whose limits are far from their errors.
 INT8_HEADROOM = 4
+ROUNDINGS: dict[type[Op], int] = {Attention: 16}  # It also rounds its logits and each of its many probabilities.
+QUIET = 0.1  # Of the limit. Ports that round every map typically reach 0.13 to 0.25.
 RESULT_NOISE = 0.7  # The most in a decoded result.
 
 
@@ -38,6 +41,25 @@ class Runs:
     @property
     def arrays(self) -> list[Array]:
         return [self.exact, self.rounded, self.local, *self.trials]
+
+
+def tightened(checks: Sequence[Check]) -> list[Check]:
+    """Halve the limits of an int8 port's convolutions if nearly all are far within them.
+
+    Such a port does not round the maps between a convolution and its activation, as the trials do.
+    """
+    locals_ = {index: c.local for index, c in enumerate(checks) if c.local and c.since and c.local.limit}
+    shares = [local.error / local.limit for local in locals_.values()]
+    if len(shares) < 10 or not np.median(shares) < QUIET:
+        return list(checks)
+    halved = {index: Measure(local.error, local.limit / 2) for index, local in locals_.items()}
+    return [replace(check, local=halved.get(index, check.local)) for index, check in enumerate(checks)]
+
+
+def unfolded(theirs: Array, norm: Op | None) -> Array:
+    """A port's filters, which have the BatchNorm folded in, as they would be before it."""
+    gain = scale_and_shift(norm)[0][:, None, None, None] if isinstance(norm, BatchNorm) else np.ones(1)
+    return np.asarray(np.divide(theirs, gain, out=np.zeros(theirs.shape), where=gain != 0))
 
 
 class Judge:
@@ -90,7 +112,7 @@ class Judge:
         return replace(check, accumulated=Measure(check.accumulated.error, math.inf)) if runs.is_spoiled else check
 
     def local(self, kind: str, found: Array, runs: Runs, precision: Precision, share: float) -> Measure:
-        """The largest error. In int8 that would drown a faulty filter, so it is the worst channel's mean error.
+        """The largest error. In int8 that would drown a faulty filter, so it is the worst channel's root mean square.
 
         `share` of the largest value is the least limit.
         """
@@ -105,7 +127,7 @@ class Judge:
             headroom = INT8_HEADROOM if precision is INT8 else HEADROOM
             return Measure(float(error.max()), max(least, headroom * float(np.max(trials))))
         axes = tuple(axis for axis in range(error.ndim) if axis != 1)
-        error, expected = error.mean(axes), np.mean([trial.mean(axes) for trial in trials], axis=0)
+        error, expected = (np.sqrt(np.square(some).mean(axes)) for some in (error, np.concatenate(trials)))
         limit = np.maximum(INT8_HEADROOM * np.maximum(expected, expected.mean()), least)
         channel = (error / limit).argmax()
         return Measure(float(error[channel]), float(limit[channel]))
@@ -155,7 +177,7 @@ class Judge:
             self.runner.run(dict(zip(op.inputs, inputs, strict=True)), [version])[0]
             for version, *inputs in zip(versions, *(source.arrays for source in sources), strict=True)
         )
-        if op not in self.maps and not isinstance(op, Selection):
+        for _ in range(0 if op in self.maps else ROUNDINGS.get(type(op), not isinstance(op, Selection))):
             trials = [self.shaken(trial, precision, self._step(op)) for trial in trials]
         if precision is not INT8:
             rounded = self.shaken(rounded, precision)
@@ -190,7 +212,9 @@ class Judge:
         share = max(precision.local, min(FLOAT32.local * len(runs.stretch), ACCUMULATED))
         check = self.accumulated(theirs.name, type(op).__name__, found, runs)
         local = self.local(check.kind, found, runs, precision, share)
-        return replace(check, local=local, note=theirs.note, since=runs.stretch[0].name if runs.stretch else None)
+        return replace(
+            check, local=local, note=theirs.note, file=theirs.file, since=runs.stretch[0].name if runs.stretch else None
+        )
 
     def _adopt(self, op: Op, runs: Runs, passed: bool) -> None:
         """Go on from the port's map. It may have been rounded only for the dump, so the trials shake it too."""

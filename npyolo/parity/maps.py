@@ -38,6 +38,7 @@ class Map:
     step: Array | float | None = None  # Floats have none.
     zero: Array | float = 0
     note: str = ""
+    file: str | None = None  # What the port calls it.
 
     def values(self) -> Array:
         values = self.stored.astype(np.float64)

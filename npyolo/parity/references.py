@@ -11,6 +11,7 @@ from npyolo.engine.head import forward
 from npyolo.engine.runner import Runner
 from npyolo.graph.network import Head, Network
 from npyolo.graph.ops import Op
+from npyolo.media.sources import Frames
 from npyolo.predict.forward import checked_input
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
@@ -55,6 +56,11 @@ def input_for(model: Loaded, picture: Any, options: Options) -> Array:
         size = image_size(options.imgsz or model.checkpoint.imgsz, model.network.stride)
         picture, options = _pattern(*size, model.network.input.channels), replace(options, imgsz=size)
     return Predictor(model, options).preprocess(picture)
+
+
+def pictures_of(predictor: Predictor, source: Any) -> list[Array]:
+    options = predictor.options
+    return [one.image for one in Frames(source, channels=options.channels, bands=predictor.bands, bits=options.bits)]
 
 
 def _pattern(height: int, width: int, channels: int) -> Array:

@@ -94,6 +94,7 @@ class Check:
     snr: float | None = None  # The signal-to-noise ratio, in decibels.
     weights: Measure | None = None  # Of an int8 convolution: its filters, widened again.
     clipped: float | None = None  # Of our own int8: the largest share of a map that did not fit its grid.
+    file: str | None = None  # Of a port: its own name for the array.
     since: str | None = None  # Of a port: the first convolution that the local error covers.
 
     @property
@@ -168,6 +169,7 @@ class Report:
     paired: tuple[int, int] | None = None  # Of an export: how many ops were found in it, and of how many.
     notes: tuple[str, ...] = ()
     precision: str = "float64"  # The reference's.
+    cause: str | None = None  # The common mistake that gives a port's wrong detections.
 
     @property
     def first_failure(self) -> Check | None:
@@ -232,6 +234,8 @@ class Report:
         if failure is None:
             return f"FAILED: {len(self.unmatched)} could not be judged"
         where = failure.name if failure.layer is None else f"layer {failure.layer} ({failure.kind})"
+        if self.cause:
+            return f"FAILED: first at {where}. The detections' likely cause: {self.cause}"
         if failure.since not in (None, failure.name):
             return f"FAILED: first at {where}, in the stretch from {failure.since}"
         inside = self.first_wrong_op not in (None, failure.name)

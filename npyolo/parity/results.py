@@ -31,6 +31,7 @@ class Decoder:
             ]
         shaken = [judge.precisions[op] for op in head.maps if not (is_exact and op in judge.maps)]
         self.coarsest = max([precision, *shaken])
+        self.protos = judge.runs[head.protos].local if head.protos else None
         self.is_spoiled = any(runs.is_spoiled for runs in maps)
         feeds = (dict(zip(head.maps, arrays, strict=True)) for arrays in zip(*(r.arrays for r in maps), strict=True))
         self.results = [decoded_from(Runner().bare(), one, head)[0] for one in feeds]  # In the order of `Runs`.

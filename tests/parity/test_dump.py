@@ -10,7 +10,7 @@ from PIL import Image
 from npyolo import YOLO, compare
 from npyolo.cli import main
 from npyolo.demo import MODEL
-from npyolo.parity.dump import file_of, write_dump
+from npyolo.parity.trace import file_of, write_trace
 from npyolo.predict.options import Options
 from npyolo_kernels import reference
 from tests.parity.faults import zero_padded_pool
@@ -75,7 +75,7 @@ def test_the_files_are_enough_to_redo_each_convolution(trace):
 @pytest.mark.parametrize("config", ["yolov8n-seg", "yolov8n-pose", "yolov8n-obb", "yolov8n-cls"])
 def test_each_task_can_be_traced_and_judged(config, tmp_path):
     model = YOLO(f"{config}.yaml", device="numpy", nc=2)
-    write_dump(model.loaded(), tmp_path, np.random.default_rng(0).random((1, 3, 32, 32)), Options())
+    write_trace(model.loaded(), tmp_path, np.random.default_rng(0).random((1, 3, 32, 32)), Options())
     assert compare(model, against=tmp_path).passed
     output = np.load(tmp_path / "output.npy")
     output[:, -1] += 1
@@ -103,7 +103,7 @@ def test_a_port_may_fold_batchnorm_and_use_the_names_of_blocks(model, port):
 
 
 def test_the_first_wrong_op_is_named_in_running_order(model, picture, tmp_path):
-    write_dump(
+    write_trace(
         YOLO(MODEL, device="numpy", ops={"max_pool2d": zero_padded_pool}).loaded(), tmp_path, picture, Options(imgsz=64)
     )
     ops = json.loads((tmp_path / "trace.json").read_text())
@@ -123,12 +123,12 @@ def test_float16_needs_no_tolerance_and_a_tolerance_keeps_the_units(model, trace
 
 def test_every_file_of_an_int8_trace_is_judged(picture, tmp_path):
     fast = YOLO(MODEL).quantize()
-    write_dump(fast.loaded(), tmp_path, picture, Options(imgsz=64))
+    write_trace(fast.loaded(), tmp_path, picture, Options(imgsz=64))
     report = compare(fast, against=tmp_path)
     assert report.passed, report
     judged = {file_of(check.name.partition(":")[0]) for check in report.checks}
     assert judged == {path.name for path in tmp_path.glob("*.npy")} - {"input.npy"}
-    spoiled = ["model.1.act.levels", "model.3.conv.weight", "model.3.conv.scale", "model.5.act.step"]
+    spoiled = ["model.0.act.levels", "model.3.conv.weight", "model.3.conv.scale", "model.5.act.step"]
     for name in spoiled:
         np.save(tmp_path / file_of(name), np.load(tmp_path / file_of(name)) * 0)
     assert {check.name for check in compare(fast, against=tmp_path).checks if not check.passed} >= {*spoiled}
@@ -160,15 +160,15 @@ def test_a_wrong_shape_fails_with_both_shapes(model, trace, port, name):
 
 def test_a_file_that_matches_nothing_is_reported_and_fails(port, capsys):
     port("model.0.act")
-    folder = port("model.0.act", to="conv_0")
+    folder = port("model.0.act", lambda a: a[..., 1:], to="conv_0")
     assert main(["compare", str(MODEL), "--against", str(folder)]) == 1
-    assert "conv_0.npy matches no op" in capsys.readouterr().out
+    assert "conv_0, of (1, 8, 32, 31), has the size of no map" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("change", [lambda a: a.astype(np.int8), lambda a: a.astype(object)])
-def test_what_is_not_floats_is_an_error_that_names_the_file(model, port, change):
+@pytest.mark.parametrize("kind", [complex, object])
+def test_what_is_not_numbers_is_an_error_that_names_the_file(model, port, kind):
     with pytest.raises(ValueError, match=r"model\.0\.act\.npy"):
-        compare(model, against=port("model.0.act", change))
+        compare(model, against=port("model.0.act", lambda a: a.astype(kind)))
 
 
 @pytest.mark.parametrize("length", [0, 20, 200])
@@ -180,7 +180,7 @@ def test_a_cut_file_is_an_error_that_names_it(model, port, length):
 
 
 def test_a_dump_needs_an_input_and_something_to_judge(model, port, tmp_path):
-    with pytest.raises(ValueError, match=r"no \.npy file to judge"):
+    with pytest.raises(ValueError, match="no map to judge"):
         compare(model, against=tmp_path)
     (port("model.0.act") / "input.npy").unlink()
     with pytest.raises(ValueError, match=r"no input\.npy"):
@@ -190,7 +190,7 @@ def test_a_dump_needs_an_input_and_something_to_judge(model, port, tmp_path):
 def test_a_trace_never_replaces_a_ports_files(model, picture, port):
     folder = port("model.0.act", np.zeros_like)
     with pytest.raises(FileExistsError, match="not a trace"):
-        write_dump(model.loaded(), folder, picture, Options(imgsz=64))
+        write_trace(model.loaded(), folder, picture, Options(imgsz=64))
     assert not np.load(folder / "model.0.act.npy").any()
 
 

@@ -1,6 +1,6 @@
 """Judge a user's ONNX export, op by op, against the NumPy reference of the checkpoint that it was made from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,9 @@ import numpy as np
 
 from npyolo.arrays import Array
 from npyolo.engine.filters import fold
-from npyolo.graph.folding import scale_and_shift
 from npyolo.graph.network import Head, Network
 from npyolo.graph.ops import BatchNorm, Conv, ConvTranspose, Op, in_order
-from npyolo.parity.judge import Judge
+from npyolo.parity.judge import Judge, unfolded
 from npyolo.parity.maps import Map
 from npyolo.parity.onnx.file import OnnxFile
 from npyolo.parity.onnx.pairing import Pair, pair_ops
@@ -41,12 +40,14 @@ def judge_onnx(model: Loaded, path: Path, picture: Any, options: Options, tolera
     maps = {op: [Map(pair.first.name, _as_map(tensors[pair.stored]), file.precision)] for op, pair in pairs.items()}
     weights = {op: tensors[pair.weights] for op, pair in pairs.items() if pair.weights in tensors}
     reads = {pair.first: _as_map(tensors[pair.reads]) for pair in pairs.values() if pair.reads in tensors}
-    judge = Judge(network, maps, tolerance, dict(_unfolded(pairs, weights)), reads)
+    filters = {op: _folded(pairs[op].first, op) for op in weights}
+    rounded = {pairs[op].first: unfolded(w, op) for op, w in weights.items() if w.shape == filters[op].shape}
+    judge = Judge(network, maps, tolerance, rounded, reads)
     checks = []
     for op, check in judge.walk(x, head.maps):
         check = replace(check, kind=type(pairs[op].first).__name__)
         if op in weights:
-            error = relative_error(weights[op], _folded(pairs[op].first, op))
+            error = relative_error(weights[op], filters[op])
             check = replace(check, weights=Measure(error, tolerance or ROUNDED_WEIGHTS))
         checks.append(check if check.passed else replace(check, note=pairs[op].output))
 
@@ -110,15 +111,6 @@ def _exported_head(network: Network, pairs: Mapping[Op, Pair]) -> Head:
 def _folded(conv: Op, last: Op) -> Array:
     assert isinstance(conv, Conv | ConvTranspose)
     return np.asarray(fold(conv, last)[0] if isinstance(conv, Conv) and isinstance(last, BatchNorm) else conv.weight)
-
-
-def _unfolded(pairs: Mapping[Op, Pair], weights: Mapping[Op, Array]) -> Iterator[tuple[Op, Array]]:
-    """The export's rounded filters, as they would be before our BatchNorm."""
-    for op, theirs in weights.items():
-        conv = pairs[op].first
-        if isinstance(conv, Conv | ConvTranspose) and theirs.shape == conv.weight.shape:
-            gain = scale_and_shift(op)[0][:, None, None, None] if isinstance(op, BatchNorm) else np.ones(1)
-            yield conv, np.divide(theirs, gain, out=np.zeros(theirs.shape), where=gain != 0)
 
 
 def _as_map(tensor: Array) -> Array:
