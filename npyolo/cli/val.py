@@ -4,6 +4,7 @@ npyolo val best.pt --data data.yaml --html report.html
 npyolo val best.pt --data data.yaml --loss --save-json --json
 npyolo val best-cls.pt --data folder/
 npyolo val old.pt new.pt --data data.yaml
+npyolo val best.pt --data data.yaml --predictions port/labels
 """
 
 import argparse

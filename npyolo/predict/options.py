@@ -63,6 +63,7 @@ class Options:
     """docs/predict.md says more of each."""
 
     data: StrPath | None = option(None, PATH, "a data.yaml, or a classifier's folder with val/CLASS/PICTURE", "val")
+    predictions: StrPath | None = option(None, PATH, "a port's label files or COCO JSON, to measure too", "val")
     split: str = option("val", ANY, "the part of the data set: val, test or train", "val")
     single_cls: bool | None = option(None, FLAG, "treat all classes as one (default: as in training)", "val")
     loss: bool = option(False, FLAG, "also report the training loss", "val")

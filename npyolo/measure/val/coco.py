@@ -11,13 +11,11 @@ import numpy as np
 from npyolo.arrays import Array
 from npyolo.graph.network import Head
 from npyolo.predict.postprocess import Found, in_picture
+from npyolo.predict.saved import COCO_CATEGORIES
 from npyolo.results.containers import OBB
 from npyolo.vision.letterbox import Letterbox
 from npyolo.vision.masks import canvas_masks
 from npyolo_convert.atomic import atomic_write
-
-# COCO numbers its 80 classes from 1 to 90.
-COCO_CATEGORIES = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
 @contextmanager

@@ -15,6 +15,8 @@ from npyolo.web.address import PICTURE_SUFFIXES
 from npyolo.yaml_file import read_yaml, scalar
 from npyolo_convert.limits import MAX_CLASSES, MAX_DATA_YAML_BYTES
 
+CLASS_LIST = "classes.txt"
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -29,9 +31,11 @@ class Dataset:
 
 
 def open_dataset(data: Path, split: str, task: Task) -> Dataset:
-    """The data set that a data.yaml, or the folder that holds one, describes. Its `download` entry is ignored."""
+    """The data set that a data.yaml, a classes.txt or their folder describes. A `download` entry is ignored."""
     file = Path(os.path.abspath(data / "data.yaml" if data.is_dir() else data))
-    config = _entries(file)
+    if data.is_dir() and not file.exists() and (data / CLASS_LIST).is_file():
+        file = file.with_name(CLASS_LIST)
+    config = _entries_beside(file, split) if file.name == CLASS_LIST else _entries(file)
     entries = next((config[key] for key in SPLIT_NAMES.get(split, (split,)) if config.get(key)), None)
     if entries is None:
         others = _other_splits([name for name in SPLITS if config.get(name)])
@@ -112,6 +116,20 @@ def _entries(file: Path) -> dict[str, Any]:
         raise FileNotFoundError(f"no such data set file: {file}")
     config = read_yaml(file, MAX_DATA_YAML_BYTES, max_values=1_000_000)
     return {key: value for key, value in config.items() if not isinstance(value, str) or scalar(value) is not None}
+
+
+def _entries_beside(file: Path, split: str) -> dict[str, Any]:
+    """What a data.yaml would say of a labelling tool's folder, which lists its classes one to a line."""
+    if file.stat().st_size > MAX_DATA_YAML_BYTES:
+        raise ValueError(f"{file} is too large for a list of classes")
+    names = [line.strip() for line in file.read_text("utf-8-sig", "replace").rstrip().splitlines()]
+    if not names:
+        raise ValueError(f"{file} is empty: it must name the classes, one to a line")
+    forms = ("images/{}", "{}/images")
+    splits = {
+        name: form.format(name) for name in SPLITS for form in forms if (file.parent / form.format(name)).is_dir()
+    }
+    return {"names": names, **(splits or {split: "images" if (file.parent / "images").is_dir() else "."})}
 
 
 def _pictures_at(place: Path, home: Path) -> Iterator[Path]:

@@ -19,13 +19,16 @@ from npyolo.measure.val.dataset import Dataset
 from npyolo.measure.val.labels import Labels, label_path, read_labels
 from npyolo.measure.val.output import Output
 from npyolo.measure.val.overlaps import boxes_on_canvas, overlaps, rectangles_on_canvas
+from npyolo.measure.val.predictions import Predictions
 from npyolo.measure.val.report import DetectionReport
 from npyolo.measure.val.walk import Walk
 from npyolo.media.pictures import picture_size
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
 from npyolo.predict.postprocess import Found, choose
+from npyolo.predict.saved import rows_on
 from npyolo.vision.letterbox import Letterbox, for_channels, network_input
+from npyolo.vision.patches import Patches
 from npyolo_convert.limits import MAX_CLASSES
 
 LEAST_SIDE = 10  # Ultralytics leaves out smaller pictures.
@@ -34,7 +37,9 @@ LEAST_SIDE = 10  # Ultralytics leaves out smaller pictures.
 class ObjectWalk(Walk):
     """Two walks. The first learns each picture's shape, because its padding depends on the others'."""
 
-    def __init__(self, model: Loaded, options: Options, output: Output, dataset: Dataset) -> None:
+    def __init__(
+        self, model: Loaded, options: Options, output: Output, dataset: Dataset, predictions: Predictions | None = None
+    ) -> None:
         super().__init__(model, options, output)
         predictor = self.predictor
         head, names, single_cls = predictor.head, predictor.names, bool(predictor.options.single_cls)
@@ -44,7 +49,7 @@ class ObjectWalk(Walk):
             )
         if not single_cls:
             _warn_of_other_classes(names, dataset)
-        self.dataset, self.single_cls = dataset, single_cls
+        self.dataset, self.single_cls, self.predictions = dataset, single_cls, predictions
         self.form = replace(dataset.labels, nc=MAX_CLASSES) if single_cls else dataset.labels
         self.names = {0: "object"} if single_cls else dataset.names | names
         # `classes` chooses among the labels. Predictions of a class without labels count for nothing anyway.
@@ -130,21 +135,38 @@ class ObjectWalk(Walk):
 
     def _read(self, item: tuple[Path, Letterbox, int]) -> tuple[Array, Labels]:
         path, letterbox, _ = item
+        if self.predictions:
+            return np.empty(0), self._labels(path)
         with self.timed("preprocess"):
             picture = for_channels(self.picture(path), self.predictor.network.input.channels)
             canvas = np.empty((1, *letterbox.canvas, picture.shape[2]), np.uint8)
             letterbox.paint(picture, canvas[0], self.predictor.tools.resize)
             return canvas, self._labels(path)
 
-    def _tally(self, path: Path, canvas: Array, labels: Labels, letterbox: Letterbox) -> Found:
+    def _run(self, canvas: Array) -> Found:
         runner, head = self.predictor.runner, self.predictor.head
         with self.timed("inference"):
             [some] = candidates(runner, self.predictor.network.input, head, canvas, self.rule.conf)
         with self.timed("postprocess"):
-            found = choose(head, some, self.rule, self.predictor.tools.suppress)
+            return choose(head, some, self.rule, self.predictor.tools.suppress)
+
+    def _given(self, predictions: Predictions, path: Path, letterbox: Letterbox) -> tuple[Found, Patches | None]:
+        head = self.predictor.head
+        saved = [one for one in predictions.of(path, letterbox.shape) if one.score >= self.rule.conf][
+            : self.rule.max_det
+        ]
+        found = Found(rows_on(letterbox, saved, head), None)
+        if head.task != "segment":
+            return found, None
+        quarters = [one.mask_on(letterbox)[2::4, 2::4].copy() for one in saved]
+        return found, Patches.from_dense(np.reshape(quarters, (-1, letterbox.canvas[0] // 4, letterbox.canvas[1] // 4)))
+
+    def _tally(self, path: Path, canvas: Array, labels: Labels, letterbox: Letterbox) -> Found:
+        head = self.predictor.head
+        found, masks = self._given(self.predictions, path, letterbox) if self.predictions else (self._run(canvas), None)
         if self.single_cls:
             found.rows[:, 5] = 0
-        fits = overlaps(head.task, labels, found, letterbox, self.sigmas)
+        fits = overlaps(head.task, labels, found, letterbox, self.sigmas, masks)
         chosen = self.predictor.rule.classes  # Other classes have no labels left, so nothing says that they are false.
         judged = slice(None) if chosen is None or self.single_cls else np.isin(found.rows[:, 5], list(chosen))
         self.seen.append(_kept(path, labels, found.rows[judged], fits["box"][:, judged], letterbox, head.task == "obb"))

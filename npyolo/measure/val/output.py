@@ -44,8 +44,17 @@ class Output:
         return self._html or (self.folder / "report.html" if self._plots else None)
 
 
+def label_stems(pictures: Sequence[Path]) -> dict[Path, str]:
+    """A file is named by its picture's path within the split, so a/1.jpg gives a_1.txt."""
+    root, stems = os.path.commonpath([picture.parent for picture in pictures]), Stems()
+    return {
+        picture: stems.claim(file_name("_".join(picture.relative_to(root).with_suffix("").parts)), is_video=False)
+        for picture in pictures
+    }
+
+
 class LabelFiles:
-    """`save_txt`. A file is named by its picture's path within the split, so a/1.jpg gives a_1.txt."""
+    """`save_txt`."""
 
     def __init__(self, folder: Path, pictures: Sequence[Path], names: dict[int, str], save_conf: bool) -> None:
         self.folder, self._names, self._save_conf = folder / "labels", names, save_conf
@@ -54,11 +63,7 @@ class LabelFiles:
         if real.exists() and ((folder / "images").is_dir() or any(own.resolve().is_relative_to(real) for own in read)):
             raise FileExistsError(f"{self.folder} holds a data set's own labels: save the predictions elsewhere")
         self.folder.mkdir(exist_ok=True)
-        root, stems = os.path.commonpath([picture.parent for picture in pictures]), Stems()
-        self._stems = {
-            picture: stems.claim(file_name("_".join(picture.relative_to(root).with_suffix("").parts)), is_video=False)
-            for picture in pictures
-        }
+        self._stems = label_stems(pictures)
 
     def write_objects(self, picture: Path, found: Found, head: Head, letterbox: Letterbox) -> None:
         """The lines hold fractions, so the resized picture can stand for the real one."""

@@ -11,18 +11,27 @@ from npyolo.predict.postprocess import Found
 from npyolo.vision.letterbox import Letterbox
 from npyolo.vision.masks import canvas_masks
 from npyolo.vision.overlap import box_iou, probiou
+from npyolo.vision.patches import Patches
 
 
-def overlaps(task: Task, labels: Labels, found: Found, letterbox: Letterbox, sigmas: Array) -> dict[str, Array]:
-    """A matrix (labels, predictions) for "box", and one for "seg" or "pose" where the task has those."""
+def overlaps(
+    task: Task, labels: Labels, found: Found, letterbox: Letterbox, sigmas: Array, masks: Patches | None = None
+) -> dict[str, Array]:
+    """A matrix (labels, predictions) for "box", and one for "seg" or "pose" where the task has those.
+
+    `masks` are those of predictions that come with no prototypes, at a quarter of the canvas's size.
+    """
     rows = found.rows
     if task == "obb":
         return {"box": probiou(rectangles_on_canvas(labels, letterbox)[:, None], rows[:, [0, 1, 2, 3, 6]])}
     boxes = boxes_on_canvas(labels, letterbox)
     result = {"box": box_iou(boxes[:, None], rows[:, :4])}
     if found.protos is not None:
+        shape = found.protos.shape[1], found.protos.shape[2]
+        masks = canvas_masks(found.protos, rows[:, 6:], rows[:, :4] * np.float32(shape[0] / letterbox.canvas[0]), shape)
+    if masks is not None:
         outlines = [on_canvas(outline, letterbox) for outline in resample(labels.points, MASK_SAMPLES)]
-        result["seg"] = _mask_iou(outlines, rows, found.protos, letterbox.canvas)
+        result["seg"] = _mask_iou(outlines, masks, letterbox.canvas)
     if task == "pose":
         points = np.array(labels.points, np.float32).reshape(-1, len(sigmas), 3)
         points[..., :2] = on_canvas(points[..., :2], letterbox)
@@ -48,13 +57,11 @@ def on_canvas(fractions: Array, letterbox: Letterbox) -> Array:
     return points
 
 
-def _mask_iou(outlines: list[Array], rows: Array, protos: Array, canvas: Pair) -> Array:
+def _mask_iou(outlines: list[Array], masks: Patches, canvas: Pair) -> Array:
     """Masks are compared at the size of the prototypes, a quarter of the canvas's."""
-    shape = protos.shape[1], protos.shape[2]
-    owners = owner_map(outlines, canvas, shape) + 1  # 0 is the background.
+    owners = owner_map(outlines, canvas, masks.shape) + 1  # 0 is the background.
     areas = np.bincount(owners.ravel(), minlength=len(outlines) + 1)
-    masks = canvas_masks(protos, rows[:, 6:], rows[:, :4] * np.float32(shape[0] / canvas[0]), shape)
-    iou = np.zeros((len(areas), len(rows)), np.float32)
+    iou = np.zeros((len(areas), len(masks)), np.float32)
     for column, (x, y), patch in zip(iou.T, masks.corners, masks.patches, strict=True):
         beneath = owners[y : y + patch.shape[0], x : x + patch.shape[1]][patch > 0]
         shared = np.bincount(beneath, minlength=len(areas))

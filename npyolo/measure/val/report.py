@@ -55,6 +55,7 @@ class Report(Tabular):
     task: Task
     model: Path
     source: str  # where the pictures were found
+    imgsz: int | None  # None for predictions from files
     bands: int  # what they were read with
     bits: int | None
     names: dict[int, str]
@@ -67,6 +68,8 @@ class Report(Tabular):
     loss: dict[str, float] | None = None
     save_dir: Path | None = None
     saved: dict[str, Path]  # "predictions", "label_files" and "page", if they were written
+    notes: list[str] = field(default_factory=list)
+    side_by_side: Any = None  # Of predictions from files: a `SideBySide` of the model and them.
 
     @property
     @abstractmethod
@@ -112,7 +115,8 @@ class Report(Tabular):
         facts = {"task": self.task, **self._overall(), "classes": self.summary(), "left_out": vars(self.left_out)}
         facts |= {"loss": self.loss} if self.loss else {}
         facts |= {"best_conf": self.best_conf} if self.metrics else {}
-        facts |= {"source": self.source, **{name: str(path) for name, path in self.saved.items()}}
+        facts |= {"side_by_side": json.loads(self.side_by_side.to_json())} if self.side_by_side else {}
+        facts |= {"source": self.source, "imgsz": self.imgsz, **{name: str(path) for name, path in self.saved.items()}}
         return json.dumps(facts | {"backgrounds": self.backgrounds, "speed": self.speed})
 
     def table(self) -> list[list[str]]:
@@ -122,7 +126,7 @@ class Report(Tabular):
 
     def remarks(self) -> list[str]:
         """What the table covers, and what it does not."""
-        lines = [f"Pictures from: {self.source}", f"Left out: {self.left_out}"]
+        lines = [f"Pictures from: {self.source}", *self.notes, f"Left out: {self.left_out}"]
         if self.backgrounds:
             lines.append(f"Taken as background: {counted(self.backgrounds, 'picture')} without labels")
         if self.loss:
@@ -131,9 +135,9 @@ class Report(Tabular):
 
     def __repr__(self) -> str:
         best = [f"Best F1 at: conf={self.best_conf:.3f}"] if self.metrics and self.nt_per_class.any() else []
-        return "\n".join(
-            [*aligned(self.table(), "<>"), "", *map(printable, [*self.remarks(), *best, *saved_lines(self.saved)])]
-        )
+        beside = [*self.side_by_side.lines(), ""] if self.side_by_side else []
+        remarks = map(printable, [*self.remarks(), *best, *saved_lines(self.saved)])
+        return "\n".join([*aligned(self.table(), "<>"), "", *beside, *remarks])
 
     @abstractmethod
     def _overall(self) -> dict[str, Any]:

@@ -117,7 +117,7 @@ class SideBySide:
             }
         )
 
-    def __repr__(self) -> str:
+    def lines(self) -> list[str]:
         lines = [*aligned([self.headings, *(change.cells() for change in self.changes)], "<>>>><"), self.explanation()]
         lines += ["", f"They disagree on {len(self.disagreements)} of {self.first.pictures} pictures."]
         if self.disagreements:
@@ -126,7 +126,10 @@ class SideBySide:
                 for objects, a, b in self.disagreements[:SHOWN]
             ]
             lines += aligned([["most on", "differences", *(f"errors of {t}" for t in self.headings[1:3])], *rows], "<>")
-        lines += ["", *self.remarks()]
+        return lines
+
+    def __repr__(self) -> str:
+        lines = [*self.lines(), "", *self.remarks()]
         lines += [line for saver in (self.first, self.second, self) for line in saved_lines(saver.saved)]
         return "\n".join(map(printable, lines))
 

@@ -82,6 +82,7 @@ class Walk:
             "task": task,
             "model": self.model_file,
             "source": source,
+            "imgsz": max(self.predictor.size),
             "bands": self.predictor.bands,
             "bits": self.predictor.options.bits,
             "names": names,

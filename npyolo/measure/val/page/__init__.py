@@ -23,19 +23,24 @@ def report_page(report: Report) -> str:
     if report.metrics:
         figures["the conf to deploy with"] = f"{report.best_conf:.3f}"
         contents = {"classes": "Classes", "conf": "Threshold", "curves": "Curves"} | contents
+    both = report.side_by_side
+    if both:
+        contents = {"changes": "Changes"} | contents | {"disagreements": "Disagreements"}
     lead = (
         "Precision and recall are read where the mean F1 peaks." if report.metrics else "Accuracy for each true class."
     )
     lead = f"The labels are of {len(rows)} class{'es' * (len(rows) != 1)}. {lead}"
     return document(
         f"{report.model.name}: npyolo val",
-        header("val", report.model.name, _facts(report), figures, contents),
+        header("val", report.model.name, _facts(report, *[both.first] if both else []), figures, contents),
+        _changes_section(both) if both else None,
         section(
             "classes", "Classes", lead, table(headings, [overall, *rows], "long"), _remarks(report.remarks(), report)
         ),
         (conf_section(report), curves_section({report.model.name: report})) if report.metrics else None,
         matrix_section(report.confusion_matrix.at(report.best_conf)),
         worst_section(report),
+        disagreements_section(both, "disagreements") if both else None,
     )
 
 
@@ -48,21 +53,27 @@ def side_by_side_page(both: SideBySide) -> str:
     contents = {"changes": "Changes", "classes": "Classes", "curves": "Curves", "pictures": "Disagreements"}
     if not first.metrics:
         del contents["curves"]
-    reach = max(abs(end) for change in both.changes for end in (change.low, change.high, change.change)) or 1
-    rows = ([*change.cells(), _interval(change, reach)] for change in both.changes)
-    lead = f"{both.explanation()} If it includes zero, other pictures of the same kind could reverse the change."
     return document(
         f"{title}: npyolo val",
-        header("val", title, _facts(first), figures, contents),
-        section("changes", "Changes", lead, table([*both.headings, ""], rows), _remarks(both.remarks(), first)),
+        header("val", title, _facts(first, both.second), figures, contents),
+        _changes_section(both, _remarks(both.remarks(), first)),
         _classes_section(both),
         curves_section(dict(zip(both.titles, (first, both.second), strict=True))) if first.metrics else None,
         disagreements_section(both),
     )
 
 
-def _facts(report: Report) -> list[str]:
-    return [report.task, counted(report.pictures, "picture"), counted(int(report.nt_per_class.sum()), "label")]
+def _changes_section(both: SideBySide, remarks: Content = None) -> Markup:
+    reach = max(abs(end) for change in both.changes for end in (change.low, change.high, change.change)) or 1
+    rows = ([*change.cells(), _interval(change, reach)] for change in both.changes)
+    lead = f"{both.explanation()} If it includes zero, other pictures of the same kind could reverse the change."
+    return section("changes", "Changes", lead, table([*both.headings, ""], rows), remarks)
+
+
+def _facts(report: Report, *others: Report) -> list[str]:
+    sizes = " and ".join(dict.fromkeys(str(one.imgsz) for one in (report, *others) if one.imgsz))
+    counts = counted(report.pictures, "picture"), counted(int(report.nt_per_class.sum()), "label")
+    return [report.task, *counts, *[f"imgsz {sizes}"] * bool(sizes)]
 
 
 def _remarks(lines: list[str], report: Report) -> Iterator[Content]:

@@ -35,14 +35,14 @@ def worst_section(report: Report) -> Markup:
     return section("pictures", "The worst pictures", lead if worst else "No picture has an error.", key, grid)
 
 
-def disagreements_section(both: SideBySide) -> Markup:
+def disagreements_section(both: SideBySide, anchor: str = "pictures") -> Markup:
     rows = []
     for _, a, b in both.disagreements[:SHOWN]:
         shots = _shot(a, both.titles[0], both.first, both.conf), _shot(b, both.titles[1], both.second, both.conf)
         rows += [tag("h3", a.path.name), tag("div", shots, class_="pairs")]
     lead = "The pictures with the most labels that only one model gets right, or false objects that only one finds."
     lead = lead if both.disagreements else "The two get the same labels right in every picture."
-    return section("pictures", "Where they disagree most", lead, legend(KINDS) if both.first.metrics else None, rows)
+    return section(anchor, "Where they disagree most", lead, legend(KINDS) if both.first.metrics else None, rows)
 
 
 def _shot(picture: Picture, title: str, report: Report, conf: float) -> Markup:
