@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
+from time import monotonic, time
 from typing import Any, NamedTuple
 
 from npyolo.arrays import Array
@@ -50,6 +52,12 @@ class VideoInfo:
     live: bool = False
     total: int | None = None  # The number of frames in the video, if it is known.
     pixel_aspect: float = 1  # A pixel's width over its height. Many security cameras and DVDs do not have 1.
+    arrived: float | None = None  # When it came from a camera, a stream or a pipe, by `time.monotonic`.
+
+
+def time_of_day(moment: float) -> str:
+    """A `time.monotonic` as local time in ISO 8601, such as 2027-01-02T16:05:27.120+01:00."""
+    return datetime.fromtimestamp(time() - monotonic() + moment).astimezone().isoformat(timespec="milliseconds")
 
 
 @dataclass(frozen=True, eq=False)

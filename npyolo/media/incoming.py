@@ -9,6 +9,7 @@ from npyolo.media.pictures import MAX_STREAM_BYTES, picture_format
 from npyolo.text import printable
 from npyolo.web.address import VIDEO_SUFFIXES, Address
 
+STDIN = "/dev/stdin"  # The name of standard input, on Windows too.
 HEAD_BYTES = 64
 TAIL_BYTES = 1 << 16
 ENDLESS = 2**31 - 1, 2**32 - 1, 2**63 - 1  # The lengths that cameras state for want of one.
@@ -30,7 +31,7 @@ _NEXT["Tiff"] = rb"%b|\0{4}(II\*\0|MM\0\*)|%b(\xe0..JFIF|\xe1..Exif|\xfe..Lavc).
 def is_pipe(source: Any) -> bool:
     """Also a file that the shell has made our input: /dev/stdin has no suffix that could say what it holds."""
     if isinstance(source, str):
-        return source.startswith(("/dev/stdin", "/dev/fd/")) or (os.path.exists(source) and not os.path.isfile(source))
+        return source.startswith((STDIN, "/dev/fd/")) or (os.path.exists(source) and not os.path.isfile(source))
     can_seek = hasattr(source, "seekable") and source.seekable()
     return hasattr(source, "read") and not can_seek and not isinstance(source, io.TextIOBase)
 
@@ -45,7 +46,7 @@ def connect(source: Any, shown: str, site: Any = None) -> "Incoming":
         except OSError as error:
             raise OSError(printable(f"cannot open {shown}: {error}{source.hint}")) from None
     if isinstance(source, str):
-        return Incoming(open(source, "rb", buffering=0), shown)
+        return Incoming(open(0 if source == STDIN else source, "rb", buffering=0, closefd=source != STDIN), shown)
     return Incoming(source, shown, stays_open=True)
 
 

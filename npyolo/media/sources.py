@@ -1,11 +1,12 @@
 """Whatever `predict` takes as its source, as one lazy run of frames."""
 
 import os
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Set, Sized, ValuesView
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,12 +14,19 @@ from npyolo.arrays import Array, is_torch_tensor
 from npyolo.media import listing
 from npyolo.media.arrays import check_channels, from_tensor, tensor_picture
 from npyolo.media.frame import UNREADABLE, Frame
-from npyolo.media.incoming import Incoming, connect, is_pipe
+from npyolo.media.incoming import STDIN, Incoming, connect, is_pipe
 from npyolo.media.pictures import decode, read_picture
 from npyolo.text import printable
 from npyolo.web.address import VIDEO_SUFFIXES, Address, as_typed
 
 OnError = Callable[[str, Exception], None]
+
+
+class Watcher(Protocol):
+    """Hears what becomes of each source, on the thread that reads it."""
+
+    def see_outage(self, source: int, path: str, reason: str) -> None: ...
+    def see_end(self, source: int, path: str) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +57,7 @@ class Frames(Iterator[Frame]):
 
     An input that cannot be read raises, unless `on_error(path, error)` is given: then that hears of it,
     and the other inputs are still read. `as_video` lists files in the order of the numbers in their names.
+    With `forever`, cameras and pipes are all read at once, and a camera is tried again without end.
     """
 
     def __init__(
@@ -60,6 +69,7 @@ class Frames(Iterator[Frame]):
         bits: int | None = None,
         vid_stride: int = 1,
         stream_buffer: bool = False,
+        forever: bool = False,
         as_video: bool = False,
         on_error: OnError | None = None,
     ) -> None:
@@ -67,14 +77,19 @@ class Frames(Iterator[Frame]):
         self._channels, self._vid_stride, self._stream_buffer = channels, vid_stride, stream_buffer
         self._bands, self._bits, self._as_video, self._on_error = bands, bits, as_video, on_error
         self.files: list[str] | None = []  # The input files, which no output may replace. None if not known ahead.
-        self._at_once = False
+        self.watcher: Watcher | None = None
+        self._at_once, self._forever = False, forever
         inputs = self._expand(source)
         self.is_lazy = any(isinstance(one, _Lazy) for one in inputs)
         self.total = None if any(isinstance(one, _Video | _Lazy) for one in inputs) else len(inputs)  # Of frames.
         self.count = len(inputs)
         self.names: list[str] = []  # Of the sources, if several may be read at once.
-        if len(inputs) > 1 and not self.is_lazy and (self._at_once or any(map(_is_remote, inputs))):
-            self._frames = self._read_together(inputs)
+        if forever and self.is_lazy:
+            raise ValueError("forever=True takes a camera or a list of them, not a generator")
+        if forever and any(_is_remote(one) or is_pipe(one) for one in inputs):
+            self._frames = self._read_together(inputs, at_once=True)
+        elif len(inputs) > 1 and not self.is_lazy and (self._at_once or any(map(_is_remote, inputs))):
+            self._frames = self._read_together(inputs, self._at_once)
         else:
             self._frames = self._read_all(inputs)
 
@@ -128,6 +143,9 @@ class Frames(Iterator[Frame]):
         return inputs
 
     def _locate(self, text: str) -> list[Any]:
+        if text == "-":
+            self._protect([STDIN])
+            return [STDIN]
         if text.isdecimal() and not os.path.exists(text):
             return [_Video(int(text))]
         if text.lower().startswith("file://"):
@@ -156,20 +174,31 @@ class Frames(Iterator[Frame]):
             with self._reporting(_name(one, number)):
                 yield from self._read_numbered(one, number)
 
-    def _read_together(self, inputs: list[Any]) -> Generator[Frame, None, None]:
+    def _read_together(self, inputs: list[Any], at_once: bool) -> Generator[Frame, None, None]:
         from npyolo.media.together import Source, Together
 
         self.names = [_name(one, number) for number, one in enumerate(inputs)]
         sources = [
-            Source(partial(self._read_numbered, one, number), name, _is_remote(one))
+            Source(partial(self._read_numbered, one, number), name, _is_remote(one), self._forever and _is_remote(one))
             for number, (one, name) in enumerate(zip(inputs, self.names, strict=True))
         ]
-        return Together(sources, self._report).frames(self._at_once)
+        return Together(sources, self._report, self._tell_outage).frames(at_once)
+
+    def _tell_outage(self, number: int, reason: str) -> None:
+        if self.watcher:
+            self.watcher.see_outage(number, self.names[number], reason)
+        else:  # With no registry, each outage is told, though its words are the same.
+            warnings.warn_explicit(f"source {number} is down, and is tried again: {reason}", UserWarning, __file__, 0)
 
     def _read_numbered(self, one: Any, number: int) -> Generator[Frame, None, None]:
-        with closing(self._read(one, _name(one, number))) as frames:
-            for frame in frames:
-                yield replace(frame, source=number) if number else frame
+        path = _name(one, number)
+        try:
+            with closing(self._read(one, path, number)) as frames:
+                for frame in frames:
+                    yield replace(frame, source=number) if number else frame
+        finally:
+            if self.watcher and (self.names or self.total is None):  # Not for each picture of a folder.
+                self.watcher.see_end(number, path)
 
     def _unfolded(self, inputs: Iterable[Any]) -> Iterator[Any]:
         for one in inputs:
@@ -182,9 +211,10 @@ class Frames(Iterator[Frame]):
                         inner = replace(inner, values=inner.values.copy())
                     yield inner.copy() if isinstance(inner, np.ndarray) else inner
 
-    def _read(self, one: Any, path: str) -> Generator[Frame, None, None]:
+    def _read(self, one: Any, path: str, number: int) -> Generator[Frame, None, None]:
+        on_outage = partial(self.watcher.see_outage, number, path) if self.watcher else None
         if isinstance(one, _Video):
-            yield from self._read_video(one.source)
+            yield from self._read_video(one.source, on_outage)
         elif isinstance(one, _Planes):
             yield Frame(tensor_picture(one.values), path, tensor=one.values)
         elif isinstance(one, Address) or is_pipe(one):
@@ -192,15 +222,23 @@ class Frames(Iterator[Frame]):
                 if file := incoming.only_picture():
                     yield Frame(decode(file, path, self._bands, self._bits), path)
                 else:
-                    yield from self._read_video(one if isinstance(one, Address) else path, incoming)
+                    yield from self._read_video(one if isinstance(one, Address) else path, on_outage, incoming)
         else:
             yield Frame(read_picture(one, self._channels, self._bands, self._bits), path)
 
-    def _read_video(self, source: int | str, incoming: Incoming | None = None) -> Iterator[Frame]:
+    def _read_video(
+        self, source: int | str, on_outage: Callable[[str], None] | None, incoming: Incoming | None = None
+    ) -> Iterator[Frame]:
         from npyolo.media.video.reader import read_video
 
         return read_video(
-            source, vid_stride=self._vid_stride, stream_buffer=self._stream_buffer, bits=self._bits, incoming=incoming
+            source,
+            vid_stride=self._vid_stride,
+            stream_buffer=self._stream_buffer,
+            bits=self._bits,
+            incoming=incoming,
+            on_outage=on_outage,
+            is_camera=self._forever,
         )
 
     @contextmanager

@@ -6,7 +6,6 @@ Sources are read in order until one turns out to be live. From then on all that 
 import os
 import sys
 import threading
-import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from npyolo.media.ahead import PATIENCE
 from npyolo.media.frame import UNREADABLE, Frame
 from npyolo.web.address import PICTURE_SUFFIXES, VIDEO_SUFFIXES
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.5, 8.0  # Seconds between attempts to open a camera that is down. They double.
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 2.0  # Seconds between attempts to open a camera that is down. They double.
 SILENCE = 1.0  # Seconds for which an address may say nothing before the next one is asked too.
 MOST_UNDECIDED = 32  # Sources that are open at once, not counting cameras. A list may hold a million recordings.
 STREAM_SUFFIXES = {".flv", ".ts", ".mjpeg", ".mjpg"}  # On a web server, these are often live.
@@ -30,6 +29,7 @@ class Source(NamedTuple):
     read: Callable[[], Reading]  # From the start.
     name: str
     is_remote: bool  # An address or a device: only reading tells whether it is live.
+    forever: bool = False  # Whether it is tried without end, if it is a camera or cannot be opened.
 
     @property
     def is_on_web(self) -> bool:
@@ -65,6 +65,11 @@ class _Lane:
         """Or may be one, which has never answered."""
         return self.latest.feed is not None if self.latest else self.source.may_be_camera
 
+    @property
+    def must_go_on(self) -> bool:
+        """Whether any end of it is an outage."""
+        return self.source.forever and (self.source.may_be_camera or self.latest is None or _is_settled(self))
+
     def poll(self) -> Frame | BaseException | None:
         """The answer, if one can be had without waiting. A camera's frame that has waited gives way to a newer one."""
         if self._is_busy:
@@ -93,6 +98,8 @@ class _Lane:
 
     def is_outage(self, error: BaseException) -> bool:
         """A ValueError straight after a frame says that a recording was damaged."""
+        if self.must_go_on:
+            return isinstance(error, OSError | ValueError)
         is_opening = self.failure is not None or self.latest is None
         return self.is_camera and isinstance(error, (OSError, ValueError) if is_opening else OSError)
 
@@ -111,9 +118,12 @@ class _Lane:
     def _next(self) -> Frame | BaseException:
         try:
             frame = next(self._frames)
+        except StopIteration as end:
+            return OSError(f"the stream of {self.source.name} has ended") if self.must_go_on else end
         except BaseException as error:
             return error
-        if self.latest and self.latest.feed and not frame.feed:  # Such as a camera's "no signal" card.
+        is_stream = (self.latest and self.latest.feed) or (self.source.forever and self.source.may_be_camera)
+        if is_stream and not frame.feed:  # Such as a camera's "no signal" card.
             self._frames.close()
             return OSError(f"{self.source.name} sends a picture or a recording in place of its stream")
         return frame
@@ -128,10 +138,15 @@ class _Lane:
 
 
 class Together:
-    """`report(name, error)` hears of each source that cannot be read and is no camera. It may raise."""
+    """`report(name, error)` hears of each source that cannot be read and is no camera. It may raise.
 
-    def __init__(self, sources: Sequence[Source], report: Callable[[str, Exception], None]) -> None:
-        self._sources, self._report = sources, report
+    `on_outage(place, reason)` hears of each camera that goes down.
+    """
+
+    def __init__(
+        self, sources: Sequence[Source], report: Callable[[str, Exception], None], on_outage: Callable[[int, str], None]
+    ) -> None:
+        self._sources, self._report, self._on_outage = sources, report, on_outage
         self._lanes: dict[int, _Lane] = {}  # Those that are open, by their source's place in the list.
         self._news: SimpleQueue[None] = SimpleQueue()  # No Condition, which Ctrl-C can leave locked.
         self._names = Counter(source.name for source in sources)
@@ -193,7 +208,7 @@ class Together:
         return False
 
     def _is_camera_after(self, place: int) -> bool:
-        """Wait a while for a silent address. The next ones are asked meanwhile, and keep their answers for their turn."""
+        """Wait a while for a silent address. The next ones are asked meanwhile, and their answers are kept."""
         if not _hears(self._news, SILENCE) and len(self._lanes) < MOST_UNDECIDED:
             later = range(max(self._lanes) + 1, len(self._sources))
             if (following := next((p for p in later if self._sources[p].may_be_camera), None)) is not None:
@@ -226,14 +241,13 @@ class Together:
                     yield replace(lane.take(answer), lane=place - start, ended_lanes=tuple(ended))
                     ended.clear()
                 elif lane.is_outage(answer):
-                    if not lane.failure:  # With no registry, each outage is told, though its words are the same.
-                        text = f"source {place} is down, and is tried again: {answer}"
-                        warnings.warn_explicit(text, UserWarning, __file__, sys._getframe().f_lineno)
+                    if not lane.failure:
+                        self._on_outage(place, str(answer))
                     lane.retry(answer)
                 else:
                     ended.append(place - start)
                     self._end(place, answer)
-            if not waiting and all(lane.failure for lane in self._lanes.values()):
+            if not waiting and all(lane.failure and not lane.must_go_on for lane in self._lanes.values()):
                 for place, lane in list(self._lanes.items()):  # As with one camera, nothing is left to wait for.
                     self._end(place, lane.failure)
             elif is_quiet:

@@ -68,6 +68,7 @@ class Job:
             bits=options.bits,
             vid_stride=options.vid_stride,
             stream_buffer=options.stream_buffer,
+            forever=options.forever,
             as_video=follower is not None,
             on_error=on_error,
         )
@@ -210,7 +211,8 @@ def _batches(frames: Iterable[Frame], size: int, is_elastic: bool) -> Iterator[l
     try:
         for frame in frames:
             batch.append(frame)
-            is_urgent = (frame.video and frame.video.live) or len(batch) * frame.image.nbytes > BATCH_BYTES
+            is_live = frame.video and (frame.video.live or (frame.video.arrived and not frame.feed))  # Or piped.
+            is_urgent = is_live or len(batch) * frame.image.nbytes > BATCH_BYTES
             if len(batch) == size or (is_elastic and is_urgent):
                 yield batch
                 batch = []

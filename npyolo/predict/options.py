@@ -92,6 +92,7 @@ class Options:
     bits: int | None = option(None, Kind(_check_bits, int, "N"), "the bits in use in a 16-bit picture, such as 12", ALL)
     vid_stride: int = option(1, COUNT, "take every Nth frame of a video")
     stream_buffer: bool = option(False, FLAG, "keep every frame of a live source, not only the newest")
+    forever: bool = option(False, FLAG, "try cameras again without end, also those that are down at the start")
 
     verbose: bool = option(True, FLAG, "--no-verbose prints no line for each picture", ALL)
     show: bool = option(False, FLAG, "show the results in a window")

@@ -13,6 +13,7 @@ import numpy as np
 
 from npyolo.arrays import Array, Pair
 from npyolo.checks import one_of
+from npyolo.media.frame import time_of_day
 from npyolo.results.containers import OBB, Objects
 from npyolo.results.results import Results
 from npyolo.results.sequence import Playhead
@@ -24,6 +25,7 @@ MARGIN = 0.1  # The share of an object's size by which its anchor must be clear 
 FARTHEST = 1e6  # Pixels.
 
 Event = dict[str, Any]
+Counts = dict[str, dict[str, int]]  # By direction and class name.
 
 
 @dataclass
@@ -31,6 +33,7 @@ class _Object:
     """What a counter remembers of one track."""
 
     id: int
+    is_earlier: bool = False  # It was in a zone when an earlier run ended, and its id stands for no track.
     classes: Bag[int] = field(default_factory=Bag)  # In how many frames it had each.
     seen: tuple[int, float | None] = (0, None)  # The frame and time of the latest sighting.
     missed: int = 0  # Results since then.
@@ -71,6 +74,16 @@ class _Scene:
             one.seen, one.missed = now, 0
         return seen
 
+    def was_counted(self, crossing: Crossing) -> bool:
+        """A track that starts inside a zone takes the place of one of its class who was there before a restart."""
+        one, cls, direction, _ = crossing
+        if direction == "in" and one.classes.total() == 1:
+            for earlier in self.objects.values():
+                if earlier.is_earlier and earlier.entered_as == cls:
+                    del self.objects[earlier.id]
+                    return True
+        return False
+
 
 class Counter(ABC):
     """`update` takes the results of `track` in order. It counts each source apart, or only `source`."""
@@ -81,9 +94,10 @@ class Counter(ABC):
             raise ValueError(f"source must be a source's index in the list, from 0, not {source!r}")
         self._scenes: dict[bytes | int, _Scene] = {}  # By series; for ids that are not our tracker's, by source.
         self._counts: dict[int, dict[str, Bag[str]]] = {}  # By source and direction.
+        self._left_inside: dict[int, Bag[str]] = {}  # By source: whom an earlier run saw enter and not leave.
 
     @property
-    def counts(self) -> dict[str, dict[str, int]]:
+    def counts(self) -> Counts:
         """For "in" and "out", the crossings by class name, over all sources."""
         return {d: dict(sum((counts[d] for counts in self._counts.values()), Bag[str]())) for d in DIRECTIONS}
 
@@ -103,6 +117,14 @@ class Counter(ABC):
         """Forget the counts and the tracks."""
         self._scenes.clear()
         self._counts.clear()
+        self._left_inside.clear()
+
+    def by_source(self) -> dict[int, Counts]:
+        return {source: {d: dict(counts[d]) for d in DIRECTIONS} for source, counts in self._counts.items()}
+
+    def resume(self, by_source: dict[int, Counts]) -> None:
+        """Go on from the counts of an earlier run."""
+        self._counts = {source: {d: Bag(counts[d]) for d in DIRECTIONS} for source, counts in by_source.items()}
 
     def update(self, result: Results, time: float | None = None) -> list[Event]:
         """Take the next frame. Returns its events, and adds those and the counts to the result, for `plot` to draw.
@@ -123,10 +145,10 @@ class Counter(ABC):
         return events
 
     def _count(self, result: Results, objects: Objects, source: int, time: float | None) -> list[Event]:
-        if source not in self._counts:
-            self._check_in_picture(result)
-            self._counts[source] = {direction: Bag() for direction in DIRECTIONS}
         roster = result.roster
+        if source not in self._counts or (roster.series if roster else source) not in self._scenes:
+            self._check_in_picture(result)
+            self._counts.setdefault(source, {direction: Bag() for direction in DIRECTIONS})
         scene = self._scenes.setdefault(roster.series if roster else source, _Scene())
         is_cut, step = scene.playhead.advance(result), roster.step if roster else 0
         # The same results are given again, or another tracker's ids have started again with a video.
@@ -135,11 +157,15 @@ class Counter(ABC):
         scene.step, scene.when = step, {"source": source, "frame": frames, "time": time}
         if result.video:
             scene.when |= {"frame": result.frame, "time": result.time if time is None else time}
+        for number, name in enumerate(self._left_inside.pop(source, Bag()).elements(), 1):
+            if (cls := next((cls for cls in result.names if result.class_name(cls) == name), None)) is not None:
+                scene.objects[-number] = _Object(-number, is_earlier=True, is_in=True, entered_as=cls)
 
         seen = scene.see(objects, (frames, seconds if time is None else time))
-        events += self._record(self._crossings(objects, seen, result.orig_shape), scene, result)
+        crossings = self._crossings(objects, seen, result.orig_shape)
+        events += self._record((one for one in crossings if not scene.was_counted(one)), scene, result)
         for one in [one for one in scene.objects.values() if one.missed]:
-            if not (one.id in roster.ids if roster else one.missed <= Settings.track_buffer):
+            if not (one.id in roster.ids if roster and not one.is_earlier else one.missed <= Settings.track_buffer):
                 events += self._record(self._leave(scene.objects.pop(one.id)), scene, result)
         counts = {direction: dict(bag) for direction, bag in self._counts[source].items()}
         result.tallies = [*result.tallies, Tally(self.name, self.points, counts, self._dwell(scene))]
@@ -154,8 +180,10 @@ class Counter(ABC):
         events = []
         for one, cls, direction, more in crossings:
             self._counts[scene.when["source"]][direction][name := result.class_name(cls)] += 1
-            who = {"track_id": one.id, "class": cls, "name": name}
+            who = {"track_id": None if one.is_earlier else one.id, "class": cls, "name": name}
             events.append({"counter": self.name, "direction": direction, **who, **scene.when, **more})
+            if result.video and result.video.arrived is not None:
+                events[-1]["at"] = time_of_day(result.video.arrived)
         return events
 
     @abstractmethod
@@ -252,6 +280,10 @@ class Zone(Counter):
         """How many are seen inside in the latest frame, over all sources."""
         return sum(len(self._dwell(scene)) for scene in self._scenes.values())
 
+    def resume(self, by_source: dict[int, Counts]) -> None:
+        super().resume(by_source)
+        self._left_inside = {source: counts["in"] - counts["out"] for source, counts in self._counts.items()}
+
     def _dwell(self, scene: _Scene) -> dict[int, float | None]:
         return {i: one.seconds for i, one in scene.objects.items() if one.is_in and not one.missed}
 
@@ -273,13 +305,14 @@ class Zone(Counter):
         """Its stay lasts until it was last seen."""
         if one.is_in:
             one.is_in = False
-            yield one, one.entered_as, "out", {"frames": one.seen[0] - one.entered[0], "seconds": one.seconds}
+            frames = None if one.is_earlier else one.seen[0] - one.entered[0]
+            yield one, one.entered_as, "out", {"frames": frames, "seconds": one.seconds}
 
     def _meets_border(self, starts: Array, ends: Array) -> Array:
         """Whether each path meets a side: the ends of either lie on opposite sides of the other."""
         a, b, c, d = starts[:, None], ends[:, None], self.points, np.roll(self.points, -1, axis=0)
-        meets: Array = ((_turn(c, d, a) * _turn(c, d, b) < 0) & (_turn(a, b, c) * _turn(a, b, d) <= 0)).any(axis=1)
-        return meets
+        meets = (_turn(c, d, a) * _turn(c, d, b) < 0) & (_turn(a, b, c) * _turn(a, b, d) <= 0)
+        return np.asarray(meets.any(axis=1))
 
     def _distances(self, points: Array) -> Array:
         """From each point to the polygon: 0 inside, where a level ray to the right meets an odd number of sides."""

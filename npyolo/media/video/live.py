@@ -19,6 +19,7 @@ from npyolo.media.video.decoder import Decoder
 from npyolo.media.video.opening import STUDY, Opened
 
 RETRY_PAUSE = 0.25  # Seconds between attempts to reconnect.
+BLINK = 1.0  # Seconds without a frame before a lost connection counts as an outage.
 FASTEST_CAMERA = 240  # Frames a second: the clock of a stream that has none of its own.
 MOST_AHEAD = 64 << 20  # Bytes of a recording that wait in memory.
 
@@ -30,11 +31,17 @@ WAITS = 5  # How often we must have waited for it meanwhile: one stall proves no
 
 
 def read_live(
-    opened: Opened, reconnect: Callable[[], Opened], convert: Converter, vid_stride: int, keep_all: bool, timeout: float
+    opened: Opened,
+    reconnect: Callable[[], Opened],
+    convert: Converter,
+    vid_stride: int,
+    keep_all: bool,
+    timeout: float,
+    on_outage: Callable[[str], None] | None,
 ) -> Iterator[Frame]:
     """Yield frames until none has come for `timeout` seconds, which is an error, or a recording has ended."""
     backlog = _Backlog(vid_stride, keep_all)
-    receiver = _Receiver(backlog, reconnect)
+    receiver = _Receiver(backlog, reconnect, on_outage)
     thread = threading.Thread(target=receiver.run, args=(opened,), name="npyolo-live", daemon=True)
     thread.start()
     try:
@@ -154,7 +161,9 @@ class _Backlog:
                 return None
             frame, index, time, arrival = self._frames.popleft()
         aspect = pixel_aspect(arrival.decoder.aspect, frame)
-        info = VideoInfo(index, time, arrival.decoder.fps, not arrival.is_early, pixel_aspect=aspect)
+        info = VideoInfo(
+            index, time, arrival.decoder.fps, not arrival.is_early, pixel_aspect=aspect, arrived=arrival.time
+        )
         return frame, info, arrival.is_early is False
 
     def _advance(self) -> None:
@@ -186,8 +195,10 @@ class _Backlog:
 class _Receiver:
     """Takes packets from the source as they come, on its own thread, and reconnects when it drops."""
 
-    def __init__(self, backlog: _Backlog, reconnect: Callable[[], Opened]) -> None:
-        self._backlog, self._reconnect = backlog, reconnect
+    def __init__(
+        self, backlog: _Backlog, reconnect: Callable[[], Opened], on_outage: Callable[[str], None] | None
+    ) -> None:
+        self._backlog, self._reconnect, self._on_outage = backlog, reconnect, on_outage
         self.news: SimpleQueue[None] = SimpleQueue()  # No Condition, which Ctrl-C can leave locked.
         self.heard = monotonic()  # When the last frame came.
         self.trouble = "it sends nothing"
@@ -205,6 +216,8 @@ class _Receiver:
             except (OSError, ValueError) as error:
                 self.trouble = str(error)
             opened = None
+            if self._on_outage and not self.stopped and monotonic() - self.heard > BLINK:
+                self._on_outage(self.trouble)
             self._tell()
             sleep(0 if self.stopped else RETRY_PAUSE)
 
