@@ -25,6 +25,7 @@ ROWS = [  # Each part of npyolo imports only from the rows before its own.
     "parity profile measure bundle",
     "quantize",
     "model",
+    "serve",
     "cli",
     "__init__ __main__",
 ]

@@ -20,6 +20,7 @@ from npyolo.text import printable
 COMMANDS = {
     "predict": "find objects in pictures, folders, videos or streams",
     "track": "follow objects through a video",
+    "serve": "track with a live page, and answer Frigate and Home Assistant over HTTP",
     "val": "measure accuracy on a labelled data set",
     "convert": "turn a .pt checkpoint into a pickle-free .npz",
     "quantize": "make a model int8, which is faster and smaller",
