@@ -7,11 +7,20 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 import npyolo_convert
 import npyolo_kernels
+from npyolo.engine.head import Candidates
+from npyolo.graph.network import Head, Level
+from npyolo.graph.ops import Op
 from npyolo.net.own import copy_blocks
+from npyolo.predict.postprocess import Found, choose, in_picture
+from npyolo.vision.letterbox import Letterbox
+from npyolo.vision.nms import Rule
 from npyolo_convert import Checkpoint, save
 from npyolo_convert.npz import QUANTIZED
+from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.running.prebuilt import FACTS
 from npyolo_kernels.cpu.target import TARGETS, host_target
 
@@ -55,9 +64,17 @@ def export(
         draft = Path(scratch, "new")
         _copy_source(draft)
         save(checkpoint, draft / "model.npz")
-        link(chosen, system, linker, int8, draft / KERNELS)
+        link(chosen, system, linker, int8, draft / KERNELS, _rehearse)
         _move_in(draft, folder, Path(scratch))
     return chosen.name
+
+
+def _rehearse(backend: CpuBackend) -> None:
+    """Call each kernel that follows the network, once. They are the same for every head."""
+    level, zeros = Level(8, *[Op("", (), 1)] * 3), np.zeros((7, 1), np.float32)
+    head, letterbox = Head("segment", 1, (level,)), Letterbox.fit((1, 1), (1, 1))
+    choose(head, Candidates(head, np.arange(1), zeros, (zeros, zeros[0]), None), Rule(), backend)
+    in_picture(Found(zeros.T, zeros[None]), head, letterbox, tools=backend)
 
 
 def _copy_source(draft: Path) -> None:

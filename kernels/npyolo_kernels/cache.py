@@ -61,7 +61,7 @@ def code_digest(*things: Any) -> str:
             return str([*map(visit, thing)]) if type(thing) is tuple else _text(thing)
         if isinstance(thing, property):
             return visit(thing.fget)
-        if thing.__module__.startswith("npyolo_kernels") and id(thing) not in found:
+        if thing.__module__.startswith("npyolo") and id(thing) not in found:
             found[id(thing)] = ""
             if isinstance(thing, type):
                 parts = [getattr(thing, "_fields", ()), *(x for x in vars(thing).values() if isinstance(x, property))]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,24 @@ from npyolo_kernels.reference import softmax
 class Candidates:
     """Some of one picture's anchors."""
 
+    head: Head
     anchors: Array  # (K,) rising indices into all anchors, which count row by row, finest level first
-    values: Array  # (4 + nc + extra, K): those columns of what `forward` gives
+    table: Array  # What the runner gave, not yet decoded: a column for every anchor, or from a GPU for just these.
+    grid: tuple[Array, Array]  # Of all anchors.
     protos: Array | None  # (channels, height, width)
-    total: int  # How many anchors there are.
+
+    @property
+    def total(self) -> int:
+        """How many anchors there are."""
+        return len(self.grid[1])
+
+    @cached_property
+    def values(self) -> Array:
+        """(4 + nc + extra, K): those columns of what `forward` gives."""
+        (points, strides), at, extra = self.grid, self.anchors, self.head.levels[0].extra
+        table = self.table[: 4 + self.head.nc + (extra.channels if extra else 0)]
+        taken = table.take(at, axis=1) if table.shape[1] == self.total else table.copy()
+        return decode(self.head, taken, points[:, at], strides[at])
 
 
 def forward(runner: Runner, feeds: Mapping[Op, Array], head: Head) -> Any:
@@ -49,31 +64,42 @@ def candidates(runner: Runner, source: Op, head: Head, pictures: Array, conf: fl
     A network's own float input gives all anchors.
     """
     if pictures.dtype != np.uint8:
-        found = forward(runner, {source: pictures}, head)
-        pairs = zip(*found, strict=True) if head.protos else ((values, None) for values in found)
-        return [Candidates(np.arange(values.shape[1]), values, protos, values.shape[1]) for values, protos in pairs]
+        (tables, *protos), request = runner.ask(for_head, {source: pictures}, head, False)
+        return _each(head, request, [(np.arange(rows.shape[1]), rows) for rows in tables], protos)
     if pictures.shape[3:] != (source.channels,):
         raise ValueError(f"expected uint8 (N, H, W, {source.channels}), not {pictures.shape}")
     prepared = runner.prepare_head(source, head, pictures.shape[1:3], sparse=True)
-    inputs = [np.ascontiguousarray(pictures), np.full((len(pictures), 1), _logit_below(conf), np.float32)]
+    inputs = [np.ascontiguousarray(pictures), np.full((len(pictures), 1), logit_below(conf), np.float32)]
     if select := getattr(prepared.program, "select", None):  # A GPU sends back only the anchors that pass.
         protos = [np.empty((len(pictures), *shape), np.float32) for shape in prepared.request.shapes[1:]]
         chosen = select(inputs, prepared.request.shapes[0], protos)
     else:
         tables, *protos = prepared.compute(*inputs)
-        chosen = [(anchors := np.flatnonzero(rows[-1]), rows[:-1].take(anchors, axis=1)) for rows in tables]
-    points, strides = grid(head, prepared.request)
-    return [
-        Candidates(at, decode(head, values, points[:, at], strides[at]), protos[0][i] if protos else None, len(strides))
-        for i, (at, values) in enumerate(chosen)
-    ]
+        chosen = [(np.flatnonzero(rows[-1]), rows) for rows in tables]
+    return _each(head, prepared.request, chosen, protos)
+
+
+def _each(head: Head, request: Request, chosen: list[tuple[Array, Array]], protos: list[Array]) -> list[Candidates]:
+    points = grid(head, request)
+    return [Candidates(head, *pair, points, protos[0][i] if protos else None) for i, pair in enumerate(chosen)]
 
 
 def grid(head: Head, request: Request) -> tuple[Array, Array]:
     return anchor_grid(tuple(level.stride for level in head.levels), request.levels)
 
 
-def _logit_below(conf: float) -> float:
-    """A logit whose float32 sigmoid is safely under conf: the exact test on the scores comes later."""
+def logit_below(conf: float) -> float:
+    """A logit whose float32 sigmoid is safely under conf: the exact test on the scores comes later.
+
+    The C library's kernels call this too, and have no logarithm. So it is the series log(odds) = 2 * atanh(z).
+    """
     lower = conf * (1 - 1e-5)
-    return math.log(lower / (1 - lower)) if lower > 0 else -math.inf
+    if lower <= 0:
+        return -math.inf
+    odds, logit = lower / (1 - lower), 0.0
+    while not 0.6 < odds < 1.7:
+        odds, logit = (odds / math.e, logit + 1) if odds > 1 else (odds * math.e, logit - 1)
+    z = power = (odds - 1) / (odds + 1)
+    for n in range(12):
+        logit, power = logit + 2 * power / (2 * n + 1), power * z * z
+    return logit

@@ -1,6 +1,8 @@
-"""From what the network gives to detections: first in its own pixels, then in the picture's."""
+"""From what the network gives to detections: first in its own pixels, then in the picture's.
 
-from collections.abc import Callable
+With the CPU's backend as their `tools`, these run kernels. With any other they run NumPy, the kernels' reference.
+"""
+
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +11,10 @@ import numpy as np
 from npyolo.arrays import Array
 from npyolo.engine.head import Candidates
 from npyolo.graph.network import Head
+from npyolo.predict.native_boxes import run_detect, run_place
 from npyolo.vision.letterbox import Letterbox
 from npyolo.vision.nms import Rule, select
+from npyolo_kernels.cpu.backend import CpuBackend
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,30 +25,44 @@ class Found:
     protos: Array | None
 
 
-def choose(head: Head, candidates: Candidates, rule: Rule, suppress: Callable[..., Array]) -> Found:
+def choose(head: Head, candidates: Candidates, rule: Rule, tools: object = None) -> Found:
+    if isinstance(tools, CpuBackend):
+        return Found(run_detect(tools.call, head, candidates, rule), candidates.protos)
     rule = replace(rule, anchors=candidates.total) if rule.one2one else rule
-    return Found(select(candidates.values, head.nc, rule, head.task == "obb", suppress), candidates.protos)
+    return Found(select(candidates.values, head.nc, rule, head.task == "obb"), candidates.protos)
 
 
-def in_picture(found: Found, head: Head, letterbox: Letterbox, retina_masks: bool = False) -> dict[str, Any]:
-    """The detections in the picture's pixels, as the keyword arguments of Results."""
-    rows = found.rows
+def placed(rows: Array, head: Head, letterbox: Letterbox) -> Array:
+    """The same rows in the picture's pixels. Upright boxes and keypoints are clipped to it."""
+    rows = rows.copy()
     if head.task == "obb":
-        centres, sizes = letterbox.to_picture(rows[:, :2], clip=False), rows[:, 2:4] / letterbox.gains
-        return {"obb": np.concatenate([centres, sizes, rows[:, 6:], rows[:, 4:6]], axis=1)}
-    boxes = rows[:, :6].copy()
-    boxes[:, :4] = letterbox.to_picture(rows[:, :4].reshape(-1, 2)).reshape(-1, 4)
+        rows[:, :2], rows[:, 2:4] = letterbox.to_picture(rows[:, :2], clip=False), rows[:, 2:4] / letterbox.gains
+        return rows
+    for x in (0, 2, *(range(6, rows.shape[1], head.kpt_shape[1]) if head.kpt_shape else ())):
+        rows[:, x : x + 2] = letterbox.to_picture(rows[:, x : x + 2])
+    return rows
+
+
+def in_picture(
+    found: Found, head: Head, letterbox: Letterbox, retina_masks: bool = False, tools: object = None
+) -> dict[str, Any]:
+    """The detections in the picture's pixels, as the keyword arguments of Results."""
+    call = tools.call if isinstance(tools, CpuBackend) else None
+    rows = run_place(call, found.rows, head, letterbox) if call else placed(found.rows, head, letterbox)
+    if head.task == "obb":
+        return {"obb": rows.take([0, 1, 2, 3, 6, 4, 5], axis=1)}
+    boxes = np.ascontiguousarray(rows[:, :6])
     if head.kpt_shape is not None:
-        keypoints = rows[:, 6:].reshape(len(rows), *head.kpt_shape).copy()
-        keypoints[..., :2] = letterbox.to_picture(keypoints[..., :2])
-        return {"boxes": boxes, "keypoints": keypoints}
+        return {"boxes": boxes, "keypoints": rows[:, 6:].reshape(len(rows), *head.kpt_shape).copy()}
     if found.protos is None:
         return {"boxes": boxes}
+    from npyolo.predict.native_masks import run_masks
     from npyolo.vision.masks import canvas_masks, picture_masks
 
-    if retina_masks:
-        masks = picture_masks(found.protos, rows[:, 6:], boxes[:, :4], letterbox.shape)
+    own, shape = (rows, letterbox.shape) if retina_masks else (found.rows, letterbox.canvas)
+    if call:
+        masks = run_masks(call, found.protos, own[:, 6:], own[:, :4], shape, retina_masks)
     else:
-        masks = canvas_masks(found.protos, rows[:, 6:], rows[:, :4], letterbox.canvas)
+        masks = (picture_masks if retina_masks else canvas_masks)(found.protos, own[:, 6:], own[:, :4], shape)
     filled = np.flatnonzero([patch.any() for patch in masks.patches])
     return {"boxes": boxes[filled], "masks": masks.take(filled) if len(filled) else None}

@@ -135,10 +135,9 @@ class Predictor:
         else:
             batch = candidates(self.runner, self.network.input, self.head, x, self.rule.conf)
         clock.append(perf_counter())
+        retina = self.options.retina_masks
         return [
-            in_picture(
-                choose(self.head, some, self.rule, self.tools.suppress), self.head, letterbox, self.options.retina_masks
-            )
+            in_picture(choose(self.head, some, self.rule, self.tools), self.head, letterbox, retina, self.tools)
             for some, letterbox in zip(batch, letterboxes, strict=True)
         ]
 

@@ -1,7 +1,6 @@
 """A classifier's input: the centre of the picture, cut as it was in training."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from npyolo.arrays import Array, Pair
 from npyolo_convert.tree import Checkpoint, ModelError
 from npyolo_kernels.reference import pictures
-from npyolo_kernels.reference.pictures import BITS
 
 KNOWN_STEPS = {"Resize", "CenterCrop", "ToTensor", "Normalize"}
 
@@ -43,16 +41,13 @@ class Recipe:
 
     def crop(self, picture: Array, size: Pair, tools: Any = pictures) -> Array:
         """uint8 (H, W, C) at the network's size. Only for a square size are the proportions kept, as in Ultralytics."""
-        height, width, channels = picture.shape
-        side = min(height, width)
         if self.square:
-            top, left = (height - side) // 2, (width - side) // 2
-            out = np.empty((*size, channels), dtype=np.uint8)
+            top, left, side = centre_square(*picture.shape[:2])
+            out = np.empty((*size, picture.shape[2]), dtype=np.uint8)
             tools.resize(picture[top : top + side, left : left + side], out)
-            return out
-        if self.stretch or size[0] != size[1]:
-            return resized_centre(picture, size, size, tools)
-        return resized_centre(picture, (size[0] * height // side, size[1] * width // side), size, tools)
+        else:
+            out = tools.resample(picture, resized(picture.shape[0], picture.shape[1], *size, self.stretch), size)
+        return out
 
     def normalise(self, x: Array) -> Array:
         """Shift and scale RGB (N, C, H, W) in place. Only the earliest releases stored other than 0 and 1."""
@@ -62,30 +57,14 @@ class Recipe:
         return x
 
 
-def resized_centre(picture: Array, resized: Pair, size: Pair, tools: Any = pictures) -> Array:
-    """The central `size` of uint8 (H, W, C) after Pillow's antialiased bilinear resize, bit for bit.
-
-    Only the pixels that are kept are computed. `tools` is the CPU's backend, or the reference.
-    """
-    shape = picture.shape[:2]
-    spans, first, weights = zip(*map(_tents, shape, resized, size), strict=True)
-    window: Array = picture[spans]
-    # Each pass rounds to uint8, so their order shows in the last bit. This is Pillow 13's.
-    vertical_first = shape[0] - resized[0] > max(0, 2 * (shape[1] - resized[1]))
-    for axis in (0, 1) if vertical_first else (1, 0):
-        window = tools.resample(window, axis, first[axis], weights[axis])
-    return window
+def centre_square(height: int, width: int) -> tuple[int, int, int]:
+    """Its top, left and side. The C library's kernels call this too, and `resized`."""
+    side = min(height, width)
+    return (height - side) // 2, (width - side) // 2, side
 
 
-@lru_cache(256)
-def _tents(n: int, m: int, kept: int) -> tuple[slice, Array, Array]:
-    """What the central outputs of a resize from n pixels to m read; and each one's first pixel there, and weights."""
-    reach, outputs = max(n / m, 1), np.arange(kept) + round((m - kept) / 2)
-    centre = (outputs[:, None] + 0.5) * (n / m)
-    first = np.maximum(np.floor(centre - reach + 0.5), 0).astype(np.intp)
-    stop = np.minimum(np.floor(centre + reach + 0.5), n).astype(np.intp)
-    pixels = first + np.arange((stop - first).max())
-    weights = np.maximum(1 - np.abs(pixels + 0.5 - centre) / reach, 0) * (pixels < stop)
-    weights /= weights.sum(axis=1, keepdims=True)
-    span = slice(int(first[0, 0]), int(pixels[-1, -1]) + 1)
-    return span, first[:, 0].astype(np.int64) - span.start, (weights * (1 << BITS) + 0.5).astype(np.int32)
+def resized(height: int, width: int, to_height: int, to_width: int, stretch: bool) -> Pair:
+    """The size that a picture gets before its centre is cut out."""
+    if stretch or to_height != to_width:
+        return to_height, to_width
+    return to_height * height // min(height, width), to_width * width // min(height, width)

@@ -4,12 +4,13 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from npyolo.arrays import Array, Pair
 from npyolo_convert.limits import MAX_IMGSZ
+from npyolo_kernels.cpu.families.pixels import grey_of, nearest
 
 GREY = 114  # What Ultralytics pads with in training.
 LEAST_STRIDE = 32  # Ultralytics rounds every size to at least this.
@@ -31,6 +32,26 @@ def image_size(imgsz: Any, stride: int, name: str = "imgsz") -> Pair:
     return height, width
 
 
+class Span(NamedTuple):
+    """Along one axis, a picture's `length` pixels take up `size` pixels of a canvas, from `start` on."""
+
+    length: int
+    size: int
+    start: int
+
+
+def spans(height: int, width: int, canvas_height: int, canvas_width: int) -> tuple[Span, Span]:
+    """The largest undistorted fit, down and across. Kernels call this too, whose `min` takes only integers."""
+    down, across = canvas_height / height, canvas_width / width
+    gain = down if down < across else across
+    rows, columns = max(nearest(height * gain), 1), max(nearest(width * gain), 1)
+    return centred(height, rows, canvas_height), centred(width, columns, canvas_width)
+
+
+def centred(length: int, size: int, canvas: int) -> Span:
+    return Span(length, size, (canvas - size) // 2)
+
+
 @dataclass(frozen=True, eq=False)
 class Letterbox:
     """Where a resized picture lies on a grey canvas. All pairs are (vertical, horizontal)."""
@@ -42,16 +63,21 @@ class Letterbox:
     @staticmethod
     def fit(shape: tuple[int, ...], target: tuple[int, ...], stride: int | None = None) -> "Letterbox":
         """The largest undistorted fit. With a stride, the canvas sheds as many whole strides of padding as it can."""
-        gain = min(target[0] / shape[0], target[1] / shape[1])
-        height, width = max(round(shape[0] * gain), 1), max(round(shape[1] * gain), 1)
+        height, width = (span.size for span in spans(shape[0], shape[1], target[0], target[1]))
         if stride:
             target = height + (target[0] - height) % stride, width + (target[1] - width) % stride
         return Letterbox((shape[0], shape[1]), (height, width), (target[0], target[1]))
 
     @property
+    def spans(self) -> tuple[Span, Span]:
+        down, across = map(centred, self.shape, self.size, self.canvas)
+        return down, across
+
+    @property
     def corner(self) -> Pair:
         """The padding above and to the left."""
-        return (self.canvas[0] - self.size[0]) // 2, (self.canvas[1] - self.size[1]) // 2
+        down, across = self.spans
+        return down.start, across.start
 
     @property
     def gains(self) -> Array:
@@ -77,7 +103,7 @@ class Letterbox:
 
 
 def for_channels(picture: Array, channels: int) -> Array:
-    """A picture as the model's canvas takes it. Grey is OpenCV's: BT.601 in 15 bits.
+    """A picture as the model's canvas takes it.
 
     The network reads a canvas's channels backwards, which suits BGR. Other bands keep their order, so they turn here.
     """
@@ -91,8 +117,7 @@ def for_channels(picture: Array, channels: int) -> Array:
         return np.take(picture, range(channels - 1, -1, -1), axis=2)
     grey = np.empty((*picture.shape[:2], 1), dtype=np.uint8)
     for top in range(0, len(picture), 32):  # In bands, so that the wide temporaries stay in the cache.
-        blue, green, red = picture[top : top + 32].transpose(2, 0, 1).astype(np.uint32, order="C")
-        grey[top : top + 32, :, 0] = (3735 * blue + 19235 * green + 9798 * red + (1 << 14)) >> 15
+        grey[top : top + 32, :, 0] = grey_of(*picture[top : top + 32].transpose(2, 0, 1).astype(np.uint32, order="C"))
     return grey
 
 

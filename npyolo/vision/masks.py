@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from math import gcd
 
 import numpy as np
 
 from npyolo.arrays import Array, Pair
-from npyolo.vision.letterbox import Letterbox
+from npyolo.vision.letterbox import Letterbox, spans
 from npyolo.vision.patches import Patches
 
+MOST_ENLARGED = 4
 BAND = 1 << 17  # Pixels worked at once, so that the float temporaries stay in the cache for a box of any size.
 
 
@@ -45,16 +45,19 @@ def canvas_masks(protos: Array, coefficients: Array, boxes: Array, canvas: Pair)
 
 
 def picture_masks(protos: Array, coefficients: Array, boxes: Array, shape: Pair) -> Patches:
-    """Masks at the picture's size, for boxes in its pixels.
-
-    The logits are first enlarged just so far that the letterbox's padding is a whole number of their pixels.
-    """
+    """Masks at the picture's size, for boxes in its pixels."""
     _, height, width = protos.shape
-    fine = Letterbox.fit(shape, (4 * height, 4 * width))
-    factor = 4 // gcd(4, *fine.size, *fine.corner)
+    factor = enlargement(*shape, height, width)
     enlarged = Letterbox.fit(shape, (factor * height, factor * width))
     resizes = [_resize((height, width), enlarged.canvas), _resize(enlarged.size, shape, enlarged.corner)]
     return _patches(protos, coefficients, boxes, resizes)
+
+
+def enlargement(height: int, width: int, logits_height: int, logits_width: int) -> int:
+    """How far the logits are first enlarged, so that the picture's padding is a whole number of their pixels."""
+    down, across = spans(height, width, MOST_ENLARGED * logits_height, MOST_ENLARGED * logits_width)
+    bits = down.size | down.start | across.size | across.start | MOST_ENLARGED
+    return MOST_ENLARGED // (bits & -bits)  # The lowest bit is the largest power of two that divides them all.
 
 
 def _resize(size: tuple[int, ...], to: Pair, corner: Pair = (0, 0)) -> Resize:

@@ -1,6 +1,6 @@
 """From thousands of scored anchors to a few detections."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,16 @@ class Rule:
         check_flag("agnostic", self.agnostic)
         check_flag("multi_label", self.multi_label)
 
+    @property
+    def every_class(self) -> bool:
+        """Whether an anchor offers each class that passes."""
+        return not self.agnostic if self.one2one else self.multi_label
+
+
+def ranked_at_most(one2one: bool, max_det: int, anchors: int) -> int:
+    """How many of the best candidates are looked at. The kernel calls this too."""
+    return min(max(max_det, ONE2ONE_CANDIDATES), anchors) if one2one else MAX_CANDIDATES
+
 
 def nms(
     prediction: Array,
@@ -60,13 +70,7 @@ def nms(
     return [select(values, nc or len(values) - 4 - rotated, rule, rotated) for values in prediction]
 
 
-def select(
-    values: Array,
-    nc: int,
-    rule: Rule,
-    rotated: bool = False,
-    suppress: Callable[[Array, Array, float, int], Array] = suppress,
-) -> Array:
+def select(values: Array, nc: int, rule: Rule, rotated: bool = False) -> Array:
     """One picture's rows, as `nms` gives them, from its decoded values (4 + nc + extra, anchors)."""
     anchors, labels, scores = _ranked(values[4 : 4 + nc], rule)
     boxes = values[:4, anchors].T
@@ -93,7 +97,7 @@ def select(
 def _ranked(scores: Array, rule: Rule) -> tuple[Array, Array, Array]:
     """The anchor, class and score of each candidate in scores (nc, anchors): best first, ties by anchor."""
     conf = np.float32(rule.conf)
-    if (not rule.agnostic) if rule.one2one else rule.multi_label:
+    if rule.every_class:
         anchors, labels = np.nonzero((scores > conf).T)
     else:
         anchors = np.flatnonzero(scores.max(axis=0) > conf)
@@ -101,7 +105,7 @@ def _ranked(scores: Array, rule: Rule) -> tuple[Array, Array, Array]:
     found = scores[labels, anchors]
     order = np.argsort(-found, kind="stable")
     if rule.one2one:
-        order = order[: min(max(rule.max_det, ONE2ONE_CANDIDATES), rule.anchors)]
+        order = order[: ranked_at_most(True, rule.max_det, rule.anchors)]
     if rule.classes is not None:
         order = order[np.isin(labels[order], rule.classes)]
     order = order[:MAX_CANDIDATES]

@@ -1,4 +1,4 @@
-"""The resize and suppression kernels give exactly what their references give."""
+"""The resize kernels give exactly what their references give."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npyolo_kernels.cpu.backend import CpuBackend
-from npyolo_kernels.reference.boxes import suppress
-from npyolo_kernels.reference.pictures import resize
+from npyolo_kernels.reference.pictures import resample, resize
 from tests.kernels.targets import WIDTHS
 
 pytestmark = pytest.mark.parametrize("target", WIDTHS.values(), ids=WIDTHS)
@@ -24,11 +23,11 @@ def test_resize_fills_a_window_from_any_view(target, seed, channels, view):
     np.testing.assert_array_equal(got, expected)
 
 
-@given(seeds, st.sampled_from([0, 0.25, 0.5, 0.7, 1]), st.integers(0, 200))
-def test_suppress(target, seed, iou, limit):
+@given(seeds, st.sampled_from([1, 3, 5]), st.sampled_from([3, 40, 300]))
+def test_resample_gives_the_centre_in_either_order_of_passes(target, seed, channels, longest):
     rng = np.random.default_rng(seed)
-    corners = rng.integers(0, 12, (rng.integers(0, 200), 2))  # Whole numbers give ties, and empty boxes.
-    boxes = np.hstack([corners, corners + rng.integers(0, 9, corners.shape)]).astype(np.float32)
-    groups = rng.integers(0, 3, len(boxes))
-    got = CpuBackend(1, target).suppress(boxes, groups, iou, limit)
-    np.testing.assert_array_equal(got, suppress(boxes, groups, iou, limit))
+    picture = rng.integers(0, 256, (*rng.integers(1, longest, 2), channels), np.uint8)[::-1]
+    resized = tuple(rng.integers(1, 200, 2).tolist())
+    size = tuple(int(rng.integers(1, side + 1)) for side in resized)
+    got = CpuBackend(2, target).resample(picture, resized, size)
+    np.testing.assert_array_equal(got, resample(picture, resized, size))

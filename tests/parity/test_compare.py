@@ -56,7 +56,7 @@ def test_an_anchor_that_predict_loses_in_any_picture_fails(monkeypatch):
     def all_but_the_best(*arguments):
         first, found = candidates(*arguments)
         kept = np.arange(len(found.anchors)) != found.values[4:].max(axis=0).argmax()
-        return [first, replace(found, anchors=found.anchors[kept], values=found.values[:, kept])]
+        return [first, replace(found, anchors=found.anchors[kept])]
 
     monkeypatch.setattr(sys.modules["npyolo.parity.compare"], "candidates", all_but_the_best)
     pictures = list(np.random.default_rng(0).integers(0, 256, (2, 64, 64, 3), np.uint8))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import ALONE, Call, Group
 from npyolo_kernels.cpu.choice import calls_for
-from npyolo_kernels.cpu.families import nms, resize
+from npyolo_kernels.cpu.families import resize
 from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.running.library import Library
 from npyolo_kernels.cpu.running.memory import PackedWeights, Workspaces
@@ -57,13 +57,9 @@ class CpuBackend:
         """`reference.resize`."""
         resize.run(self.call, picture, out)
 
-    def resample(self, picture: NDArray[np.uint8], axis: int, first: Any, weights: Any) -> NDArray[np.uint8]:
+    def resample(self, picture: NDArray[np.uint8], resized: steps.Pair, size: steps.Pair) -> NDArray[np.uint8]:
         """`reference.resample`."""
-        return resize.run_resample(self.call, picture, axis, first, weights)
-
-    def suppress(self, boxes: steps.Floats, groups: NDArray[Any], iou: float, limit: int) -> NDArray[np.intp]:
-        """`reference.suppress`."""
-        return nms.run(self.call, boxes, groups, iou, limit)
+        return resize.run_resample(self.call, picture, resized, size)
 
 
 def load_library(target: Target | None = None) -> Library:

@@ -148,7 +148,7 @@ class ObjectWalk(Walk):
         with self.timed("inference"):
             [some] = candidates(runner, self.predictor.network.input, head, canvas, self.rule.conf)
         with self.timed("postprocess"):
-            return choose(head, some, self.rule, self.predictor.tools.suppress)
+            return choose(head, some, self.rule, self.predictor.tools)
 
     def _given(self, predictions: Predictions, path: Path, letterbox: Letterbox) -> tuple[Found, Patches | None]:
         head = self.predictor.head

@@ -5,7 +5,7 @@ kernels that do nothing, and the families that are asked for are noted.
 """
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import MISSING, fields, replace
 from itertools import product
 from typing import Any, get_args
@@ -31,18 +31,20 @@ def idle_library(target: Target, found: dict[Family | None, None]) -> Library:
     return Library(target, lambda family, _: found.setdefault(family) or address)
 
 
-def families(target: Target, int8: bool) -> list[Family | None]:
-    """The driver, which is None, and every family."""
+def families(target: Target, int8: bool, more: Callable[[CpuBackend], None] | None = None) -> list[Family | None]:
+    """The driver, which is None, and every family. `more` calls each kernel that lives outside this package."""
     found: dict[Family | None, None] = {}
     backend = CpuBackend(library=idle_library(target, found))
     kinds = [kind for kind in steps.Step.__subclasses__() if kind is not steps.Python]
     backend.prepare([step for kind in kinds for step in _examples(kind, int8)], 0)
     # These kernels are called outside any plan.
     backend.resize(*np.zeros((2, 1, 1, 1), np.uint8))
-    backend.resample(np.zeros((1, 1, 1), np.uint8), 0, np.zeros(1, np.int64), np.zeros((1, 1), np.int32))
-    backend.suppress(np.zeros((0, 4), np.float32), np.zeros(0), 0, 0)
+    backend.resample(np.zeros((1, 1, 1), np.uint8), (1, 1), (1, 1))
     activate(backend, np.zeros(1, np.float32), IDENTITY)
-    if missing := set(KERNELS) - {family.kernel for family in found if family}:
+    if more:
+        more(backend)
+    due = {kernel for kernel in KERNELS if more or kernel.__module__.startswith("npyolo_kernels")}
+    if missing := due - {family.kernel for family in found if family}:
         raise NotImplementedError(f"a bundle would lack the kernels {sorted(kernel.__name__ for kernel in missing)}")
     return list(found)
 

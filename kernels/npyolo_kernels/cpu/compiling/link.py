@@ -7,14 +7,15 @@ import subprocess
 import sys
 import tempfile
 import zlib
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.compiling.every_kernel import families
 from npyolo_kernels.cpu.compiling.jit import machine_for, object_code
-from npyolo_kernels.cpu.running.library import Family
 from npyolo_kernels.cpu.running.prebuilt import FACTS
 from npyolo_kernels.cpu.target import Target, host_machine, variants
 
@@ -50,28 +51,35 @@ def _words(command: str) -> list[str]:
     return shlex.split(command.replace("\\", "\\\\") if sys.platform == "win32" else command)
 
 
-def link(base: Target, system: str, linker: list[str], int8: bool, folder: Path) -> None:
-    """One library for the base, and for int8 one for each feature, with only the kernels that use the feature."""
+def link(
+    base: Target, system: str, linker: list[str], int8: bool, folder: Path, more: Callable[[CpuBackend], None]
+) -> None:
+    """One library for the base, and for int8 one for each feature, with only the kernels that use the feature.
+
+    A library's only outside symbols are the C library's memset and memcpy, which every process has.
+    """
     checksums = {}
     for target in variants(base) if int8 else [base]:
-        wanted = [family for family in families(target, int8) if target is base or (family and family.is_int8)]
-        library = folder / f"{target.name}.so"
-        _link(target, system, linker, wanted, library)
+        wanted = [family for family in families(target, int8, more) if target is base or (family and family.is_int8)]
+        library, machine = folder / f"{target.name}.so", machine_ahead(target, system)
+        link_objects(target, linker, [object_code(target, machine, family, "ahead") for family in wanted], library)
         checksums[target.name] = zlib.crc32(library.read_bytes())
     (folder / FACTS.name).write_text(json.dumps({"target": base.name, "system": system, "crc32": checksums}))
 
 
-def _link(target: Target, system: str, linker: list[str], wanted: list[Family | None], library: Path) -> None:
-    """The library's only outside symbol is the C library's memset, which every process has."""
-    machine = machine_ahead(target, system)
+def link_objects(target: Target, linker: list[str], objects: list[bytes], library: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        objects = [Path(folder, f"{index}.o") for index in range(len(wanted))]
-        for path, family in zip(objects, wanted, strict=True):
-            path.write_bytes(object_code(target, machine, family, "ahead"))
-        place = folder if linker[0] == sys.executable else None  # Python would import from the working folder.
-        done = subprocess.run(
-            [*linker, "-o", library.absolute(), *objects], cwd=place, capture_output=True, errors="replace"
-        )
-    if done.returncode or not library.is_file():
+        paths = [Path(folder, f"{index}.o") for index in range(len(objects))]
+        for path, code in zip(paths, objects, strict=True):
+            path.write_bytes(code)
+        run_tool(target, [*linker, *map(str, paths)], library)
+
+
+def run_tool(target: Target, command: list[str], output: Path) -> None:
+    """Have a linker or a compiler write that file."""
+    with tempfile.TemporaryDirectory() as empty:
+        place = empty if command[0] == sys.executable else None  # Python would import from the working folder.
+        done = subprocess.run([*command, "-o", output.absolute()], cwd=place, capture_output=True, errors="replace")
+    if done.returncode or not output.is_file():
         cause = done.stderr.strip().splitlines()[:1] or ["it wrote no library"]
-        raise OSError(f"{linker[0]} cannot link for {target.name} ({cause[0]}): name a compiler that can with --cc")
+        raise OSError(f"{command[0]} cannot link for {target.name} ({cause[0]}): name a compiler that can with --cc")
