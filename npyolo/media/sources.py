@@ -83,6 +83,8 @@ class Frames(Iterator[Frame]):
         self.is_lazy = any(isinstance(one, _Lazy) for one in inputs)
         self.total = None if any(isinstance(one, _Video | _Lazy) for one in inputs) else len(inputs)  # Of frames.
         self.count = len(inputs)
+        # FFmpeg calls back for such a source's bytes, and a Ctrl-C that is raised in that call is lost.
+        self.needs_thread = not self.is_lazy and any(map(_is_streamed, inputs))
         self.names: list[str] = []  # Of the sources, if several may be read at once.
         if forever and self.is_lazy:
             raise ValueError("forever=True takes a camera or a list of them, not a generator")
@@ -258,6 +260,10 @@ def _is_remote(one: Any) -> bool:
     """Whether an input is an address or a camera."""
     place = one.source if isinstance(one, _Video) else one
     return isinstance(place, int | Address) or (isinstance(place, str) and place.startswith(listing.CAMERA_PATHS))
+
+
+def _is_streamed(one: Any) -> bool:
+    return isinstance(one, Address) or (isinstance(one, str) and is_pipe(one))
 
 
 def _names_camera(item: Any) -> bool:

@@ -76,7 +76,7 @@ class Job:
             follower.check_sources(self.frames.count)
         # A caller's own iterator stays on the caller's thread: it may wrap a camera, whose frames must not wait.
         self.reads_ahead = self.frames.total is None and not self.frames.is_lazy
-        self.reads_ahead |= len(self.frames.files or ()) > 1
+        self.reads_ahead |= len(self.frames.files or ()) > 1 or self.frames.needs_thread
         self.folder: Path | None = None
         self._live_source: int | None = None  # The source of the latest result, if that is live.
         # Frames that are at hand run together. A caller's iterator may wait for each result before it goes on.

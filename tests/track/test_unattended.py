@@ -100,15 +100,16 @@ def test_forever_outlasts_an_outage_of_every_camera(monkeypatch, card):
 
 
 @posix
-def test_a_dash_is_standard_input_and_no_frame_waits_for_the_next():
-    with running("track", "-", *DOOR, "--json", "--forever", stdin=subprocess.PIPE) as process:
+@pytest.mark.parametrize("words, status", [([], 130), (["--forever"], 0)])
+def test_a_dash_is_standard_input_and_can_be_stopped_while_it_is_silent(words, status):
+    with running("track", "-", *DOOR, "--json", *words, stdin=subprocess.PIPE) as process:
         for step in [*range(0, FAR, 4), *[FAR] * 20]:
             Image.fromarray(hall(step)[..., ::-1]).save(jpeg := io.BytesIO(), "JPEG", quality=95)
             process.stdin.buffer.write(jpeg.getvalue())
         process.stdin.flush()
         until(lambda: len(process.out) >= FAR // 4 + 19)  # Only the next frame shows FFmpeg where one ends.
         process.send_signal(signal.SIGTERM)
-        assert process.wait() == 0
+        assert process.wait(60) == status
     assert [(event["direction"], "at" in event) for event in events(process)] == [("in", True)] * 3
 
 
