@@ -181,7 +181,7 @@ class Frames(Iterator[Frame]):
 
         self.names = [_name(one, number) for number, one in enumerate(inputs)]
         sources = [
-            Source(partial(self._read_numbered, one, number), name, _is_remote(one), self._forever and _is_remote(one))
+            Source(partial(self._read_numbered, one, number), name, _is_remote(one), self._forever and _may_return(one))
             for number, (one, name) in enumerate(zip(inputs, self.names, strict=True))
         ]
         return Together(sources, self._report, self._tell_outage).frames(at_once)
@@ -260,6 +260,11 @@ def _is_remote(one: Any) -> bool:
     """Whether an input is an address or a camera."""
     place = one.source if isinstance(one, _Video) else one
     return isinstance(place, int | Address) or (isinstance(place, str) and place.startswith(listing.CAMERA_PATHS))
+
+
+def _may_return(one: Any) -> bool:
+    """A named pipe may get another writer. One that we were handed, such as standard input, cannot."""
+    return _is_remote(one) or (_is_streamed(one) and not one.startswith((STDIN, "/dev/fd/", "/proc/")))
 
 
 def _is_streamed(one: Any) -> bool:

@@ -29,7 +29,7 @@ class Source(NamedTuple):
     read: Callable[[], Reading]  # From the start.
     name: str
     is_remote: bool  # An address or a device: only reading tells whether it is live.
-    forever: bool = False  # Whether it is tried without end, if it is a camera or cannot be opened.
+    forever: bool = False  # Whether it is tried without end, if it is a camera, a named pipe, or cannot be opened.
 
     @property
     def is_on_web(self) -> bool:
@@ -68,7 +68,8 @@ class _Lane:
     @property
     def must_go_on(self) -> bool:
         """Whether any end of it is an outage."""
-        return self.source.forever and (self.source.may_be_camera or self.latest is None or _is_settled(self))
+        is_file = self.source.is_remote and not self.source.may_be_camera
+        return self.source.forever and (not is_file or self.latest is None or _is_settled(self))
 
     def poll(self) -> Frame | BaseException | None:
         """The answer, if one can be had without waiting. A camera's frame that has waited gives way to a newer one."""

@@ -123,6 +123,18 @@ def test_a_piped_cameras_frames_without_a_clock_are_timed_by_their_arrival(tmp_p
         assert [one.video.time for one in Frames(pipe, forever=True)] == pytest.approx(times)
 
 
+@posix
+def test_a_named_pipe_waits_for_its_next_writer(tmp_path):
+    os.mkfifo("camera")
+    clip = counting_clip(tmp_path / "a.h264", 5).read_bytes()
+    with running("track", "camera", "--imgsz", 64, "--json", "--forever") as process:
+        for times in (1, 2):
+            Path("camera").write_bytes(clip)
+            until(lambda times=times: statuses(process).count("down") == times)
+        until(lambda: len(records(process, "frame")) == 10)
+    assert [record["frame"] for record in records(process, "frame")] == list(range(10))
+
+
 def test_skipped_frames_are_told_and_too_few_are_a_warning(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(monitor, "monotonic", lambda: clock[0])
