@@ -10,13 +10,10 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from npyolo_kernels.cpu.compiling.compiler import compile_module
 from npyolo_kernels.cpu.compiling.every_kernel import families
-from npyolo_kernels.cpu.compiling.link import machine_ahead
-from npyolo_kernels.cpu.target import TARGETS, variants
+from npyolo_kernels.cpu.compiling.listing import NAMED, assembly, inner_loops
 
 TURNS = 1000
-NAMED = {target.name: target for base in TARGETS.values() for target in variants(base)}
 
 
 class Loop(NamedTuple):
@@ -39,19 +36,6 @@ LOOPS = [
 ]
 
 
-def inner_loops(assembly: str) -> list[list[str]]:
-    """The blocks that jump back to their own start."""
-    loops, label, block = [], "", []
-    for line in assembly.splitlines():
-        if found := re.match(r"([\w.$]+):", line):
-            label, block = found[1], []
-        elif (text := re.split(r"//|\s# ", line)[0].strip()) and not text.startswith((".", "#")):
-            block.append(text)
-            if re.match(r"(b|cb|tb|j)", text) and text.endswith(label):
-                loops.append(block[:])
-    return loops
-
-
 def cycles(mca: str, machine: str, cpu: str, loop: list[str]) -> float:
     command = [mca, f"-mtriple={machine}", f"-mcpu={cpu}", f"-iterations={TURNS}"]
     report = subprocess.run(command, input="\n".join(loop), capture_output=True, text=True, check=True).stdout
@@ -61,10 +45,10 @@ def cycles(mca: str, machine: str, cpu: str, loop: list[str]) -> float:
 def main_loops(kind: Loop) -> list[tuple[str, list[str], int]]:
     """For each tile of the convolutions: its name, the loop that does a whole run of channels, and its instructions."""
     target, kernel = NAMED[kind.target], "winograd" if kind.weights == "int16" else "convolve"
-    machine, found = machine_ahead(target), []
     every = (family for family in families(target, kind.weights != "float32") if family)
     family = next(one for one in every if one.kernel.__name__ == kernel and one.row.weights.data.dtype == kind.weights)
-    loops = inner_loops(machine.emit_assembly(compile_module(target, machine, [family])))
+    lines, found = assembly(family, target), []
+    loops = [lines[loop.start : loop.stop] for loop in inner_loops(lines)]
     for tile in dict.fromkeys(getattr(form, "tile", form) for form in family.forms):
         count = tile.rows * tile.width * tile.run // kind.products
         fitting = [loop for loop in loops if sum(bool(re.match(kind.instruction + r"\s", x)) for x in loop) == count]

@@ -16,6 +16,10 @@ def add_model_arguments(parser: argparse.ArgumentParser, *options: str) -> None:
     add_options(parser, "predict", options)
 
 
+def add_ops_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ops", metavar="FILE", help="a Python file with your own conv2d, silu, ..., or a dict `ops`")
+
+
 def add_options(parser: argparse.ArgumentParser, command: str, names: Iterable[str]) -> None:
     for name in names:
         default, kind, help, *_ = DECLARED[command][name]
@@ -68,8 +72,19 @@ def _classes(word: str, names: dict[int, str]) -> list[str]:
     return [word] if word in names.values() else [item.strip(" '\"") for item in word.strip("[](), ").split(",")]
 
 
+def float_model(args: argparse.Namespace, other: str | None = None) -> YOLO:
+    """As `open_model`, whatever --int8 says."""
+    ops = None
+    if file := getattr(args, "ops", None):
+        from npyolo.net.own import load_ops
+
+        ops = load_ops(file)
+    path = args.model if other is None else other
+    return YOLO(path, device=getattr(args, "device", None), threads=args.threads, ops=ops)
+
+
 def open_model(args: argparse.Namespace, other: str | None = None) -> YOLO:
     """The command's model, or another with the same settings."""
-    model = YOLO(args.model if other is None else other, device=getattr(args, "device", None), threads=args.threads)
+    model = float_model(args, other)
     precision = {name: getattr(args, name, None) for name in ("quantize", "int8")}
     return model.quantize() if Options.parse(precision).int8 else model

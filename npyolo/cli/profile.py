@@ -2,6 +2,7 @@
 
 --html also writes a page with the network's diagram, the times and a roofline. Given a picture, the page
 shows each layer's feature maps and the DFL distributions of one detection.
+--asm and --llvm time nothing, and print what one step's kernel compiles to.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from npyolo.cli.common import add_options, open_model
+from npyolo.cli.common import add_ops_argument, add_options, open_model
 from npyolo.media.frame import Frame
 from npyolo.media.sources import Frames
 from npyolo.page import check_destination, write_page
@@ -27,16 +28,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, default=1, metavar="N", help="CPU threads (default: 1)")
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a self-contained page")
+    add_ops_argument(parser)
+    parser.add_argument("--asm", metavar="STEP", help="print that step's assembly, with its inner loop marked")
+    parser.add_argument("--llvm", metavar="STEP", nargs="?", const="", help="print its LLVM IR instead")
+    parser.add_argument("--target", help="for those two, another CPU, such as aarch64 or x86-64-v4+vnni")
 
 
 def run(args: argparse.Namespace) -> int:
+    step, is_llvm = args.llvm or args.asm, args.llvm is not None
+    if step is None and (is_llvm or args.target):
+        raise ValueError("--llvm and --target are for one step's code: name it, as in --asm model.2.cv1.conv")
+    if step is not None and (args.html or args.json):
+        raise ValueError("--asm and --llvm time nothing, so they take neither --html nor --json")
     model = open_model(args)
     frame = None if args.source is None else _one_picture(args.source, model.network.input.channels, args.bits)
     if args.html:
         check_destination(args.html, [model.path, *([Path(frame.path)] if frame else [])])
     x = model.preprocess(frame.image, args.imgsz) if frame else None
     imgsz = model.checkpoint.imgsz if args.imgsz is None else args.imgsz
-    timings = profile(model.loaded(), image_size(imgsz, model.network.stride) if x is None else x.shape[2:])
+    size = image_size(imgsz, model.network.stride) if x is None else x.shape[2:]
+    if step is not None:
+        from npyolo.profile.code import code_of  # It imports Numba.
+
+        print(code_of(model.loaded(), size, step, args.target, is_llvm))
+        return 0
+    timings = profile(model.loaded(), size)
     if args.html:
         write_page(args.html, page(model.loaded(), timings, x))
     print(json.dumps(asdict(timings)) if args.json else timings, flush=True)

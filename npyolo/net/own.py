@@ -7,6 +7,9 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
+from npyolo.engine.reference import Functions
+from npyolo.engine.replacing import REPLACEABLE
+
 BUNDLED = Path(__file__).with_name("own_blocks")  # Only a bundle has this folder.
 _loaded: dict[Path, bytes] = {}
 
@@ -17,6 +20,19 @@ def load_blocks(file: str | os.PathLike[str]) -> None:
     path = Path(file).expanduser().resolve()
     _loaded.pop(path, None)  # The latest definition wins, in a bundle too.
     _loaded[path] = path.read_bytes()
+
+
+def load_ops(file: str | os.PathLike[str]) -> Functions:
+    """What `--ops` reads: a Python file's dict `ops`, or else its functions that are named as the reference's are."""
+    names = vars(run_file(file, "ops"))
+    if isinstance(functions := names.get("ops"), dict):
+        return functions
+    found = {name: names[name] for name in REPLACEABLE if name in names}
+    # One of npyolo's own that the file has only imported replaces nothing.
+    own = {name: one for name, one in found.items() if not getattr(one, "__module__", "").startswith("npyolo")}
+    if not own:
+        raise ValueError(f"{os.fspath(file)} has no dict `ops`, and defines none of {', '.join(REPLACEABLE)}")
+    return own
 
 
 def run_file(file: str | os.PathLike[str], what: str) -> ModuleType:

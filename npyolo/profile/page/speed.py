@@ -5,7 +5,7 @@ from itertools import groupby
 from math import ceil, floor, log2
 
 from npyolo.page.markup import Content, Markup, chart, percent, section, table, tag
-from npyolo.profile.timing import COLUMNS, Profile, Timed
+from npyolo.profile.timing import Profile, Timed
 
 # By the first word of a kernel's name. Any other kernel is "other".
 FAMILIES = {
@@ -14,7 +14,7 @@ FAMILIES = {
     "stem": "the first convolution, which reads the picture in place",
     "depthwise": "one small filter for each channel",
     "attend": "self-attention",
-    "other": "pooling, copies, and the outputs' sigmoid and DFL",
+    "other": "pooling, copies, the outputs' sigmoid and DFL, and any Python function",
 }
 
 
@@ -28,7 +28,7 @@ def steps_section(timings: Profile) -> Markup:
         "order, with their layers' numbers underneath.",
         tag("figure", chart("Milliseconds of each step", 220, _columns(steps)), class_="plot"),
         tag("ul", _shares(timings), class_="shares"),
-        tag("details", tag("summary", f"All {len(steps)} steps"), table(("step", *COLUMNS), rows)),
+        tag("details", tag("summary", f"All {len(steps)} steps"), table(("step", *timings.columns), rows)),
     )
 
 
