@@ -57,7 +57,7 @@ class YOLO:
     device:  "cpu" (the kernels), "numpy" (the plain reference), "cuda" or "cuda:N".
     threads: how many the CPU kernels use; by default one for each core that the process may use.
     nc:      the class count of a network that is built from a YAML.
-    ops:     with device="numpy", your own functions in place of the reference's, such as {"conv2d": mine}.
+    ops:     your own functions for all ops of a kind, as in {"conv2d": mine}, or for one, by its checkpoint path.
     """
 
     device: Device
@@ -130,7 +130,7 @@ class YOLO:
         name, files = device_name(self.device if device is None else device), (self.path, self.weights_file)
         model = self
         if int8 and not self.is_int8:
-            model = self._int8 = self._int8 or self.quantize_on([], "numpy" if self.ops else "cpu")
+            model = self._int8 = self._int8 or self.quantize_on([], "cpu")
         return Loaded(model.checkpoint, model.network, self.names, model.runner_for(name), name, *files, self.trained)
 
     # Pictures in, Results out.

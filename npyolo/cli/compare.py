@@ -2,8 +2,7 @@
 
 import argparse
 
-from npyolo.cli.common import add_model_arguments, arguments
-from npyolo.model import YOLO
+from npyolo.cli.common import add_model_arguments, add_ops_argument, arguments, float_model
 from npyolo.parity.compare import ARGUMENTS, compare
 
 
@@ -15,10 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--tolerance", type=float, help="one limit on every relative error, such as 1e-2 for float16")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
+    add_ops_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    model = YOLO(args.model, device=args.device, threads=args.threads)  # Not quantised: int8 is held to this one.
+    model = float_model(args)  # Not quantised: int8 is held to this one.
     options = model.options(arguments(args, model))
     report = compare(model.loaded(int8=options.int8), model.network, args.source, options, args.against, args.tolerance)
     print(report.to_json() if args.json else report)

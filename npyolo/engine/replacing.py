@@ -1,8 +1,9 @@
 """`ops=`: each op that a user's function replaces becomes a Python op, on the CPU and in the reference alike."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,11 @@ def checked_functions(functions: Functions, whole: Iterable[Op]) -> Functions:
     return dict(functions)
 
 
+def function_for(op: Op, functions: Functions) -> Callable[..., Array] | None:
+    name = _name_of(op)
+    return functions.get(op.name, functions.get(name)) if name else None
+
+
 def _name_of(op: Op) -> str | None:
     return op.function.kind if isinstance(op, ops.Activate) else NAMES.get(type(op))
 
@@ -60,14 +66,13 @@ class Replacer:
     def __call__(self, request: Request) -> Request:
         if not self._functions:
             return request
-        new: dict[Op, Op] = {}
+        new: dict[Op, Any] = {}
         for op in in_order(request.outputs, request.feeds):
             new[op] = op if op in request.feeds else self._replaced(op, op.rewired(new))
-        return replace(request, outputs=tuple(self._decoding(op.rewired(new)) for op in request.outputs))
+        return replace(request, outputs=tuple(self._decoding(new[op]) for op in request.outputs))
 
     def _replaced(self, op: Op, new: Op) -> Op:
-        name = _name_of(op)
-        if not name or not (function := self._functions.get(op.name, self._functions.get(name))):
+        if not (function := function_for(op, self._functions)):
             return new
         if isinstance(op, ops.Conv | ops.ConvTranspose) and op.weight.dtype == np.float16:
             op = replace(op, weight=self._widened.setdefault(op.name, op.weight.astype(np.float32)))

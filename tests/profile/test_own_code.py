@@ -15,6 +15,18 @@ from npyolo_kernels.reference import conv2d, silu
 
 ops = {"model.1.conv": conv2d, "model.1.act": silu}
 """
+HALVED = """
+import numba
+
+@numba.njit
+def halved(x):
+    flat = x.reshape(-1)
+    for i in range(len(flat)):
+        flat[i] *= 0.5
+    return x
+
+ops = {"model.4.cv2.act": halved}
+"""
 
 
 def run(capsys, *words):
@@ -47,6 +59,16 @@ def test_the_marked_loop_does_the_tiles_products_on_another_cpu(capsys):
     rows, width = map(int, re.match(r"// 'model.2.cv1.conv' runs convolve_(\d+)x(\d+) on aarch64\n", out).groups())
     loop = [line.split()[0] for line in out.splitlines() if line.endswith("// inner loop")]
     assert status == 0 and loop.count("fmla") == rows * width  # Four channels a turn, and four lanes to a vector.
+
+
+def test_a_students_kernel_is_checked_and_its_own_code_is_shown(tmp_path, capsys):
+    (file := tmp_path / "mine.py").write_text(HALVED)
+    assert main(["compare", str(MODEL), "--against", "numpy", "--imgsz", "64", "--ops", str(file)]) == 1
+    assert "in op model.4.cv2.act" in capsys.readouterr().out
+    status, out, _ = run(capsys, "--ops", file, "--asm", "model.4.cv2.act")
+    assert status == 0 and "runs halved" in out and re.search(r"mul.* inner loop$", out, re.MULTILINE)
+    file.write_text(MINE)
+    assert "only an @njit one" in run(capsys, "--ops", file, "--asm", "model.1.conv")[2]
 
 
 def test_llvm_gives_the_ir(capsys):

@@ -29,16 +29,20 @@ def family_of(call: Call) -> Family:
     return Family(call.kernel, (call.form,), tuple(dtypes), call.row)
 
 
-def llvm_ir(family: Family, target: Target, title: str) -> str:
-    return f"; {title}\n{compile_module(target, machine_ahead(target), [family])}"
+def llvm_ir(family: Family, target: Target) -> str:
+    return str(compile_module(target, machine_ahead(target), [family]))
 
 
 def assembly(family: Family, target: Target) -> list[str]:
-    """The labels, instructions and constants, as they are for Linux."""
+    """As it is for Linux."""
     machine = machine_ahead(target)
-    lines = machine.emit_assembly(compile_module(target, machine, [family])).splitlines()
-    texts = (re.split(r"//|\s# ", line)[0].strip() for line in lines)
-    return [text for text in texts if text.endswith(":") or KEPT.match(text)]
+    return lines_of(machine.emit_assembly(compile_module(target, machine, [family])))
+
+
+def lines_of(text: str) -> list[str]:
+    """The labels, instructions and constants of LLVM's assembly."""
+    bare = (re.split(r"//|\s# ", line)[0].strip() for line in text.splitlines())
+    return [line for line in bare if line.endswith(":") or KEPT.match(line)]
 
 
 def inner_loops(lines: Sequence[str]) -> list[range]:
@@ -52,9 +56,8 @@ def inner_loops(lines: Sequence[str]) -> list[range]:
     return loops
 
 
-def marked(family: Family, target: Target, title: str) -> str:
+def marked(lines: Sequence[str], target: Target, title: str) -> str:
     """The assembly with a comment on each line of the inner loop that multiplies most, or else of the longest."""
-    lines = assembly(family, target)
 
     def products(loop: range) -> int:
         return sum(bool(PRODUCT.match(lines[number])) for number in loop)
