@@ -115,6 +115,7 @@ def load_restricted(path: Path) -> Any:
             network = (checkpoint.get("ema") or checkpoint["model"]).float().eval()
         except Exception as error:
             raise ModelError(f"torch's restricted loader refuses {path.name}: {INSTEAD}") from error
+    network = getattr(network, "student_model", network)  # Of a distillation run.
     if not isinstance(network, tasks.BaseModel):
         raise ModelError(f"Ultralytics finds no network in {path.name}, which it did not save itself: {INSTEAD}")
     return network

@@ -17,7 +17,7 @@ from npyolo.graph.ops import Input, Slice
 from npyolo.net import block, load_blocks, own
 from npyolo.net.blocks import BLOCKS
 from npyolo.net.builder import GraphBuilder
-from npyolo.net.scope import Scope
+from npyolo.net.scope import RENAMED, Scope
 from npyolo_convert import Module, load, save
 
 # It leaves the demo's detections as they are: every gate is 1, and the second shuffle undoes the first.
@@ -39,6 +39,7 @@ def standard_blocks(monkeypatch):
     yield
     BLOCKS.clear()
     BLOCKS.update(standard)
+    RENAMED.clear()
 
 
 @pytest.fixture
