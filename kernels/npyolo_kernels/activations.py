@@ -60,8 +60,8 @@ class Coded(NamedTuple):
 
     kind: int
     slope: float
-    shift: float  # Those that clamp take a ramp, slope * x + shift,
-    top: float  # and hold it between 0 and this.
+    shift: float  # The kinds that clamp compute slope * x + shift,
+    top: float  # and clamp that between 0 and this.
 
 
 def coded(function: Activation) -> Coded:

@@ -25,7 +25,7 @@ def backend_for(device: object, threads: int | None = None) -> Backend | None:
     if name == "numpy":
         return None
     if name == "cpu":
-        return CpuBackend(min(threads, cores()) if threads else default_threads())  # More would only wait.
+        return CpuBackend(min(threads, cores()) if threads else default_threads())  # At most one for each core.
     from npyolo_kernels.cuda import backend
 
     return backend(int(name.removeprefix("cuda:")))

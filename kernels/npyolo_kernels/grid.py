@@ -19,7 +19,7 @@ class Grid:
 
     @staticmethod
     def of_picture(channels: int) -> "Grid":
-        """The one on which a picture's bytes are its levels."""
+        """The grid of 0..1 in steps of 1/255, on which a picture's bytes are its levels."""
         return Grid(np.full(channels, 1 / 255, np.float32), np.zeros(channels, np.uint8))
 
     @staticmethod

@@ -85,7 +85,7 @@ def max_pool2d(backend: Backend, x: Array, size: Pair, window: tuple[Pair, Pair,
 
 
 def activate(backend: Backend, x: Array, function: Activation) -> Floats:
-    """Any shape. The CPU takes the values where they lie; a GPU has them dealt into 16 channels."""
+    """For any shape. The CPU reads the array in place. For a GPU it is reshaped into a map of 16 channels."""
     if isinstance(backend, CpuBackend):
         x, out = np.require(x, np.float32, ["C", "A", "E"]), np.empty(x.shape, np.float32)
         if x.size:
@@ -98,11 +98,12 @@ def activate(backend: Backend, x: Array, function: Activation) -> Floats:
 
 
 def softmax(backend: Backend, x: Array, dim: int) -> Floats:
-    """The axis becomes a map's width. For the CPU, x is such a map as it lies; for a GPU, the rest are channels."""
+    """The axis becomes a map's width. The CPU reads x in place. For a GPU, all other axes become the channels."""
     if isinstance(backend, CpuBackend):
         x, out = np.require(x, np.float32, ["C", "A", "E"]), np.empty(x.shape, np.float32)
         view = View.dense(0, prod(x.shape[:dim]), x.shape[dim], prod(x.shape[dim:][1:]))
-        if view.channels == 1 and view.width > 4096:  # The kernel's lanes would want many such rows, and room for them.
+        # The kernel takes a row for each lane and copies them all into scratch, which is wasteful for very long rows.
+        if view.channels == 1 and view.width > 4096:
             return reference.softmax(x, dim)
         given, wanted = (map_of(view)._replace(data=slot(number)) for number in range(2))
         backend.call(between(given, wanted, backend.library.target), x, out)

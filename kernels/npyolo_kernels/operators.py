@@ -239,7 +239,7 @@ def _borders(padding: Sides | str, kernel: Pair, stride: Pair, dilation: Pair) -
 
 
 def _padded(x: Array, borders: list[Pair], mode: str) -> tuple[Array, Pair]:
-    """The input, and the zeros that the convolution still has to imagine around it."""
+    """The input, padded where the mode needs that, and the zero padding that is left to the convolution."""
     if mode not in PADDING_MODES:
         raise ValueError(f"padding_mode must be one of {', '.join(PADDING_MODES)}, not {mode!r}")
     (top, bottom), (left, right) = borders

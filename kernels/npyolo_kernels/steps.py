@@ -135,8 +135,9 @@ class Filter:
 class Near:
     """A hint that a step's output is only used at the pixels where the one-channel map `marks` is not 0.
 
-    It gets there through `depth` more 3x3 convolutions. A backend may leave the other pixels unwritten.
-    If the marks `grow`, it also marks each further pixel whose bits may follow from what a marked one sees.
+    `depth` more 3x3 convolutions come before that use, so the pixels that those read are needed too. A backend may
+    leave all others unwritten. Winograd's algorithm computes whole patches, and may change the last bits of any pixel
+    in them. With `grow`, it adds those pixels to the marks.
     """
 
     marks: View
@@ -204,9 +205,9 @@ class Convolve(Step):
 
     `padding` is the zeros above and to the left; dst's size says how far the windows go. `addend` may be
     smaller than dst by a whole factor, and is then upsampled. A source outside the arena has at most
-    four channels and takes neither. With the `algorithm` "fastest" the backend chooses how to convolve, and rounds a
-    little more where the step `is_near_end`. A step may also name "direct", or one of Winograd's schemes for a 3x3
-    filter with a padding of 1. Those spread a NaN over their patch, and a backend without them convolves directly.
+    four channels and takes neither. With the `algorithm` "fastest" the backend chooses how to convolve, and may
+    accept more rounding error if the step `is_near_end`. A step may also name "direct", or one of Winograd's schemes
+    for a 3x3 filter with a padding of 1. Those spread a NaN over their patch. A backend without them goes "direct".
 
     A filter of integers takes bytes. One of floats takes floats, and gives bytes only if it is 1x1. A residual has
     dst's type, here and in the steps below.
@@ -343,7 +344,7 @@ class Mark(Step):
 class Spread(Step):
     """The marks dst = 1 where a window of that `size` sees a mark of src or `also` has one, else 0.
 
-    The windows lie on a map for which each pixel of src stands `scale` times down and across. `also` may be dst.
+    The windows slide over src as if it were upsampled by `scale`, down and across. `also` may be dst.
     """
 
     src: View

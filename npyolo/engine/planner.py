@@ -41,7 +41,7 @@ class Planner:
 
     @cached_property
     def _near_end(self) -> frozenset[str]:
-        """The convolutions that at most three more follow: in a detector, those of the head.
+        """The convolutions that are followed by at most three others: in a detector, those of the head.
 
         It is worked out for the whole network, so that a layer alone gets the bits that it gets in `predict`.
         """

@@ -59,7 +59,7 @@ class Interpreter:
                 self._store(op, sources[0], slots[op.dst.slot])
             elif hold and isinstance(op, Hold):
                 maps[op] = hold(op, sources[0])
-            elif isinstance(op, Marks):  # A NaN stays in sight.
+            elif isinstance(op, Marks):  # A NaN is marked too, so that it is not lost.
                 maps[op] = 1 - (sources[0] < slots[op.slot][..., None, None]).all(1, keepdims=True).astype(dtype)
             else:
                 maps[op] = _rounded(op, self._computed(op, sources), clips.get(op), slots[-1])

@@ -12,11 +12,11 @@ from npyolo_kernels.activations import IDENTITY, Activation
 from npyolo_kernels.steps import Clips, Picture, Planes
 
 Given = tuple[tuple[Op, Pair], ...]  # Maps, each with its size.
-# Nearly every photo clips a few values in int8, and comes to no harm. It does harm when a map's range is plainly wrong,
-# or when a small object loses the few large values that make it up. Such a picture gets float32 maps.
-MOST_CLIPPED = 0.003  # The share of any one map.
-# How many levels any one value may lie outside its map's range, by the map's stride. On the finest maps, a value is one
-# of many behind an anchor, and so counts for less.
+# In int8, nearly every photo clips a few values, and that is harmless. Clipping does harm when a map's range is plainly
+# wrong, or when a small object loses the few large values that make it up. Such a picture gets float32 maps.
+MOST_CLIPPED = 0.003  # The largest share of any one map's values that may be clipped.
+# How many levels any one value may lie outside its map's range, by the map's stride. The finest maps are allowed more:
+# each anchor draws on many of their values, so a single one matters less.
 FURTHEST, FURTHEST_BY_STRIDE = 128, {1: 512, 2: 512, 4: 384}
 
 
@@ -69,7 +69,7 @@ class Request:
 
     @cached_property
     def clips(self) -> dict[Op, Clips]:
-        """For each rounded map. If there are any, one more array follows the results: the alarm, then the counts."""
+        """Each rounded map's limits. If there are any, an array of the alarm and the counts follows the results."""
         found, input_height = {}, max(self.sizes.values())[0]
         for index, (op, (height, width)) in enumerate(self.rounded.items(), 1):
             furthest = FURTHEST_BY_STRIDE.get(round(input_height / height), FURTHEST)

@@ -73,7 +73,7 @@ class Runner:
         self.prepare = lru_cache(PLANS)(self._preparer.guarded)
 
     def bare(self) -> "Runner":
-        """One that stays in int8 whatever is clipped: for looking at what int8 itself does."""
+        """A runner that never turns to float32 maps, whatever is clipped. It shows what int8 itself does."""
         twin = copy(self)
         twin.prepare = lru_cache(PLANS)(self._preparer.bare)
         return twin

@@ -70,7 +70,7 @@ def load_library(target: Target | None = None) -> Library:
 
 @cache
 def _prebuilt() -> Library | None:
-    from npyolo_kernels.cpu.running import prebuilt  # Only now, as each import checks that a bundle is unchanged.
+    from npyolo_kernels.cpu.running import prebuilt  # In a bundle, this import checks that no file was replaced.
 
     return prebuilt.load() if prebuilt.is_bundle() else None
 

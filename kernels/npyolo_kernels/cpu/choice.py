@@ -1,7 +1,7 @@
 """Which kernel does each step. The choice follows from the target and the step's shape alone.
 
-Only the algorithm for floats decides a result's last bits, and that does not even depend on the target. Whatever else
-is chosen here gives the same bits, sooner or from less memory.
+The algorithm for a float32 convolution affects the result's last bits, so it is chosen alike on every target. Every
+other choice here affects only the time or the memory.
 """
 
 from collections.abc import Callable
@@ -48,16 +48,16 @@ LOWER: dict[type, Callable[[Any, Lowering], Call]] = {  # The steps that have on
     steps.Store: transpose.lower_store,
     steps.Python: python.lower,
 }
-# The input channels and output pixels from which a scheme of integers beats direct convolution, by the instruction for
-# bytes. A scheme multiplies 16-bit integers: at half the rate of a dot product of bytes, or on Arm at a quarter.
+# For each instruction and scheme of integers: the fewest input channels and output pixels at which Winograd's algorithm
+# beats direct convolution. It multiplies 16-bit integers, at half the rate of bytes, or on Arm at a quarter.
 PAYS_FROM = {
     ("vnni", "i4"): (64, 400),
     ("pmaddwd", "i4"): (8, 80),
     ("pmaddwd", "i4s2"): (16, 400),
     ("smull", "i4"): (8, 80),
 }
-# Weights are late where so few pixels of a direct convolution, or patches of Winograd's, share them. Such layers hold
-# most of a network's weights. Early ones would take several times the memory, and be at most 3% quicker.
+# A layer gets late weights if it has at most this many output pixels, or for Winograd's algorithm patches. Such layers
+# hold most of a network's weights. Early ones would take several times the memory, and be at most 3% quicker.
 LATE_PIXELS, LATE_PATCHES = 400, 100
 
 
@@ -97,10 +97,10 @@ def for_floats(step: steps.Convolve) -> str:
     picture. That pays only if enough patches share them, and the transforms pay only on enough channels. The widest
     layers keep their small weights, which saves the most memory.
 
-    F6 rounds five times as much as F4, and the more so the more channels it sums. Up to 32 channels that does not
-    show at the network's end. Up to 96 a layer stays within 1e-5, which will do where few layers follow it.
+    F6's rounding error is five times F4's, and grows with the input channels. Up to 32 channels it does not show in
+    the network's output. Up to 96 a layer stays within 1e-5, which is enough where few layers follow it.
 
-    The output channels play no part, so that two convolutions give the same bits whether or not they run as one.
+    The choice ignores the output channels, so two convolutions give the same bits whether or not they are joined.
     """
     channels, pixels = step.filter.shape[1], step.dst.height * step.dst.width
     if not fits_winograd(step):

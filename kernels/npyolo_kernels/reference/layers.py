@@ -155,7 +155,7 @@ def activate(input: Array, function: Activation) -> Array:
 
 
 def softmax(input: Array, dim: int = -1) -> Array:
-    """e^x / sum(e^x) along an axis. Subtracting the maximum changes nothing, but that e^x cannot overflow."""
+    """e^x / sum(e^x) along an axis. Subtracting the maximum leaves that as it is, and stops overflow."""
     with np.errstate(all="ignore"):
         powers = np.exp(input - input.max(axis=dim, keepdims=True))
         return cast(Array, powers / powers.sum(axis=dim, keepdims=True))

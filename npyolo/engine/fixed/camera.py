@@ -16,11 +16,11 @@ from npyolo.vision.letterbox import GREY
 from npyolo_kernels.steps import pieces, round_up
 
 NEAR, FAR = 0.06, 0.2  # The limits, as shares of a map's spread: where objects are or just were, and elsewhere.
-FAINTEST = 0.1  # The score from which something counts as an object for that.
+FAINTEST = 0.1  # The lowest score of an object that gets the NEAR limit.
 REGION = 32  # Pixels of the input that share one limit, down and across.
 RECENT = 8  # Frames for which a region stays NEAR after an object has left it.
 STALEST = 48  # After so many updates a frame is computed whole, so that nothing stays stale.
-MOST_WORK = 0.75  # An update that does more than this share costs more than a whole run. One after a cut does all.
+MOST_WORK = 0.75  # An update that does more than this share of the work takes longer than a whole run.
 
 
 def held(make: Callable[..., Request], *details: Any) -> Request:
@@ -96,10 +96,10 @@ class Camera:
         self._repeated = [output.copy() for output in outputs] if is_repeat and not self._updates else []
 
     def _update(self, inputs: Sequence[Array], outputs: Sequence[Array], earlier: Array) -> bool:
-        """Whether an update has given the result. It is not tried on as much change as has been too much before."""
+        """Try an update, and say whether it gave the result. Skip it if this much change has cost too much before."""
         assert self.maps
         stir = _stir(inputs[0], earlier)
-        self._too_much *= 1.005  # So that one is tried again every few seconds.
+        self._too_much *= 1.005  # The bar creeps up, so that an update is tried again every few seconds.
         if stir >= self._too_much:
             return False
         limits = np.where(self._frames - self._last_seen <= RECENT, NEAR, FAR).astype(np.float32)
@@ -160,6 +160,6 @@ def _changed_cells(x: Array, earlier: Array) -> Array:
     height, width, channels = _pixels(x).shape
     differs = np.zeros((round_up(height, CELL), round_up(width, CELL), channels), bool)
     np.not_equal(_pixels(x), _pixels(earlier), out=differs[:height, :width])
-    words = differs.reshape(len(differs), -1).view(f"u{CELL}")  # One row of a square is as many words as channels.
+    words = differs.reshape(len(differs), -1).view(f"u{CELL}")  # A square's row fills one word for each channel.
     rows = np.bitwise_or.reduce(words.reshape(-1, CELL, words.shape[1]), axis=1)
     return np.asarray(reduce(np.bitwise_or, (rows[:, c::channels] for c in range(channels))) != 0)

@@ -25,7 +25,7 @@ from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.running.memory import aligned
 from npyolo_kernels.steps import LINE, Near, Step, View, pieces, round_up
 
-CELL = 4  # The input's changes are told in squares of so many pixels.
+CELL = 4  # The input's changes are marked in squares with sides of this many pixels.
 # The ops whose every pixel comes from the same or the nearest pixel of each input.
 PIXELWISE = ops.Activate, ops.Add, ops.ChannelMax, ops.Concat, ops.ConvTranspose, ops.Multiply, ops.Shuffle, ops.Slice
 PIXELWISE += ops.Upsample, Convert, Hold  # type: ignore[assignment]
@@ -155,7 +155,7 @@ class KernelMaps:
 
     def update(self, inputs: Sequence[Array], outputs: Sequence[Array], changed: Array, limits: Array) -> None:
         """`changed` has the input's cells that differ from the last frame's."""
-        if self._cells is None:  # Only now, so that a run of whole frames does not pay for it.
+        if self._cells is None:  # Measured at the first update, so that a series of whole runs never pays for it.
             for held, weights in self._plans.weights.items():
                 self._array(weights)[...] = weights_for(self._array(held), held.grid.step if held.grid else 1)
         if self._cells is None or (limits != self._cells).any():

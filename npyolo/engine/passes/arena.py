@@ -42,7 +42,7 @@ def _homes(ops: list[Op]) -> tuple[dict[Op, tuple[Op, int]], dict[Op, list[tuple
     """For each map, the op that owns its buffer, and its first channel there."""
     homes: dict[Op, tuple[Op, int]] = {}
     copies: dict[Op, list[tuple[Op, int]]] = {}
-    for op in reversed(ops):  # Backwards, so that a Concat has its own home before it houses its inputs.
+    for op in reversed(ops):  # Backwards, so that a Concat is placed before its inputs are placed inside it.
         owner, first = homes.setdefault(op, (op, 0))
         if isinstance(op, Concat):
             start, copies[op] = 0, []

@@ -1,4 +1,4 @@
-"""A depthwise filter on slices that were joined only for it runs on each where it lies, so nothing is copied.
+"""Where slices are joined only to feed a depthwise filter, the filter runs on each slice, and nothing is copied.
 
 Attention's values are such slices, one for each head.
 """

@@ -1,4 +1,4 @@
-"""The convolutions whose only purpose is an output that matters only at marked pixels need run only near those."""
+"""Some outputs matter only at marked pixels. The convolutions that feed nothing else run only near those pixels."""
 
 from typing import Any
 
@@ -14,7 +14,8 @@ def skip_unmarked(graph: Graph) -> Graph:
         (op, marks), depth = output.inputs, 0
         while isinstance(op, Convolution) and graph.is_private(op) and op.window in SAME_SIZE:
             if op.grid and not op.is_int8:
-                break  # A kernel that skips no pixel may round it, and must not count unwritten ones as clipped.
+                # A separate copy may round this map. It reads every pixel, and would count unwritten ones as clipped.
+                break
             sparse[op], depth, op = (marks, depth), depth + op.padding[0], op.inputs[0]
 
     def rule(op: Op, new: Any) -> Op:

@@ -13,7 +13,7 @@ from npyolo_kernels.steps import pieces
 if TYPE_CHECKING:
     from npyolo_kernels.cpu.compiling.dialect import fma, full, lane_sum, masked_load, masked_store, prefetch
 
-SPREAD_PIXELS = 4096  # In a chunk. Marks are so cheap that smaller chunks would cost more to hand out than to do.
+SPREAD_PIXELS = 4096  # Pixels in a chunk of `spread`. Smaller chunks would cost more to hand out than to do.
 
 
 class Spread(NamedTuple):

@@ -17,11 +17,15 @@ A *panel* is the weights of as many output channels as a tile is wide, packed in
     panel 0: | tap 0, c 0: n 0..width | tap 0, c 1: n 0..width | ... | tap 1, c 0: n 0..width | ...
     panel 1: | tap 0, c 0: n width..2 width | ...
 
+`tile` describes the tile: `rows` pixels by `width` output channels, which lie in `vecs` vectors of `lanes` numbers.
+`tile.column`, `tile.vector` and `tile.short` are smaller ones: one vector wide, a single vector, and with fewer rows.
+`tile.dot` is how many input channels one instruction takes, which for floats is 1. `pieces` divides and rounds up.
+
 The float32 path comes first, from `convolve` down to the inner loop, and then `lower`, which sets it up. Four
 variations follow, each entered by one line of that path: bytes, sparse pixels, groups of pictures and late weights.
 
 Python never runs a kernel. Numba compiles it, and supplies the words that are imported below only for their types.
-Every field of `tile` is then a constant, so an `if` on one costs nothing.
+Every field of `tile` is then a constant, so an `if` on one costs nothing. Helpers are inlined unless marked `@outline`.
 """
 
 from math import prod
@@ -77,14 +81,14 @@ class Convolve(NamedTuple):
     epilogue: Epilogue  # The activation, the residual and dst.
     work: Work  # Which pixels and panels each chunk has.
     channels: int  # The source's, as the weights are packed.
-    pass_taps: int  # A pass covers so many taps,
-    pass_depth: int  # and so many input channels of each. It has either all channels or only one tap.
+    pass_taps: int  # The taps in a pass.
+    pass_depth: int  # The input channels in a pass. If they are not all of the source's, the pass has only one tap.
     table: Pointer  # Scratch: (lines, block) addresses, which say where each pixel of the block reads and writes.
     sums: Pointer  # Scratch: (block, tile width), where sums wait from one pass to the next.
-    sums_step: int  # From one pixel's sums to the next. It is 0 if there is only one pass, so that all tiles share.
+    sums_step: int  # From one pixel's sums to the next. With one pass none has to wait, and 0 reuses one tile's room.
     # For the variations:
-    inputs: Pointer  # Has the type that the tile multiplies. For widened bytes it is the scratch that holds them.
-    group: Group
+    inputs: Pointer  # src's data, or the scratch for widened bytes. The table's addresses are read as its type.
+    group: Group  # The pictures that are convolved together: usually one.
     expanded: Pointer  # Scratch for one pass of late weights.
 
 
@@ -134,6 +138,7 @@ def locate(a: Convolve, first: int, count: int, padded: int) -> None:
             run = min(width - x, count - done)
             locate_run(a, a.table + done, y, x, run)
             done += run
+    # A tile always computes all its rows. The spare ones redo the last pixel, so they touch only memory that is ours.
     for p in range(count, padded):
         for line in range(TAPS + a.down.size * a.across.size):
             a.table[line * block + p] = a.table[line * block + count - 1]
@@ -167,7 +172,8 @@ def run_pass(tile: Shape, a: Convolve, count: int, panel: int, tap: int, c: int,
     start, size = ((panel * all_taps + tap) * a.channels + c) * tile.width, taps * depth * tile.width
     weights = late_weights(tile, a, start, size, channel) if a.weights.is_late else a.weights.data + start
     p = Pass(weights=weights, channel=channel, tap=tap, taps=taps, c=c, depth=depth, meets_inputs=meets_inputs)
-    # The next pass's weights follow in memory. Each tile prefetches an equal share: `pace` bytes for each channel.
+    # The next pass's weights follow in memory, and each tile prefetches an equal share of them while it multiplies.
+    # Its share starts at `ahead`, and it moves on by `pace` bytes with each input channel.
     tiles, following = pieces(count, tile.rows), a.weights.bytes + (start + size) * a.weights.item_size
     pace = pieces(tile.width * a.weights.item_size, tiles)
     for t in range(tiles):
@@ -188,10 +194,12 @@ def multiply_tile(tile: Shape, a: Convolve, p: Pass, pixel: int, place: Pointer,
     sums = first_sums(p.weights, tile, a.weights, p.channel) if is_start else load(tile, place, tile.width)
     for k in range(p.taps):
         entries = a.table + ((TAPS + p.tap + k) * a.work.block + pixel)
-        if tile.dot == 1 and is_all_padding(tile, entries, address(a.zeros)):  # In bytes, padding need not be 0.
+        # Only floats can skip the padding. A map of bytes pads with its zero point, and the bias expects that product.
+        if tile.dot == 1 and is_all_padding(tile, entries, address(a.zeros)):
             continue
         x = listed(tile, entries, a.inputs) + p.c
-        if p.meets_inputs and tile.dot != 2:  # Widened inputs were just written, and so are in the cache.
+        # Prefetch the inputs of a later tile. Widened inputs were just written, and so are in the cache already.
+        if p.meets_inputs and tile.dot != 2:
             for line in range(pieces(p.depth, a_line(x))):
                 prefetch(x + (PIXELS_AHEAD * a.across.stride * a.src.pixel + line * a_line(x)))
         sums = multiply(tile, sums, x, p.weights + k * p.depth * tile.width, p.depth, ahead + k * p.depth * pace, pace)
@@ -216,7 +224,8 @@ def multiply(tile: Shape, sums: Tile, x: Rows, weights: Pointer, depth: int, ahe
     c, line = 0, a_line(ahead)
     while c + tile.run <= depth:
         sums = outer_run(tile, sums, x + c, weights + c * tile.width)
-        # One prefetch for each cache line in a row of weights. The narrowest tile has no load slot to spare for any.
+        # One prefetch for each cache line in a row of weights. A tile of one vector does none: it already has a load
+        # for each multiply-add, and a prefetch would wait for the same unit of the CPU.
         if tile.vecs > 1:
             prefetch(ahead + c * pace)
         if tile.width > FLOATS_A_LINE:
@@ -249,10 +258,16 @@ def finish_tile(tile: Shape, a: Convolve, sums: Pointer, pixel: int, channel: in
 
 
 def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widens: bool, is_late: bool) -> list[Call]:
-    """Choose the tile, cut the work, pack the weights and lay out the scratch. This runs in Python, once for a plan."""
+    """Choose the tile, cut the work, pack the weights and lay out the scratch. This runs in Python, once for a plan.
+
+    `widens` and `is_late` ask for two of the variations below. A sparse step gets a call before its own, which lists
+    the pixels to do.
+    """
+    # Widened bytes are 16-bit integers. Winograd's algorithm multiplies those too, so they take its tiles.
     tiles = plan.target.tiles(winograd=widens, integers=step.filter.scale is not None)
     tile, taps, channels = best_tile(step.dst.channels, tiles), prod(step.filter.shape[2:]), depth_of(step.filter)
-    group = ALONE if step.only or step.clips else plan.group  # Marks and counts of clipping are each picture's own.
+    # A sparse step (`only`) has a list for each picture, and an int8 step counts each picture's clipped values.
+    group = ALONE if step.only or step.clips else plan.group
     work, calls_before = cut(step, 1, BLOCK, tile, plan, group.pictures)
     weights = in_panels(step, tile, plan, is_late=widens or is_late)
     pass_taps, pass_depth = even_passes(taps, channels, tile)
@@ -314,8 +329,8 @@ def widen_bytes(out: Pointer, tile: Shape, a: Convolve, count: int) -> None:
             out += a.channels
 
 
-# Sparse pixels. Where only some outputs are wanted, an earlier call has listed them. The table does not mind that its
-# pixels lie far apart, so nothing else changes.
+# Sparse pixels. Where only some outputs are wanted, such as those near a detection, an earlier call has listed them in
+# `work.chosen`. Each pixel has its own pointers in the table, so only the filling of the table changes.
 
 
 def locate_sparse(a: Convolve, first: int, count: int) -> None:
@@ -344,8 +359,9 @@ def locate_group(a: Convolve, first: int, count: int) -> None:
                 entry[0] += picture * a.group.stride
 
 
-# Late weights. They stay in memory as the model stores them, in float16 or int8, at half the size that the tile
-# multiplies. Each pass expands its own into the cache. That pays where fetching them takes longer than using them.
+# Late weights. They stay in memory as the model stores them, in float16 or int8, which takes half the room of the type
+# that the tile multiplies. Each pass first expands its part of them into scratch, which is in the cache. That pays on
+# small maps, where fetching the weights takes longer than using them.
 
 
 def late_weights(tile: Shape, a: Convolve, start: int, size: int, channel: int) -> Pointer:

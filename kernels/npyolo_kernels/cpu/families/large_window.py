@@ -1,7 +1,7 @@
 """Depthwise convolution with a large window, such as YOLO12's 7x7.
 
 On a 20x20 map a third of those windows cross a side, where `depthwise` takes one pixel at a time. So this first
-copies its input between zeros. For a small window that costs more than it saves.
+copies its input into scratch, with the padding. For a small window that copy costs more than it saves.
 """
 
 from typing import TYPE_CHECKING, NamedTuple

@@ -14,7 +14,7 @@ class Lowering:
     def __init__(self, library: Library, weights: PackedWeights, threads: int, arena: int, group: Group) -> None:
         self.library, self.target = library, library.target
         self.weights, self.threads, self.group = weights, threads, group
-        self.ignored = Address(ARENA, round_up(arena, LINE), "int64")  # For a kernel to write what nobody reads.
+        self.ignored = Address(ARENA, round_up(arena, LINE), "int64")  # Where a kernel writes counts that nobody wants.
         self.arena = self._spare = self.ignored.offset + LINE
         self.owned: list[NDArray[Any]] = []  # The arrays whose addresses stand in the rows.
         self.alarm: int | None = None  # As in `Table`.
@@ -24,6 +24,6 @@ class Lowering:
         return Address(ABSOLUTE, array.ctypes.data, array.dtype.type.__name__)
 
     def handover(self, count: int) -> Address:
-        """Room after the maps for so many integers, which one call leaves for the very next. All such share it."""
+        """Room after the maps for integers that one call leaves for the next. Every such pair reuses that room."""
         self.arena = max(self.arena, self._spare + 8 * count)
         return Address(ARENA, self._spare, "int64")

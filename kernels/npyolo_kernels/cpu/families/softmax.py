@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     )
 
 CHUNK = 16384  # About so many values make a chunk.
-TOGETHER = 4  # Vectors that are worked side by side, since each sum waits for its own last step.
+TOGETHER = 4  # Vectors that are summed side by side, since within one sum each addition waits for the one before.
 
 
 class Form(NamedTuple):

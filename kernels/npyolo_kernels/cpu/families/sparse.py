@@ -40,7 +40,7 @@ def mark(vector: Shape, a: Mark, y: int) -> None:
 
 
 def marks_of(step: steps.Step) -> Map:
-    """For a kernel that skips unmarked pixels itself. If pixels near the marks are needed too, it gets none."""
+    """The marks for a kernel that skips pixels by itself. If their neighbours are needed too, it skips nothing."""
     return map_of(step.only.marks if step.only and not step.only.depth else None)
 
 

@@ -4,8 +4,8 @@ With three channels a tap is too short for `conv`'s inner loop. So a chunk copie
 into scratch, with the padding, and one loop runs over all the weights of a filter, each with the offset
 of its input. The picture as a whole is never converted, transposed or padded.
 
-For a filter of integers a pixel is one dot product: its bytes as they lie in the picture, then whatever follows,
-which meets weights of 0.
+A filter of integers takes four bytes at once, so one instruction does a whole pixel. With fewer than four channels it
+also reads the start of the next pixel, but multiplies that by weights of 0.
 """
 
 from itertools import product

@@ -28,12 +28,12 @@ Fill = Callable[[NDArray[Any], NDArray[Any], steps.Floats], None]
 class Weights(NamedTuple):
     """A packed filter. Its result is bias + the sum, or for integers bias + scale * the sum."""
 
-    data: Pointer  # The panels. It points to the type that the tile multiplies, even if late weights are not that yet.
+    data: Pointer  # The panels. Its type is the one that the tile multiplies, also where late weights have another.
     bytes: Pointer  # The same address, as a pointer to bytes.
     item_size: int  # The bytes that one weight takes there.
     is_late: bool
     bias: Pointer
-    scale: Pointer  # For late float16, what each output's weights are still to be multiplied by: BatchNorm's gain.
+    scale: Pointer  # For each output: the scale of its integer sum, or for late float16 weights BatchNorm's gain.
     start: Pointer  # What a sum of integers starts from. It makes up for a tile that takes 128 off each level.
 
 
@@ -107,7 +107,7 @@ def fill_panels(weight: NDArray[Any], width: int, out: NDArray[Any]) -> None:
         taps = np.pad(taps, ((0, 0), (0, missing), (0, 0)))
     layout = out.view(weight.dtype).reshape(-1, taps.shape[2], taps.shape[1] // dot, width, dot)
     whole = len(taps) // width
-    # Zero only the padding: after an interrupt this may run a second time, while a kernel reads the first one's work.
+    # Zero only the padding. After an interrupt this may run again while a kernel reads `out`, so no weight may change.
     layout[whole:, :, :, len(taps) % width :] = 0
     for panels, some in ((layout[:whole], taps[: whole * width]), (layout[whole:], taps[whole * width :])):
         if len(panels):

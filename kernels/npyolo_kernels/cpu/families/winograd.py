@@ -7,7 +7,8 @@ patches through three stages, which all stay in the cache:
     sums[point]             = inputs[point] @ weights[point]     one matrix product for each point
     output patch            = AT sums A                          for each output channel
 
-The products are `conv`'s, with its tiles and panels. The weights, G g GT, are packed as (panel, point, c, tile width).
+BT, G and AT are the scheme's small constant matrices, and B, GT and A their transposes. The products are `conv`'s, with
+its tiles and panels. The weights, G g GT for each 3x3 filter g, are packed as (panel, point, c, tile width).
 Every value of a patch takes part in all of its outputs, so a NaN spreads over the patch.
 
 As in `conv`, the float32 path and `lower` come first. Bytes, sparse pixels and late weights follow.
@@ -63,11 +64,11 @@ class Winograd(NamedTuple):
     last_sums: Pointer  # The same for a chunk's last panel. It starts one point before `inputs`, and overwrites them.
     sums_step: int
     half_inputs: Pointer  # One vector of channels of a patch, transformed along its rows but not yet its columns.
-    half_sums: Pointer  # The same memory, for the way back.
+    half_sums: Pointer  # The same memory, used for a half-transformed patch of sums.
     edge: Pointer  # A copy of a patch that crosses the map's edge, with its padding.
     places: Pointer  # The address of each of that patch's pixels.
     # For late weights:
-    factors: Pointer  # G
+    factors: Pointer  # The matrix G.
     taps: Pointer  # Scratch for one expanded panel,
     points: Pointer  # and for one row of its points.
 
@@ -225,8 +226,8 @@ def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering,
     else:
         weights = transformed(step, form, forms, plan)
 
-    # A point's inputs and its sums take the same room, counted here in 32-bit sums. An odd number of cache lines keeps
-    # the points off the same sets of the cache.
+    # Each point gets the same room for its inputs as for its sums, counted here in 32-bit sums. It is an odd number of
+    # cache lines: with a power of two, all points would compete for the same few sets of the cache.
     dtype, lanes, scratch = form.inputs.dtype, form.inputs.lanes, Scratch()
     depth, inputs_a_sum = round_up(src.channels, lanes), 4 // ITEM_BYTES[dtype]
     sums_step = round_up(work.block * max(depth // inputs_a_sum, tile.width), 2 * FLOATS_A_LINE) + FLOATS_A_LINE
@@ -258,7 +259,7 @@ def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering,
 
 @cache
 def family(scheme: Scheme, *tiles: Shape) -> list[Form]:
-    """The forms that are compiled together. F2 is apart, since no network uses it and so none should wait for it."""
+    """The forms that are compiled together. F2 is compiled by itself, as only the public `conv2d` uses it."""
     kin = [s for s in SCHEMES.values() if (s.multiple > 1, s.side == 2) == (scheme.multiple > 1, scheme.side == 2)]
     return [Form(*pair) for pair in product(kin, tiles)]
 

@@ -16,13 +16,13 @@ class Work(NamedTuple):
     items: int
     block: int  # Items in a block.
     panels: int
-    shares: int
+    shares: int  # How many parts the panels are split into.
     share: int  # Panels in a share.
-    is_sparse: bool  # Whether to do only the items that are listed:
-    count: Pointer  # so many,
-    chosen: Pointer  # with these indices.
-    even: int  # Listed items are cut anew each time, into a multiple of this many blocks,
-    tile_rows: int  # of whole tiles.
+    is_sparse: bool  # Whether to do only the items that an earlier call has listed.
+    count: Pointer  # Where that call leaves the length of its list,
+    chosen: Pointer  # and the items' indices.
+    even: int  # The listed items are cut into a multiple of this many blocks, so that each thread gets as many.
+    tile_rows: int  # Such a block's size is rounded up to a multiple of this.
 
     @property
     def chunks(self) -> int:
@@ -49,13 +49,13 @@ def cut(
         return Work(items, size, panels, shares, share, bool(step.only), count, chosen, rounds, tile.rows)
 
     def duration(work: Work) -> float:
-        """Fetching a chunk's weights costs as much as 4 more items, and fetching its inputs as 12 more channels."""
+        """An estimate. A chunk's weights cost as much to fetch as 4 more items, and its inputs as 12 more channels."""
         return pieces(work.chunks, threads) * (work.block + 4) * (work.share * tile.width + 12)
 
     cuts = (into(fewest + more, shares) for more in range(threads) for shares in range(1, min(panels, threads) + 1))
     if not step.only:
         return min(cuts, key=duration), []
-    # How many items will be listed is not known. On a small map they are too few to split, so the panels are.
+    # The list's length is not known yet. A small map has too few to share out, so its panels are split instead.
     work = into(fewest, min(panels, threads) if fewest <= threads else 1)
     return work, [lower_choose(step.only, side, count, chosen, plan)]
 

@@ -2,9 +2,9 @@
 
 A step is cut into chunks, numbered through the whole plan. Each thread has its own run of them, the same
 part of the picture in every step, so it finds its inputs in its own cache. When that is done it helps with
-the others' runs. A step starts once all earlier chunks are finished. No thread waits for another to arrive,
-so one that the system has put aside holds nobody up unless it is inside a chunk. To make that rare on a busy
-machine, each offers its core to others every few chunks, by calling `give_way` if that is not 0.
+the others' runs. A step starts once all earlier chunks are finished. Threads wait for chunks, never for each other,
+so a thread that the system has paused holds nobody up, unless it is inside a chunk. To make that rare on a busy
+machine, each thread yields its core between chunks now and then, by calling `give_way` if that is not 0.
 
 The first counter holds how many chunks are finished. Then each thread's run has one: its next chunk.
 """
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 KERNEL, ROW, PICTURE, FIRST_CHUNK, END_CHUNK, HEADER = range(6)
 COUNTER = 16  # Integers from one counter to the next, which keeps them on separate cache lines.
 PATIENCE = 8_000  # Turns that a thread spins for a step to end before it sleeps: about as long as a chunk.
-TURN = 24  # Chunks between offers: a millisecond or two, and less than the system's time slice.
+TURN = 24  # Chunks between calls of `give_way`: a millisecond or two, and less than the system's time slice.
 
 
 def claim(counter: Pointer, start: int, stop: int) -> int:

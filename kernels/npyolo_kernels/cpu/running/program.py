@@ -18,10 +18,10 @@ from npyolo_kernels.cpu.running.threads import give_way, offer
 from npyolo_kernels.steps import LINE, round_up
 
 Arrays = Sequence[NDArray[Any]]
-NAP = 5e-5  # Seconds that a thread sleeps when it has spun in vain.
+NAP = 5e-5  # Seconds that a thread sleeps when the driver has long found no chunk for it.
 GROUP_SIZES = 16, 8, 4, 2
 GROUP_BYTES = 6 << 20  # The most that a group's arenas may take together, so that they stay in the cache.
-SPARE_BYTES = 256 << 20  # The most that goes into further arenas, with which each thread can take a picture of its own.
+SPARE_BYTES = 256 << 20  # The most memory for extra arenas, which let each thread take a picture of its own.
 SILENT = np.zeros(1, np.int64)  # The alarm of a table that has none.
 
 
@@ -66,7 +66,7 @@ class Batch:
     """One run of a table. `space` holds the arenas, and then each thread's scratch.
 
     A job is a picture, or a group of them. With one arena, all threads work on each job in turn. With an arena for
-    each thread, they first take whole jobs for themselves, and so wait for nobody until they help with the last ones.
+    each thread, each first does whole jobs alone, which needs no waiting, and then all help with the unfinished ones.
     `headers` limits the run to some of the table's calls.
     """
 

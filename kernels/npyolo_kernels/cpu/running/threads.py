@@ -57,7 +57,7 @@ def for_each(function: Callable[[Item], None], items: Sequence[Item], threads: i
                 done.add(lock)
 
     def drain() -> None:
-        with suppress(Exception):  # The queue is empty, or a call failed, which the caller then meets itself.
+        with suppress(Exception):  # The queue is empty, or a call failed. The caller repeats a failed one below.
             while True:
                 once(*waiting.popleft())
 
