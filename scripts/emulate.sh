@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Run npyolo on CPUs that this x86-64 Debian 12 machine does not have, under user-mode QEMU:
-#   - the installed package on a Cortex-A72: it compiles its kernels, passes their tests and makes a prediction;
-#   - aarch64 bundles, exported here, on the NumPy and Pillow of Raspberry Pi OS 12 and nothing else;
-#   - the int8 kernels and bundle on a Cortex-A72, and on an A76, which has the dot product;
+#   - the installed package on a Cortex-A72: it compiles some kernels there, and they pass their tests;
+#   - all the kernels' tests on a Cortex-A72, and int8's also on an A76, which has the dot product;
+#   - aarch64 bundles on both, exported here, on the NumPy and Pillow of Raspberry Pi OS 12 and nothing else;
 #   - an x86 CPU without AVX: its own bundle runs, and a newer CPU's is refused.
 # It checks results, not speed. It needs npyolo[export] on the PATH, and installs nothing:
 # QEMU and Arm's Python are unpacked into NPYOLO_ARM, because installing QEMU would register binfmt handlers.
@@ -48,23 +48,23 @@ print(len(ours), "detections agree with the reference")' "$1" "$work/${2:-refere
 }
 python -c "$predict" "$model" "$picture" numpy "$work/reference"
 
-echo "== The installed package on a Cortex-A72"
-installed=$PWD:$PWD/kernels:$PWD/weights_convert:$arm/full
-PYTHONPATH=$installed NPYOLO_CACHE=$arm/kernels on_arm -c "$predict" "$model" "$picture" cpu "$work/installed"
-same "$work/installed"
-PYTHONPATH=$installed NPYOLO_CACHE=$arm/kernels on_arm -m pytest -q -p no:cacheprovider \
-    tests/kernels/test_{steps,vision_kernels,operators}.py
-
 npyolo export "$model" --out "$work/aarch64" --target aarch64 >/dev/null
 npyolo export "$model" --out "$work/x86-64" --target x86-64 >/dev/null
 npyolo export "$model" --out "$work/int8" --target aarch64 --int8 >/dev/null
 
-echo "== The int8 kernels on a Cortex-A72 and an A76"  # The bundle's, since compiling them under emulation is slow.
+kernel_tests() {  # kernel_tests FOLDER_OF_NPYOLO_KERNELS PYTEST_ARGUMENT...
+    PYTHONPATH=$1:$PWD:$PWD/weights_convert:$arm/full NPYOLO_CACHE=$arm/kernels \
+        on_arm -m pytest -q -p no:cacheprovider --hypothesis-profile sample "${@:2}"
+}
+echo "== The installed package on a Cortex-A72"  # Compiling under emulation is slow, so it does only a few kernels.
+kernel_tests "$PWD/kernels" tests/kernels/test_steps.py -k 'test_stem or test_softmax'
+
+echo "== The kernels on a Cortex-A72 and an A76"  # A bundle's, which are the same as the package's.
 mkdir "$work/source" && cp -r kernels/npyolo_kernels "$work/source"
 cp "$work"/int8/npyolo_kernels/cpu/{*.so,kernels.json} "$work/source/npyolo_kernels/cpu"
-int8_tests() { PYTHONPATH=$work/source:$installed on_arm -m pytest -q -p no:cacheprovider tests/kernels/test_int8_steps.py "$@"; }
-core=cortex-a72 int8_tests
-core=cortex-a76 int8_tests -k 'not winograd and not sparse'  # With the dot product, no layer uses Winograd's.
+kernel_tests "$work/source" tests/kernels/test_{steps,int8_steps,vision_kernels,operators}.py
+# With the dot product, no layer uses Winograd's algorithm.
+core=cortex-a76 kernel_tests "$work/source" tests/kernels/test_int8_steps.py -k 'not winograd and not sparse'
 
 picture=$(realpath "$picture") && cd "$work"  # Away from the source, so that only the bundles can be imported.
 

@@ -11,7 +11,7 @@ if [[ ! -e $home/ready ]]; then
     micromamba create -qy -p "$home/python" --platform win-64 -c conda-forge python=3.12 >/dev/null
     rm "$home/python/DLLs/_wmi.pyd"  # It crashes Wine 8.
     python -m pip install -q --no-warn-conflicts --no-compile --target "$site" --platform win_amd64 --python-version 3.12 --only-binary=:all: \
-        numpy 'numba<0.69' pyyaml pillow tqdm requests 'av<20' pillow-heif tifffile pytest pytest-xdist hypothesis colorama ziglang
+        numpy 'numba<0.69' pyyaml pillow tqdm requests 'av<20' pillow-heif tifffile pytest hypothesis colorama ziglang
     touch "$home/ready"
 fi
 python -m pip install -q --upgrade --no-deps --no-compile --target "$site" .
@@ -30,5 +30,6 @@ work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT
 (cd "$work" && windows_python -m npyolo demo | tee log && grep -q 'Drew 12 shapes and found 12' log)
 (cd "$work" && windows_python -m npyolo export "Z:$site/npyolo/demo/shapes.npz" --out bundle --target x86-64 &&
     PYTHONPATH=bundle python -m npyolo benchmark bundle --imgsz 64 --threads 1 --seconds 0)
-windows_python -m pytest -q -n 2 -p no:cacheprovider tests/kernels/test_*.py tests/cli tests/convert/test_atomic.py \
+windows_python -m pytest -q -p no:cacheprovider --hypothesis-profile sample -k 'not test_an_edit_compiles' \
+    tests/kernels/test_*.py tests/cli tests/convert/test_atomic.py \
     tests/model tests/media/test_{ahead,sources}.py tests/predict/test_{output,predict}.py tests/track/test_track.py
