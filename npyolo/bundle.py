@@ -22,14 +22,14 @@ from npyolo_convert import Checkpoint, save
 from npyolo_convert.npz import QUANTIZED
 from npyolo_kernels.cpu.backend import CpuBackend
 from npyolo_kernels.cpu.running.prebuilt import FACTS
-from npyolo_kernels.cpu.target import TARGETS, host_target
+from npyolo_kernels.cpu.target import TARGETS, Target, host_target
 
 FOLDERS = Path(__file__).parent, Path(npyolo_kernels.__path__[0]), Path(npyolo_convert.__path__[0])
 PACKAGES = {folder.name: folder for folder in FOLDERS}
 KERNELS = Path("npyolo_kernels/cpu")
 ENTRIES = (*PACKAGES, "model.npz")  # Anything else in a bundle's folder is its user's.
 LEFT_OUT = {  # What prediction and tracking do not need.
-    "npyolo": "bundle demo measure page parity profile quantize",
+    "npyolo": "bundle clib demo measure page parity profile quantize",
     "npyolo/cli": "compare convert demo export info profile quantize trace val",
     "npyolo/net": "arguments callables config config_file head_makers info makers weights",
     "npyolo_kernels": "cuda",
@@ -40,16 +40,12 @@ STAND_IN = (
 )
 
 
-def export(
-    checkpoint: Checkpoint, out: str | os.PathLike[str], target: str | None = None, cc: str | None = None
-) -> str:
-    """Write the bundle into `out`, which must be new, empty or an earlier bundle, and return its target's name.
+def export(checkpoint: Checkpoint, out: str | os.PathLike[str], target: str | None, cc: str | None) -> None:
+    """Write the bundle into `out`, which must be new, empty or an earlier bundle.
 
     With a target it is for Linux. Without one it is for this machine.
     """
-    if target is not None and target not in TARGETS:
-        raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}")
-    folder, chosen = Path(os.path.realpath(out)), TARGETS[target or host_target().base]
+    folder, chosen = Path(os.path.realpath(out)), named_target(target)
     is_bundle, system = (folder / KERNELS / FACTS.name).is_file(), "linux" if target else sys.platform
     if folder.exists() and not is_bundle and (not folder.is_dir() or any(folder.iterdir())):
         raise FileExistsError(f"{folder} exists and is not a bundle: choose a new or empty folder")
@@ -66,7 +62,13 @@ def export(
         save(checkpoint, draft / "model.npz")
         link(chosen, system, linker, int8, draft / KERNELS, _rehearse)
         _move_in(draft, folder, Path(scratch))
-    return chosen.name
+
+
+def named_target(name: str | None) -> Target:
+    """By default, the base of this machine's."""
+    if name is not None and name not in TARGETS:
+        raise ValueError(f"target must be one of {', '.join(TARGETS)}, not {name!r}")
+    return TARGETS[name or host_target().base]
 
 
 def _rehearse(backend: CpuBackend) -> None:

@@ -320,22 +320,30 @@ class YOLO:
         cc: str | None = None,
         data: Any = None,
         imgsz: int | Sequence[int] | None = None,
+        *,
+        format: str = "bundle",
+        name: str | None = None,
         **others: Any,
     ) -> str:
-        """Write a bundle that runs on NumPy alone into the folder `out`, as `npyolo export` does, and return `out`."""
-        from npyolo.bundle import export
+        """Write a bundle that runs on NumPy alone, or with `format="c"` a C library, into `out`, and return `out`."""
+        from npyolo.bundle import export, named_target
 
-        if out is None or others.keys() - {"int8", "quantize"}:
+        if out is None or format not in ("bundle", "c") or others.keys() - {"int8", "quantize", "nms"}:
             raise NotImplementedError(
-                'npyolo runs a .pt as it is, and exports only its own bundle: model.export(out="DIR"), or '
-                "`npyolo export MODEL --out DIR`. For ONNX and other formats, use Ultralytics"
+                'npyolo runs a .pt as it is, and exports only its own bundle or a C library: model.export(out="DIR"), '
+                "or `npyolo export MODEL --out DIR [--format c]`. For ONNX and other formats, use Ultralytics"
             )
+        if format != "c" and (name is not None or others.get("nms") is not None):
+            raise ValueError('name and nms are for a C library: add format="c" (--format c), or leave them out')
         model = self.quantize(data) if Options.parse(others).int8 or data is not None else self
-        checkpoint = model._stored()
-        if imgsz is not None:
-            size = image_size(self.options({"imgsz": imgsz}).imgsz, self.network.stride)
-            checkpoint = replace(checkpoint, imgsz=size)
-        export(checkpoint, out, target, cc)
+        checkpoint, options = model._stored(), self.options({"imgsz": imgsz, "nms": others.get("nms")})
+        if format == "c":
+            from npyolo import clib
+
+            clib.export(Predictor(model.loaded("cpu"), options), out, named_target(target), cc, name)
+        else:
+            size = checkpoint.imgsz if imgsz is None else image_size(options.imgsz, self.network.stride)
+            export(replace(checkpoint, imgsz=size), out, target, cc)
         return os.fspath(out)
 
     def to(self, device: object) -> Self:

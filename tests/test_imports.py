@@ -22,7 +22,7 @@ ROWS = [  # Each part of npyolo imports only from the rows before its own.
     "net results",
     "predict",
     "track",
-    "parity profile measure bundle",
+    "parity profile measure bundle clib",
     "quantize",
     "model",
     "serve",

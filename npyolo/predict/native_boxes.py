@@ -290,7 +290,7 @@ def are_close(single: Shape, box: Pointer, other: Pointer, iou: float) -> bool:
 class Place(NamedTuple):
     src: Pointer
     dst: Pointer
-    count: int
+    rows: int
     columns: Columns
     down: Span
     across: Span
@@ -307,7 +307,7 @@ def run_place(call: Callable[..., None], rows: Array, head: Head, letterbox: Let
 def place(_: None, a: Place, chunk: int) -> None:
     """The rows in the picture's pixels. Upright boxes and keypoints are clipped to it."""
     width, is_rotated, per_point = 6 + a.columns.extra, a.columns.is_rotated, a.columns.per_point
-    for i in range(a.count * width):
+    for i in range(a.rows * width):
         column, value = divmod(i, width)[1], a.src[i]
         axis = column & 1 if column < 4 else divmod(column - 6, per_point)[1] if column >= 6 and per_point else 2
         if axis < 2:

@@ -1,5 +1,6 @@
 """Winograd's weights, G g GT, made from the panels of direct convolution: early by a kernel of its own, or late."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -58,17 +59,25 @@ def transform_weights(form: Form, a: Transform, panel: int) -> None:
         transform_row(form.taps, form.scheme, a.factors + 3 * i, a.taps, a.size, dst, a.size)
 
 
+def lower_transform(
+    filter: steps.Filter, form: Form, family: Sequence[Form], src: Weights, dst: Pointer, factors: Pointer
+) -> Call:
+    scratch, size, dtype = Scratch(), depth_of(filter) * form.tile.width, form.inputs.dtype
+    floats = src.scale  # The kernel reads no bias and no start. With one type for them, there is one family.
+    src = src._replace(data=src.data._replace(dtype=dtype), bias=floats, start=floats)
+    row = Transform(src=src, dst=dst, factors=factors, size=size, taps=scratch.take(9 * spaced_out(size), dtype))
+    return Call(transform_weights, form, row, pieces(filter.shape[0], form.tile.width), scratch.size, family=family)
+
+
 def transformed(step: steps.Convolve, form: Form, family: list[Form], plan: Lowering) -> Weights:
     """Early weights, as (panel, point, input channel, tile width)."""
-    (scheme, tile), filter, scratch, library = form, step.filter, Scratch(), plan.library
+    (scheme, tile), filter, library = form, step.filter, plan.library
     panels, size = pieces(filter.shape[0], tile.width), depth_of(filter) * tile.width
     dtype, as_float16 = form.inputs.dtype, filter.load_float16 is not None
     item_size, scales = 1 if filter.scale is not None else 2 if as_float16 else 4, slot(3)
     src = Weights(slot(0, dtype), slot(0, "uint8"), item_size, is_late=True, bias=scales, scale=scales, start=scales)
-    taps = scratch.take(9 * spaced_out(size), dtype)
-    row = Transform(src=src, dst=slot(1, dtype), factors=slot(2, dtype), size=size, taps=taps)
-    call, dtypes = Call(transform_weights, form, row, panels, scratch.size, family=family), list[str]()
-    flatten(row, [], dtypes)
+    call, dtypes = lower_transform(filter, form, family, src, slot(1, dtype), slot(2, dtype)), list[str]()
+    flatten(call.row, [], dtypes)
     library.address(call, tuple(dtypes))  # Compile it now. The threads that pack would wait for the lock that we hold.
 
     def fill(weight: NDArray[Any], out: NDArray[Any], scales: steps.Floats) -> None:
