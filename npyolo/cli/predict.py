@@ -72,7 +72,8 @@ def print_line(text: str) -> None:
 def _record(result: Results) -> dict[str, Any]:
     when = {"source": result.source, "frame": result.video.index, "time": result.video.time} if result.video else {}
     counted = {"events": result.events, "counts": [one.summary() for one in result.tallies]} if result.tallies else {}
-    return {"path": result.path, **when, "detections": result.summary(), **counted}
+    work = {"work": result.speed["work"]} if "work" in result.speed else {}
+    return {"path": result.path, **when, **work, "detections": result.summary(), **counted}
 
 
 def _event_line(event: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ from npyolo.engine.runner import Runner
 from npyolo.graph.network import Head
 from npyolo.graph.ops import Op
 from npyolo.media.frame import Frame
+from npyolo.media.sources import Frames
 from npyolo_convert.limits import MAX_PLAN_BYTES
 
 
@@ -28,6 +29,13 @@ class Lanes:
         if frame.lane not in self._current or self._current[frame.lane][0] != source:
             self._current[frame.lane] = source, {} if frame.video or persisted is None else persisted
         return replace(frame, held=self._current[frame.lane][1])
+
+
+def frames_of(predictor: Any, source: Any) -> Frames:
+    """Every frame of a source, for the commands that look at a fixed camera."""
+    if source is None:
+        raise ValueError("--fixed-camera needs a video, a camera or a folder of frames")
+    return Frames(source, bands=predictor.bands, bits=predictor.options.bits, stream_buffer=True)
 
 
 def camera_of(frame: Frame, tiling: object) -> Camera:

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from npyolo.engine.fixed import camera as settings
@@ -63,13 +63,21 @@ def test_the_kernels_follow_the_rule_while_the_limits_move(seed):
     graph = RandomGraph(seed)
     last = graph.activate(graph.conv(graph.activate(graph.pick()), 9, 3))
     runners, cameras = (Runner(CpuBackend(2), [last]), Runner()), (Camera(), Camera())
-    with always_updating(0.02, 0.5):
+    ties = []
+
+    def noting_ties(held, fresh, weights, limits):
+        """A pixel that has moved by just its limit may go either way, and later frames would feel that."""
+        ties.append(not np.array_equal(*(held_or_fresh(held, fresh, weights, limits * k) for k in (0.9999, 1.0001))))
+        return held_or_fresh(held, fresh, weights, limits)
+
+    with always_updating(0.02, 0.5), patch("npyolo.engine.fixed.rule.held_or_fresh", noting_ties):
         for frame in clip(graph.rng, graph.size, graph.input.channels, 6, most=60):
             corner = graph.rng.integers(graph.size[::-1], size=(graph.choice(0, 1), 2))
             found = []
             for runner, camera in zip(runners, cameras, strict=True):
                 found += camera.behind(runner).run({graph.input: network_input(frame)}, [last])
                 camera.see(np.hstack([corner, corner + 5]))
+            assume(not any(ties))
             np.testing.assert_allclose(*found, rtol=0, atol=1e-4 * np.abs(found[1]).max(initial=1))
 
 

@@ -13,14 +13,15 @@ from npyolo.engine.fixed.rule import ReferenceMaps, with_holds
 from npyolo.engine.requests import Request
 from npyolo.engine.runner import Prepared, Runner
 from npyolo.vision.letterbox import GREY
-from npyolo_kernels.steps import pieces, round_up
+from npyolo_kernels.steps import pieces
 
-NEAR, FAR = 0.06, 0.2  # The limits, as shares of a map's spread: where objects are or just were, and elsewhere.
+NEAR, FAR = 0.07, 0.2  # The limits, as shares of a map's spread: where objects are or just were, and elsewhere.
 FAINTEST = 0.1  # The lowest score of an object that gets the NEAR limit.
 REGION = 32  # Pixels of the input that share one limit, down and across.
-RECENT = 8  # Frames for which a region stays NEAR after an object has left it.
+RECENT = 6  # Frames for which a region stays NEAR after an object has left it.
 STALEST = 48  # After so many updates a frame is computed whole, so that nothing stays stale.
 MOST_WORK = 0.75  # An update that does more than this share of the work takes longer than a whole run.
+SAMPLED_ROWS = 24  # Of the picture, to tell how much of it has changed.
 
 
 def held(make: Callable[..., Request], *details: Any) -> Request:
@@ -81,30 +82,31 @@ class Camera:
             raise
 
     def _advance(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        earlier, self._inputs, self.work = self._inputs, [x.copy() for x in inputs], 0.0
+        earlier, self._inputs, self.work = self._inputs, [_pixels(inputs[0]), *map(np.copy, inputs[1:])], 0.0
         self._frames += 1
-        is_repeat = bool(earlier) and all(map(np.array_equal, earlier, inputs))
+        changed = _changed_cells(self._inputs[0], earlier[0]) if earlier else None
+        is_repeat = changed is not None and not changed.any() and all(map(np.array_equal, earlier[1:], inputs[1:]))
         if is_repeat and self._repeated:
             for output, result in zip(outputs, self._repeated, strict=True):
                 output[...] = result
             return
         is_exact = is_repeat and not self._updates
-        if earlier and self._updates < STALEST and self._update(inputs, outputs, earlier[0]):
+        if changed is not None and self._updates < STALEST and self._update(inputs, outputs, earlier[0], changed):
             self._updates += not is_exact
         else:
             self._fill(inputs, outputs)
         self._repeated = [output.copy() for output in outputs] if is_repeat and not self._updates else []
 
-    def _update(self, inputs: Sequence[Array], outputs: Sequence[Array], earlier: Array) -> bool:
+    def _update(self, inputs: Sequence[Array], outputs: Sequence[Array], earlier: Array, changed: Array) -> bool:
         """Try an update, and say whether it gave the result. Skip it if this much change has cost too much before."""
         assert self.maps
-        stir = _stir(inputs[0], earlier)
+        stir = _stir(self._inputs[0], earlier)
         self._too_much *= 1.005  # The bar creeps up, so that an update is tried again every few seconds.
         if stir >= self._too_much:
             return False
         limits = np.where(self._frames - self._last_seen <= RECENT, NEAR, FAR).astype(np.float32)
         arrays = self._arrays_for(self.maps, outputs)
-        self.maps.update(inputs, arrays, _changed_cells(inputs[0], earlier), limits)
+        self.maps.update(inputs, arrays, changed, limits)
         self.work = self.maps.work
         if self.work > MOST_WORK:
             self._too_much = 0.8 * stir or self._too_much
@@ -136,18 +138,19 @@ class Camera:
 
 
 def _pixels(x: Array) -> Array:
-    """The input as (height, width, channels): it is a picture's bytes, or else planes of floats in 0..1."""
-    return x[0] if x.dtype == np.uint8 else x[0].transpose(1, 2, 0)
+    """A copy of the input as (height, width, channels), padded to whole cells. It is bytes, or planes of floats."""
+    x = x[0] if x.dtype == np.uint8 else x[0].transpose(1, 2, 0)
+    missing = [(0, -len(x) % CELL), (0, -x.shape[1] % CELL), (0, 0)]
+    return np.ascontiguousarray(np.pad(x, missing)) if missing != [(0, 0)] * 3 else x.copy()
 
 
-def _stir(x: Array, earlier: Array) -> float:
+def _stir(now: Array, before: Array) -> float:
     """How much of the picture has changed, from a sample: the mean change in levels of 255, each counted up to 6.
 
     After a cut it is infinite. That is when a third of the picture has changed by much, for the contrast that it has.
     """
-    now, before = (
-        _pixels(one)[::8, ::8].astype(np.float32) * (1 if x.dtype == np.uint8 else 255) for one in (x, earlier)
-    )
+    step, levels = max(len(now) // SAMPLED_ROWS, 1), 1 if now.dtype == np.uint8 else 255
+    now, before = (one[::step, ::step].astype(np.float32) * levels for one in (now, before))
     is_picture = (now != GREY) | (before != GREY)  # And not the letterbox's padding.
     moved, now = np.abs(now - before)[is_picture], now[is_picture]
     if not moved.any():
@@ -155,11 +158,9 @@ def _stir(x: Array, earlier: Array) -> float:
     return np.inf if (moved > now.std() / 4).mean() > 1 / 3 else float(np.minimum(moved, 6).mean())
 
 
-def _changed_cells(x: Array, earlier: Array) -> Array:
-    """For each square of CELL pixels, whether any of its values differs."""
-    height, width, channels = _pixels(x).shape
-    differs = np.zeros((round_up(height, CELL), round_up(width, CELL), channels), bool)
-    np.not_equal(_pixels(x), _pixels(earlier), out=differs[:height, :width])
-    words = differs.reshape(len(differs), -1).view(f"u{CELL}")  # A square's row fills one word for each channel.
-    rows = np.bitwise_or.reduce(words.reshape(-1, CELL, words.shape[1]), axis=1)
-    return np.asarray(reduce(np.bitwise_or, (rows[:, c::channels] for c in range(channels))) != 0)
+def _changed_cells(now: Array, before: Array) -> Array:
+    """For each square of CELL pixels, whether any of its bits differs. They are compared four bytes at a time."""
+    differs = np.not_equal(*(one.reshape(len(one), -1).view(np.uint32) for one in (now, before)))
+    rows = differs.reshape(-1, CELL, differs.shape[1]).any(axis=1)
+    words = rows.shape[1] * CELL // now.shape[1]  # In one row of a cell.
+    return np.asarray(reduce(np.logical_or, (rows[:, word::words] for word in range(words))))

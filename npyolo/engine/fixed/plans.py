@@ -87,8 +87,9 @@ class HeldPlans:
         else:
             # Where a limit has been lowered, a pixel may have to be replaced though none of its inputs has changed.
             marks, also = self._new(size), self.lowered[size] if op in self._passing or isinstance(op, Hold) else None
-            for index, source in enumerate(op.inputs):
-                yield steps.Spread(self._marks[source], marks, *self._window(op, index), also, name=op.name)
+            seen = dict.fromkeys((self._marks[source], self._window(op, i)) for i, source in enumerate(op.inputs))
+            for changes, window in seen:
+                yield steps.Spread(changes, marks, *window, also, name=op.name)
                 also = marks
         if isinstance(op, Hold):
             self._marks[op], src, dst = self._new(size), views[op.inputs[0]], views[op]
@@ -136,8 +137,12 @@ class KernelMaps:
         self._limits, self._lowered = (
             [self._array(view)[..., 0] for view in views.values()] for views in (plans.limits, plans.lowered)
         )
+        self._weighed = [
+            (self._array(held), self._array(weights), held.grid.step if held.grid else 1.0)
+            for held, weights in plans.weights.items()
+        ]
         self.computed = {op: self._array(view)[..., 0] for op, view in plans.computed.items()}
-        self._bits = [marks.view(np.int32) for marks in self.computed.values()]  # NumPy counts these the quickest.
+        self._bits = [self._space[view.offset : view.end].view(np.int32) for view in plans.computed.values()]
         flops = np.array([plans.flops(op) for op in self.computed], np.float64)
         self._shares = flops / flops.sum() / [marks.size for marks in self._bits]
         self._cells: Array | None = None  # The limits of the last update, if the last run was one.
@@ -156,8 +161,8 @@ class KernelMaps:
     def update(self, inputs: Sequence[Array], outputs: Sequence[Array], changed: Array, limits: Array) -> None:
         """`changed` has the input's cells that differ from the last frame's."""
         if self._cells is None:  # Measured at the first update, so that a series of whole runs never pays for it.
-            for held, weights in self._plans.weights.items():
-                self._array(weights)[...] = weights_for(self._array(held), held.grid.step if held.grid else 1)
+            for held, weights, step in self._weighed:
+                weights[...] = weights_for(held, step)
         if self._cells is None or (limits != self._cells).any():
             for array in self._limits:
                 array[...] = at_size(limits, array.shape)

@@ -7,6 +7,7 @@ from npyolo.net.info import Description, describe
 from npyolo.page import document, header
 from npyolo.page.markup import Markup, section, shape, tag
 from npyolo.predict.loaded import Loaded
+from npyolo.profile.changes import Changes, changes_section
 from npyolo.profile.page.detection import detection_section
 from npyolo.profile.page.diagram import network_section
 from npyolo.profile.page.features import features_section
@@ -16,7 +17,7 @@ from npyolo.profile.timing import Profile
 CONTENTS = {"network": "Network", "steps": "Steps", "roofline": "Roofline", "features": "Maps", "answer": "Answer"}
 
 
-def page(model: Loaded, timings: Profile, x: Array | None = None) -> str:
+def page(model: Loaded, timings: Profile, x: Array | None = None, changes: Changes | None = None) -> str:
     """The page of a model's timings. With x, a picture's input (1, C, H, W), it also looks inside the network."""
     network = model.network
     description = describe(network, timings.size)
@@ -25,6 +26,7 @@ def page(model: Loaded, timings: Profile, x: Array | None = None) -> str:
         network_section(description, network.head, network.input.channels, timings),
         steps_section(timings),
         roofline_section(timings),
+        changes_section(changes) if changes else (),
         _inside(model, x),
     )
     return document(f"{model.path.name}: npyolo profile", body)

@@ -8,10 +8,10 @@ from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import Axis, Map, at, map_of
 from npyolo_kernels.cpu.families.sparse import next_run
 from npyolo_kernels.cpu.target import Shape
-from npyolo_kernels.steps import pieces
+from npyolo_kernels.steps import LINE, pieces
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.compiling.dialect import fma, full, lane_sum, masked_load, masked_store, prefetch
+    from npyolo_kernels.cpu.compiling.dialect import fma, full, lane_sum, masked_load, masked_store, prefetch, store
 
 SPREAD_PIXELS = 4096  # Pixels in a chunk of `spread`. Smaller chunks would cost more to hand out than to do.
 
@@ -40,7 +40,7 @@ def lower_spread(step: steps.Spread, plan: Lowering) -> Call:
         scale_y=step.scale[0],
         scale_x=step.scale[1],
         rows=rows,
-        seen=Map(scratch.take(step.src.width), height=1, width=step.src.width, channels=1, pixel=1),
+        seen=Map(scratch.take(step.src.width + LINE), height=1, width=step.src.width, channels=1, pixel=1),
     )
     return Call(spread, plan.target.vector, row, pieces(step.dst.height, rows), scratch.size)
 
@@ -48,17 +48,20 @@ def lower_spread(step: steps.Spread, plan: Lowering) -> Call:
 @kernel
 def spread(vector: Shape, a: Spread, chunk: int) -> None:
     """Some rows of dst. Marks come in runs, and the windows that see one run of src are one run of dst."""
-    src, dst, down, across = a.src, a.dst, a.down, a.across
+    src, dst, down, across, lanes = a.src, a.dst, a.down, a.across, vector.lanes
     for y in range(chunk * a.rows, min((chunk + 1) * a.rows, dst.height)):
         out, also, top = at(dst, y, 0), at(a.also, y, 0), y * down.stride - down.padding
-        for x in range(dst.width):
-            out[x] = also[x] if a.also.channels else 0
-        for x in range(src.width):
-            a.seen.data[x] = 0
-        for i in range(divmod(max(top, 0), a.scale_y)[0], min(pieces(max(top + down.size, 0), a.scale_y), src.height)):
-            row = at(src, i, 0)
-            for x in range(src.width):
-                a.seen.data[x] += row[x]
+        first_row = divmod(max(top, 0), a.scale_y)[0]
+        end_row = min(pieces(max(top + down.size, 0), a.scale_y), src.height)
+        for v in range(pieces(dst.width, lanes)):
+            x = v * lanes
+            before = masked_load(vector, also + x, dst.width - x) if a.also.channels else full(vector, 0.0)
+            masked_store(out + x, dst.width - x, before)
+        for v in range(pieces(src.width, lanes)):
+            x, seen = v * lanes, full(vector, 0.0)
+            for i in range(first_row, end_row):
+                seen += masked_load(vector, at(src, i, x), src.width - x)
+            store(a.seen.data + x, 0, seen)
         start, stop = next_run(vector, a.seen, 0, 0, src.width)
         while start < stop:
             first = pieces(max(start * a.scale_x + across.padding - across.size + 1, 0), across.stride)

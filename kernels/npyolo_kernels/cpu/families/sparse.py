@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import steps
-from npyolo_kernels.cpu.calls import Call, Pointer, kernel, outline, slot
+from npyolo_kernels.cpu.calls import Call, Pointer, kernel, slot
 from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import Map, at, map_of
 from npyolo_kernels.cpu.schemes import SCHEMES
@@ -44,7 +44,6 @@ def marks_of(step: steps.Step) -> Map:
     return map_of(step.only.marks if step.only and not step.only.depth else None)
 
 
-@outline
 def next_run(vector: Shape, marks: Map, y: int, x: int, width: int) -> tuple[int, int]:
     """The start and the end of row y's first run of marked pixels from x on, or `width` twice if there is none.
 
@@ -58,6 +57,8 @@ def next_run(vector: Shape, marks: Map, y: int, x: int, width: int) -> tuple[int
     while x < width and row[x] == 0:
         x += 1
     stop = x
+    while stop + vector.lanes <= width and all_below(0.0 - load(vector, row + stop, 0), -0.5):
+        stop += vector.lanes
     while stop < width and row[stop] != 0:
         stop += 1
     return x, stop
@@ -87,11 +88,12 @@ def choose(vector: Shape, a: Choose, chunk: int) -> None:
     for patch in range(down * across):
         flags[patch] = 0
     for y in range(marks.height):
+        top, bottom = divmod(max(y - a.reach, 0), side)[0], min(pieces(y + 1 + a.reach, side), down)
         start, stop = next_run(vector, marks, y, 0, marks.width)
         while start < stop:
-            top, left = divmod(max(y - a.reach, 0), side)[0], divmod(max(start - a.reach, 0), side)[0]
-            for i in range(top, min(pieces(y + 1 + a.reach, side), down)):
-                for j in range(left, min(pieces(stop + a.reach, side), across)):
+            left, right = divmod(max(start - a.reach, 0), side)[0], min(pieces(stop + a.reach, side), across)
+            for i in range(top, bottom):
+                for j in range(left, right):
                     flags[i * across + j] = 1
             start, stop = next_run(vector, marks, y, stop, marks.width)
     count = 0
