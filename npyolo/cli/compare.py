@@ -14,9 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser, *ARGUMENTS, "fixed_camera")
     parser.add_argument("source", nargs="?", metavar="PICTURE", help="default: a seeded pattern, or a dump's input.npy")
     parser.add_argument(
-        "--against", default="torch", help="torch (the default), numpy, an .onnx file, or a folder of .npy files"
+        "--against", default="torch", help="torch (the default), numpy, or a port's .onnx, maps or detections"
     )
-    parser.add_argument("--tolerance", type=float, help="one limit on every relative error, such as 1e-2 for float16")
+    parser.add_argument("--tolerance", type=float, help="one limit on every error, as a share of the largest value")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
     add_ops_argument(parser)
 

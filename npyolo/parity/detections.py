@@ -51,7 +51,7 @@ def judge_detections(
     decoder: Decoder | None,
 ) -> Report:
     """The report with rows for one file. Given a `decoder`, the detections are held to the port's own head maps."""
-    predictor = Predictor(model, options)
+    predictor, network = Predictor(model, options), model.network
     if predictor.head.task == "classify":
         raise ValueError(f"{path} cannot be judged: a classifier gives no detections")
     images = [] if picture is None else pictures_of(predictor, picture)
@@ -59,40 +59,27 @@ def judge_detections(
         raise ValueError(f"to judge {path.name}, name the one picture that the port was run on")
     image = for_channels(images[0], predictor.bands)
 
-    def way(letterbox: Letterbox, image: Array = image) -> Way:
+    def way(head: Head, letterbox: Letterbox, image: Array = image) -> Way:
         canvas = np.empty((1, *letterbox.canvas, image.shape[2]), np.uint8)
         letterbox.paint(image, canvas[0], predictor.tools.resize)
-        values, protos = decoded_from(model.runner, {model.network.input: network_input(canvas)}, predictor.head)
-        return Way(
-            predictor.head,
-            values[0],
-            None if protos is None else protos[0],
-            letterbox,
-            predictor.rule,
-            letterbox.canvas,
-        )
+        return way_from(head, letterbox, *decoded_from(model.runner, {network.input: network_input(canvas)}, head))
+
+    def way_from(head: Head, letterbox: Letterbox, values: Array, protos: Array | None) -> Way:
+        rule = replace(predictor.rule, one2one=head is network.one2one)
+        return Way(head, values[0], None if protos is None else protos[0], letterbox, rule, letterbox.canvas)
 
     size, limits = report.shape[2:] or predictor.size, dict(LIMITS)
     if decoder:
         head, (_, _, values, *trials) = decoder.head, decoder.results
-        rule, protos = replace(predictor.rule, one2one=head is model.network.one2one), decoder.protos
-        sound = [
-            Way(
-                head,
-                values[0],
-                None if protos is None else protos[0],
-                Letterbox.fit(image.shape, size),
-                rule,
-                (size[0], size[1]),
-            )
-        ]
-        errors = np.abs(np.array(trials) - values)[:, 0, :, values[0, 4 : 4 + head.nc].max(0) > rule.conf]
+        sound = [way_from(head, Letterbox.fit(image.shape, size), values, decoder.protos)]
+        errors = np.abs(np.array(trials) - values)[:, 0, :, values[0, 4 : 4 + head.nc].max(0) > options.conf]
         for kind, part in (("pixels", errors[..., :4]), ("scores", errors[..., 4 : 4 + head.nc])):
             limits[kind] = max(limits[kind], INT8_HEADROOM * float(part.max(initial=0)))
     else:
-        # Most ports pad to the whole size, and `predict` only to the stride. Both are right.
+        # Most ports pad to the whole size, and `predict` only to the stride. Both are right, as is either head.
         strides = [None, predictor.stride] if options.rect and not report.shape else [None]
-        sound = [way(Letterbox.fit(image.shape, size, stride)) for stride in strides]
+        heads = dict.fromkeys([predictor.head, network.head_for(nms=False)])
+        sound = [way(head, Letterbox.fit(image.shape, size, stride)) for head in heads for stride in strides]
     if tolerance:
         limits |= {"pixels": tolerance * max(size), "scores": tolerance}
     readings = _readings(path, sound[0].head, image.shape[:2])
@@ -101,7 +88,7 @@ def judge_detections(
         return min((Fit(one, theirs, limits, note) for one in ways for note, theirs in readings), key=lambda f: f.cost)
 
     def mistakes() -> Iterator[tuple[str, list[Way]]]:
-        shape, theirs = sound[0].letterbox.shape, readings[0][1]
+        stretched, theirs = Letterbox(sound[0].letterbox.shape, predictor.size, predictor.size), readings[0][1]
         yield "NMS across classes", [replace(one, rule=replace(one.rule, agnostic=True)) for one in sound]
         for iou in (0.45, 0.5, 0.6, 0.65):
             yield f"NMS at iou={iou}", [replace(one, rule=replace(one.rule, iou=iou)) for one in sound]
@@ -110,8 +97,11 @@ def judge_detections(
         yield "anchors without their half cell", [_without_half_cell(one) for one in sound]
         yield "padding not undone", [wrong for one in sound for wrong in _with_padding(one)]
         if not decoder:  # Or its first map has shown these.
-            yield "BGR for RGB", [way(one.letterbox, np.ascontiguousarray(image[..., ::-1])) for one in sound]
-            yield "a stretch for a letterbox", [way(Letterbox(shape, predictor.size, predictor.size))]
+            yield "BGR for RGB", [way(one.head, one.letterbox, np.ascontiguousarray(image[..., ::-1])) for one in sound]
+            yield (
+                "a stretch for a letterbox",
+                [way(head, stretched) for head in dict.fromkeys(one.head for one in sound)],
+            )
 
     fit, cause = best(sound), None
     checks = tuple(replace(check, name=f"{path.name}: {check.name}", file=path.name) for check in fit.checks)

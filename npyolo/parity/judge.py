@@ -24,6 +24,7 @@ TRIALS = 3  # In int8. One is enough for floats, whose limits are far from their
 INT8_HEADROOM = 4
 ROUNDINGS: dict[type[Op], int] = {Attention: 16}  # It also rounds its logits and each of its many probabilities.
 QUIET = 0.1  # Of the limit. Ports that round every map typically reach 0.13 to 0.25.
+LONG = 24  # Over so many convolutions, int8's noise is as large as the harm of a whole wrong layer.
 RESULT_NOISE = 0.7  # The most in a decoded result.
 
 
@@ -212,9 +213,11 @@ class Judge:
         share = max(precision.local, min(FLOAT32.local * len(runs.stretch), ACCUMULATED))
         check = self.accumulated(theirs.name, type(op).__name__, found, runs)
         local = self.local(check.kind, found, runs, precision, share)
-        return replace(
-            check, local=local, note=theirs.note, file=theirs.file, since=runs.stretch[0].name if runs.stretch else None
-        )
+        notes = [theirs.note] if theirs.note else []
+        if precision is INT8 and len(runs.stretch) > LONG:
+            notes.append(f"{len(runs.stretch)} convolutions in 8 bits hide all but gross faults: give maps between")
+        since = runs.stretch[0].name if runs.stretch else None
+        return replace(check, local=local, note=", ".join(notes), file=theirs.file, since=since)
 
     def _adopt(self, op: Op, runs: Runs, passed: bool) -> None:
         """Go on from the port's map. It may have been rounded only for the dump, so the trials shake it too."""

@@ -27,6 +27,7 @@ SAMPLE = 8192
 ROUNDS = 5
 # Distances between two standardised samples: 0 is the same, and the square root of 2 is unrelated.
 UNLIKE = 1.2  # A correlation of 0.28.
+EXACT = 1e-3
 CLOSE = 0.3  # A correlation of 0.955.
 
 
@@ -36,8 +37,7 @@ class Match(NamedTuple):
     distance: float
     reading: int
     is_last: bool  # Whether the channels come last.
-    step: float  # With `zero`, what would turn the array's numbers into ours.
-    zero: float
+    ours: Array  # Our sample, in that layout.
 
 
 @dataclass(eq=False)
@@ -90,8 +90,8 @@ class Pairing:
         self._round()
 
     def settle(self) -> None:
-        """More rounds, until one changes nothing."""
-        for _ in range(ROUNDS):
+        """More rounds, until one changes nothing. Arrays that the first round found exactly need none."""
+        for _ in range(ROUNDS * any(seeker.distance > EXACT for seeker in self.seekers)):
             before = self.pairs
             self._round()
             if self.pairs == before:
@@ -119,7 +119,7 @@ class Pairing:
         elif isinstance(target, Op) and target.grid and array.dtype == np.uint8:
             step, zero = (_per_channel(dumped.name, part, shape) for part in (target.grid.step, target.grid.zero))
         elif array.dtype.kind != "f":
-            step, zero = match.step, match.zero
+            step, zero = fit_scale(_sample(array), match.ours)
             notes.append(f"fitted step {step:.4g} and zero {zero:.1f}")
         if seeker.named and isinstance(target, Op) and target is not seeker.named[0]:
             notes.append("with BatchNorm folded in")
@@ -157,9 +157,9 @@ class Pairing:
         """An array that had no good pair, and has turned out to be this map. The first round takes none."""
         seekers = (seeker for seeker, _ in self._by_size.get(math.prod(self.shapes[op]), ()) if self.pairs)
         for seeker in seekers:
-            if op in seeker.matches and seeker.matches[op].distance <= min(seeker.distance, CLOSE / 3):
+            if op in seeker.matches and seeker.matches[op].distance <= CLOSE / 3:
                 former = seeker.matches[self.pairs[seeker]].distance if seeker in self.pairs else math.inf
-                if former > CLOSE:
+                if former > CLOSE and op in seeker.best:
                     return seeker
         return None
 
@@ -170,21 +170,23 @@ class Pairing:
         if ours.size not in self._samples:
             self._samples[ours.size] = Samples([seeker.dumped.readings[index] for seeker, index in rivals])
         layouts = [ours, np.moveaxis(ours, 1, -1)] if ours.ndim > 2 else [ours]
-        samples = self._samples[ours.size]
-        ours_sampled = [layout.flat[_places(ours.size)].astype(np.float64) for layout in layouts]
-        distances = np.stack([samples.distances(sample) for sample in ours_sampled], axis=1)
-        for row, (seeker, index) in enumerate(rivals):
+        samples = np.array([_sample(layout) for layout in layouts])
+        distances = self._samples[ours.size].distances(samples)
+        closest = zip(rivals, distances.min(axis=1).tolist(), distances.argmin(axis=1).tolist(), strict=True)
+        for (seeker, index), distance, layout in closest:
             if seeker.named and target not in seeker.named:
                 continue
-            layout = int(distances[row].argmin())
-            match, former = Match(float(distances[row, layout]), index, bool(layout), 1, 0), seeker.matches.get(target)
+            former = seeker.matches.get(target)
+            is_better = not former or distance < former.distance
+            if former and former.reading != index and abs(distance - former.distance) < 1e-9 and distance < CLOSE:
+                # Signed and unsigned bytes may differ only in a few large values, which the sample has missed.
+                new, old = (seeker.dumped.readings[one] for one in (index, former.reading))
+                whole = layouts[layout].ravel()
+                is_better = bool(np.corrcoef(new, whole)[0, 1] > np.corrcoef(old, whole)[0, 1])
             if like and like in seeker.matches:
                 seeker.matches[target] = seeker.matches[like]
-            elif not former or match.distance < former.distance:
-                if samples.is_integer[row] and (seeker.named or match.distance < UNLIKE):
-                    step, zero = fit_scale(samples.values[row], ours_sampled[layout])
-                    match = match._replace(step=step, zero=zero)
-                seeker.matches[target] = match
+            elif is_better:
+                seeker.matches[target] = Match(distance, index, bool(layout), samples[layout])
 
     def _assign(self) -> None:
         """The closest first. Two arrays share a target only if they are about as close to it, as copies are."""
@@ -212,18 +214,17 @@ class Samples:
 
     def __init__(self, arrays: Sequence[Array]) -> None:
         self.is_integer = np.array([array.dtype.kind != "f" for array in arrays])
-        with np.errstate(all="ignore"):
-            values = np.array([array.flat[_places(array.size)].astype(np.float64) for array in arrays])
-        self.values = np.where(np.abs(values) < 1e30, values, 0)  # A map with a NaN must be paired, to be blamed.
-        self._standard = _standardised(self.values)
+        self.means, self.spreads, self.standard = _standardised(np.array([_sample(array) for array in arrays]))
 
     def distances(self, ours: Array) -> Array:
-        """Floats also differ a little by their scale, which is all that tells some maps apart."""
-        standard = _standardised(ours := np.nan_to_num(ours, posinf=0, neginf=0))
-        shape = np.linalg.norm(self._standard - standard, axis=1)
-        scale = np.tanh(np.linalg.norm(self.values - ours, axis=1) / (np.linalg.norm(ours) or 1))
-        is_comparable = self._standard.any(axis=1) == standard.any()  # A constant is only like a constant.
-        return np.where(is_comparable, shape + np.where(self.is_integer, 0, scale / 20), 2)
+        """From each array to each row of `ours`. Floats also differ a little by their scale, which may be all that
+        tells two maps apart."""
+        means, spreads, standard = _standardised(ours)
+        squared = np.maximum(2 - 2 * self.standard @ standard.T, 0)
+        is_constant = (self.spreads == 0) | (spreads.T == 0)
+        shape = np.where(is_constant, 2 * (self.spreads != spreads.T), np.sqrt(squared))  # Only like another constant.
+        apart = np.hypot(self.means - means.T, self.spreads - spreads.T) / np.maximum(np.hypot(means, spreads).T, 1e-30)
+        return np.asarray(shape + np.where(self.is_integer[:, None], 0, np.tanh(apart) / 20))
 
 
 def fit_scale(levels: Array, values: Array) -> tuple[float, float]:
@@ -249,9 +250,18 @@ def _places(size: int) -> Array:
     return np.arange(size) if size <= SAMPLE else np.sort(np.random.default_rng(0).integers(size, size=SAMPLE))
 
 
-def _standardised(values: Array) -> Array:
-    centred = np.where(np.ptp(values, axis=-1, keepdims=True) > 0, values - values.mean(axis=-1, keepdims=True), 0)
-    return np.asarray(centred / np.maximum(np.linalg.norm(centred, axis=-1, keepdims=True), 1e-300))
+def _sample(array: Array) -> Array:
+    """What is not finite counts as zero, since a map with a NaN must be paired to be blamed."""
+    with np.errstate(all="ignore"):
+        values = array.flat[_places(array.size)].astype(np.float64)
+    return np.where(np.abs(values) < 1e30, values, 0)
+
+
+def _standardised(rows: Array) -> tuple[Array, Array, Array]:
+    """Each row's mean and deviation, and the row without them, at a length of 1."""
+    means = rows.mean(axis=1, keepdims=True)
+    spreads = rows.std(axis=1, keepdims=True) * (np.ptp(rows, axis=1, keepdims=True) > 0)
+    return means, spreads, (rows - means) / np.where(spreads > 0, spreads * math.sqrt(rows.shape[1]), np.inf)
 
 
 def _channels_first(array: Array, shape: tuple[int, ...]) -> Array:

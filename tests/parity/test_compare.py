@@ -15,7 +15,7 @@ from hypothesis.extra.numpy import arrays
 from npyolo import YOLO, compare
 from npyolo.demo import MODEL
 from npyolo.engine.head import candidates
-from npyolo.parity.report import Check, Measure, Report, Scale, cosine, relative_error, worst
+from npyolo.parity.report import Check, Measure, Report, Scale, check_map, cosine, noise, relative_error, worst
 from npyolo_kernels import reference
 from tests.parity.faults import flipped_at_stride_one
 
@@ -136,3 +136,30 @@ def test_a_wrong_decoding_kernel_of_your_own_is_named(name):
     assert with_ops(**right).first_wrong_op is None
     report = with_ops(**right | {name: lambda x, *others: right[name](x / 2, *others)})
     assert not report.passed and report.first_wrong_op == f"model.22.{name}"
+
+
+MAP = np.array([3, 4, 0], np.float32)
+
+
+def report(found):
+    checks = tuple(check_map(name, "", found[name], MAP, Scale(noise, 0.95, 0)) for name in "abc" if name in found)
+    return Report("mine", "yours", MAP.shape, checks, paired=(len(checks), 3))
+
+
+@given(st.floats(1e-3, 100))
+def test_noise_at_right_angles_has_its_cosine_and_ratio(size):
+    [check] = report({"b": np.array([3, 4, size])}).checks
+    assert (check.snr, check.cosine) == pytest.approx((20 * math.log10(5 / size), 5 / math.hypot(5, size)))
+    assert check.passed == (size / 5 <= 0.95)
+
+
+@pytest.mark.parametrize("wrong", [MAP * 0, MAP * np.nan, MAP + np.inf, MAP[:2]])
+def test_the_first_wrong_map_is_named(wrong):
+    result = report({"c": wrong, "b": wrong, "a": MAP})
+    assert (result.passed, [check.passed for check in result.checks]) == (False, [True, False, False])
+    assert json.loads(result.to_json())["first_failure"] == "b" and str(result).endswith("FAILED: first at b")
+
+
+def test_to_pair_nothing_fails():
+    assert report({"a": MAP}) and not report({"z": MAP})
+    assert "Paired 0 of 3" in str(report({}))

@@ -105,6 +105,12 @@ def test_beside_its_head_maps_a_port_is_held_to_those(model, bus, tmp_path):
     assert judge(model, bus, tmp_path).cause == "anchors without their half cell"
 
 
+def test_either_of_yolo26s_heads_is_right(shared, bus, tmp_path):
+    model = YOLO(shared / "models" / "yolo26n.pt", verbose=False)
+    model(bus, imgsz=SIDE, nms=False)[0].save_txt(tmp_path / "a.txt", save_conf=True)
+    assert compare(model, bus, tmp_path / "a.txt", imgsz=SIDE)
+
+
 def test_detections_in_an_array_are_judged(model, bus):
     x = model.preprocess(bus, SIDE)
     [rows] = nms(model.forward(x))

@@ -100,6 +100,15 @@ def test_files_of_every_kind_are_read_and_the_size_is_found(demo, maps, tmp_path
     assert zero == pytest.approx(-maps["model.5.act"].min() / step - 128, abs=1)
 
 
+@pytest.mark.parametrize("offset", [0, 128])
+def test_one_large_value_tells_signed_bytes_from_unsigned(demo, tmp_path, offset):
+    x = np.random.default_rng(0).integers(0, 100, (1, 3, 256, 256), np.uint8)
+    x[0, 0, 0, 0] = 200
+    (x - np.uint8(offset)).tofile(tmp_path / "a.bin")
+    [check] = compare(demo, x / np.float32(255), tmp_path).checks
+    assert check.passed and f", {'int8' if offset else 'uint8'}," in check.note
+
+
 def test_a_stated_scale_is_used_and_so_judged(demo, x, maps):
     levels, _ = rounded(values := maps["model.1.act"], "uint8")
     step = np.ptp(values) / 255
