@@ -38,7 +38,8 @@ def labels_as_predictions(data, folder, change=lambda line: line):
 def test_the_labels_themselves_are_perfect_and_the_model_runs_at_their_conf(model, data, tmp_path):
     report = model.val(data, imgsz=160, predictions=labels_as_predictions(data, tmp_path / "port"))
     assert (report.box.mp, report.box.mr, report.box.map) == pytest.approx((1, 1, 0.995))
-    assert report.side_by_side.first.box.map == model.val(data, imgsz=160, conf=0.9).box.map
+    assert report.side_by_side.first.box.map == model.val(data, imgsz=160, conf=0.899).box.map
+    assert report.best_conf >= 0.899
     (tmp_path / "port" / "0.txt").rename(tmp_path / "port" / "other.txt")
     report = model.val(data, imgsz=160, predictions=tmp_path / "port")
     assert report.confusion_matrix.tp_fp()[0].sum() == report.nt_per_class.sum() - 3

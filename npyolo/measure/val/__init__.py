@@ -46,8 +46,11 @@ def _beside_the_model(model: Loaded, options: Options, output: Output, dataset: 
     path = Path(options.predictions or "").expanduser()
     files = Predictions(path, model.network.head, dataset)
     theirs = ObjectWalk(model, options, output, dataset, files).run()
-    theirs = replace(theirs, model=Path(os.path.abspath(path)), imgsz=None, notes=files.remarks)
-    conf = max(options.conf, math.floor(files.lowest * 1000) / 1000)
+    conf = max(options.conf, math.ceil(files.lowest * 1000 - 1) / 1000)
+    matrix = theirs.confusion_matrix.at(conf)  # Nothing is known of lower thresholds.
+    theirs = replace(
+        theirs, model=Path(os.path.abspath(path)), imgsz=None, notes=files.remarks, confusion_matrix=matrix
+    )
     ours = ObjectWalk(model, replace(options, conf=conf), output, dataset).run()
     notes = [*theirs.notes, f"Beside: {ours.model.name} at imgsz={ours.imgsz} and conf={conf:g}"]
     return replace(theirs, notes=notes, side_by_side=SideBySide(ours, theirs))
