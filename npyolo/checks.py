@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npyolo.web.address import quoted
+
 StrPath = str | os.PathLike[str]
 
 
 def check_fraction(name: str, value: Any) -> None:
     if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number from 0 to 1, not {value!r}")
+        raise TypeError(f"{name} must be a number from 0 to 1, not {quoted(value)}")
     if not 0 <= float(value) <= 1:
         hint = f": for {float(value):g}%, write {name}={float(value) / 100:g}" if 1 < float(value) <= 100 else ""
         raise ValueError(f"{name} must be from 0 to 1, not {value}{hint}")
@@ -23,24 +25,24 @@ def check_fraction(name: str, value: Any) -> None:
 def check_flag(name: str, value: Any) -> None:
     """Any text is true to Python, "False" too."""
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
+        raise TypeError(f"{name} must be True or False, not {quoted(value)}")
 
 
 def check_count(name: str, value: Any) -> None:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
+        raise TypeError(f"{name} must be a whole number, not {quoted(value)}")
     if value < 1:
         raise ValueError(f"{name} must be 1 or more, not {value}")
 
 
 def check_pixels(name: str, value: Any) -> None:
     if not (isinstance(value, Real) and 0 <= float(value) <= 1000):
-        raise ValueError(f"{name} must be a number of pixels from 0 to 1000, not {value!r}")
+        raise ValueError(f"{name} must be a number of pixels from 0 to 1000, not {quoted(value)}")
 
 
 def check_path(name: str, value: Any) -> None:
     if not isinstance(value, str | os.PathLike):
-        raise TypeError(f"{name} must be a string or a path, not {value!r}")
+        raise TypeError(f"{name} must be a string or a path, not {quoted(value)}")
 
 
 def size(text: str) -> int | tuple[int, int]:
@@ -77,7 +79,7 @@ ANY, SIZE, WORDS = Kind(), Kind(parse=size, shown_as="SIZE"), Kind(shown_as="WOR
 def one_of(*choices: Any) -> Kind:
     def check(name: str, value: Any) -> None:
         if value not in choices:
-            raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+            raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {quoted(value)}")
 
     return Kind(check, type(choices[0]))
 

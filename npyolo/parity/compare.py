@@ -1,7 +1,6 @@
 """Hold a model to a reference, layer by layer, and name the first place where it goes wrong."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -36,6 +35,7 @@ from npyolo.parity.report import (
 from npyolo.parity.torch_reference import TorchReference
 from npyolo.predict.loaded import Loaded
 from npyolo.predict.options import Options
+from npyolo.web.address import quoted
 
 ARGUMENTS = ("device", "imgsz", "rect", "bits", "int8", "conf", "iou", "max_det", "classes", "agnostic_nms", "nms")
 SAMPLED_ANCHORS = 50  # How many anchors pass the threshold at which `predict`'s own plan is checked.
@@ -54,15 +54,13 @@ def compare(
         raise ValueError(f"tolerance must be a positive number such as 1e-2, not {tolerance!r}")
     if isinstance(against, Mapping):
         return judge_dump(model, against, picture, options, tolerance)
+    if against not in ("torch", "numpy") and not Path(against).exists():
+        raise ValueError(f"against must be torch, numpy, or a port's file or folder: there is no {quoted(against)}")
     if Path(against).suffix.lower() == ".onnx" and not Path(against).is_dir():
         if model.network.is_int8:
             raise ValueError("an ONNX export is held to the float32 model: give that, and leave out --int8")
         return judge_onnx(model, Path(against), picture, options, tolerance)
     if against not in ("torch", "numpy"):
-        if not Path(against).exists():
-            raise ValueError(
-                f"against must be torch, numpy, or a port's file or folder: there is no {os.fspath(against)!r}"
-            )
         return judge_dump(model, Path(against), picture, options, tolerance)
     x = input_for(model, picture, options)
     if model.network.is_int8:

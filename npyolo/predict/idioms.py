@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from npyolo.web.address import quoted
+
 
 class Device(str):
     """A device's name that also answers as torch's device does."""
@@ -25,4 +27,4 @@ class PredictorView:
 def check_task(asked: object, task: str, path: Path) -> None:
     """A checkpoint knows its own task. Tutorials pass "v8" here, which once was the model's type."""
     if asked not in (None, "v8", task):
-        warnings.warn(f"{path} is a {task} model, so task={asked!r} has no effect", stacklevel=3)
+        warnings.warn(f"{path} is a {task} model, so task={quoted(asked)} has no effect", stacklevel=3)

@@ -20,7 +20,7 @@ class Roster:
     series: bytes
     step: int  # How many frames the series has had.
     ids: frozenset[int]  # Its tracks that are alive, whether they are seen or not.
-    living: frozenset[bytes]  # All the model's series that can still go on.
+    living: frozenset[bytes]  # All the series that can still go on.
 
 
 @dataclass(frozen=True, eq=False)

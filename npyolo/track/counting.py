@@ -93,6 +93,7 @@ class Counter(ABC):
         if source is not None and (isinstance(source, bool) or not isinstance(source, int | np.integer) or source < 0):
             raise ValueError(f"source must be a source's index in the list, from 0, not {source!r}")
         self._scenes: dict[bytes | int, _Scene] = {}  # By series; for ids that are not our tracker's, by source.
+        self._ended: dict[bytes | int, int] = {}  # The series that ended last, each with its latest step.
         self._counts: dict[int, dict[str, Bag[str]]] = {}  # By source and direction.
         self._left_inside: dict[int, Bag[str]] = {}  # By source: whom an earlier run saw enter and not leave.
 
@@ -116,6 +117,7 @@ class Counter(ABC):
     def reset(self) -> None:
         """Forget the counts and the tracks."""
         self._scenes.clear()
+        self._ended.clear()
         self._counts.clear()
         self._left_inside.clear()
 
@@ -134,12 +136,20 @@ class Counter(ABC):
         objects, events = result.objects, []
         if objects is None or (len(objects) and objects.id is None):
             raise ValueError(f"{self.name} counts tracks, and this result has no ids: use model.track, not predict")
-        for key in [key for key in self._scenes if result.roster and key not in result.roster.living]:
-            events += self._end(self._scenes.pop(key), result)
+        if roster := result.roster:
+            if self._ended.pop(roster.series, roster.step) < roster.step:
+                raise ValueError(
+                    f"{self.name} gets the results of two finished calls in turns, and each ends the other's tracks: "
+                    "give it one call's results after the other's, or track with stream=True"
+                )
+            ended = {key: scene.step for key, scene in self._scenes.items() if key not in roster.living}
+            self._ended = ended or self._ended
+            for key in ended:
+                events += self._end(self._scenes.pop(key), result)
         source = result.source if result.video else 0  # Pictures are the frames of one video.
         if self.source in (None, source):
             events += self._count(result, objects, source, time)
-        elif result.roster and (scene := self._scenes.pop(result.roster.series, None)):  # It goes on in another file.
+        elif roster and (scene := self._scenes.pop(roster.series, None)):  # It goes on in another file.
             events += self._end(scene, result)
         result.events = [*result.events, *events]
         return events

@@ -96,8 +96,7 @@ class Follower:
         tracked.update(**{"boxes" if rotated is None else "obb": np.column_stack([places, seen.ids, rows[:, -2:]])})
         tracked.trails = seen.trails
         with _COUNTING:
-            living = frozenset(tracks.series for tracks in self._store.every())
-            tracked.roster = Roster(self.tracks.series, tracker.frames, seen.alive, living)
+            tracked.roster = Roster(self.tracks.series, tracker.frames, seen.alive, self._store.living())
             for counter in self._counters:
                 counter.update(tracked)
         if self._has_masks and tracked.masks is None:  # `id` is never None, so it must not guard a None.

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import threading
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
+from npyolo.web.address import quoted
 from npyolo_kernels.system import fork_safe_lock
 
 if TYPE_CHECKING:
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 Persist = bool | str
 _LOCK = fork_safe_lock()
+_STORES: WeakSet[TrackStore] = WeakSet()  # Of all the models that have tracked.
 
 
 class Tracks:
@@ -71,11 +74,12 @@ class TrackStore:
                 tracks = self._unnamed_for(persist, is_video)
             if tracks.is_busy:
                 raise RuntimeError(
-                    f"two calls use the tracks of persist={persist!r} at once, from two threads or two open streams: "
+                    f"two calls use the tracks of persist={quoted(persist)} at once, from two threads or open streams: "
                     'give each camera its own name, such as persist="door", and its frames one after another'
                 )
             tracks.is_busy, tracks.is_video, tracks.persists = True, is_video, bool(persist)
             tracks.thread = threading.current_thread()
+            _STORES.add(self)
             return tracks
 
     def _unnamed_for(self, persist: bool, is_video: bool) -> Tracks:
@@ -112,6 +116,12 @@ class TrackStore:
         with _LOCK:
             found = [*reversed(self._unnamed), *reversed(self._named.values())]
         return tuple(sorted(found, key=lambda tracks: not tracks.is_this_threads)) or (Tracks(),)
+
+    def living(self) -> frozenset[bytes]:
+        """The series that can still go on. Models may share a counter, so other models' cameras are among them."""
+        with _LOCK:
+            others = [one for store in _STORES for one in store.every() if one.is_busy or one.persists]
+            return frozenset(tracks.series for tracks in (*self.every(), *others))
 
     def __getstate__(self) -> dict[str, Any]:
         """A call that is under way stays behind. This thread's tracks become the latest."""

@@ -57,6 +57,11 @@ def as_typed(text: str) -> str:
     return Address(text) if is_url(text) or (not os.path.lexists(text) and re.match(_MISTYPED, text)) else text
 
 
+def quoted(value: object) -> str:
+    """`repr` for a message about an argument, which may be a URL in the wrong place."""
+    return repr(as_typed(os.fsdecode(value)) if isinstance(value, str | os.PathLike) else value)
+
+
 def _shown(url: str) -> str:
     """The scheme, the host and the port, and the last segment if that is a picture's or a video's file name."""
     parts = re.fullmatch(r"(?:\W*([A-Za-z][\w+]*(?::?//+|:/))|/*)([^/?#]*)([^?#]*)(.*)", url, re.DOTALL)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from npyolo import Line, Results, Zone
+from npyolo import YOLO, Line, Results, Zone
 from npyolo.cli import main
 from npyolo.demo import MODEL
 from npyolo.media.frame import VideoInfo
@@ -273,3 +273,25 @@ def test_the_command_counts_draws_and_reports(tmp_path, monkeypatch, capsys):
     assert main([*track, "--line", "1,2,3,4,5,6"]) == 2
     assert main([*track, "--line", "1:1,2,3,4"]) == 1
     assert "the sources are 0 to 0" in capsys.readouterr().err
+
+
+def test_two_models_may_share_a_counter():
+    (frames, boxes), zone = sliding(0), Zone([(0, 0), (SIZE, 0), (SIZE, 128), (0, 128)])
+    models = [YOLO(MODEL, verbose=False) for _ in range(2)]
+    for picture in frames[:4]:
+        for one in models:
+            one.track(picture, persist=True, counters=zone, imgsz=SIZE)
+    assert (zone.in_count, zone.out_count, zone.occupancy) == (2 * len(boxes), 0, 2 * len(boxes))
+
+
+def test_two_finished_calls_cannot_be_counted_in_turns(model):
+    frames, boxes = sliding(0)
+    first, second = (model.track(frames[:3], imgsz=SIZE) for _ in range(2))
+    zone = Zone([(0, 0), (SIZE, 0), (SIZE, 128), (0, 128)])
+    for result in [*first, *second, *first]:
+        zone.update(result)
+    assert (zone.in_count, zone.out_count) == (3 * len(boxes), 2 * len(boxes))
+    zone.reset()
+    with pytest.raises(ValueError, match="two finished calls in turns"):
+        for result in [first[0], second[0], first[1]]:
+            zone.update(result)

@@ -2,11 +2,12 @@
 
 import pickle
 
+import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from npyolo import YOLO
+from npyolo import YOLO, compare
 from npyolo.cli import main
 from npyolo.demo import MODEL
 from npyolo.media.listing import read_list, read_sources
@@ -117,3 +118,24 @@ def test_an_error_names_a_file_as_it_is_called(name, tmp_path, monkeypatch, caps
 def test_a_data_sets_list_shows_no_secret(tmp_path):
     (tmp_path / "val.txt").write_text("http://127.0.0.1:1/SECRET/a.jpg?k=SECRET\n")
     assert read_list(str(tmp_path / "val.txt")) == ["http://127.0.0.1:1/a.jpg"]
+
+
+def test_python_calls_do_not_echo_a_url_in_the_wrong_place(model, tmp_path):
+    url, picture = "http://me:SECRET@127.0.0.1:1/SECRET/a.onnx?k=SECRET", np.zeros((32, 32, 3), np.uint8)
+    (tmp_path / "root.yaml").write_text(f"path: {url}\nval: images\nnames: [a]")
+    (tmp_path / "split.yaml").write_text(f"val: {url}\nnames: [a]")
+    own = YOLO(MODEL, verbose=False)
+    next(stream := own.track([picture] * 2, stream=True, persist=url))
+    for call in (
+        lambda: own.track(picture, persist=url),
+        lambda: compare(model, picture, url),
+        lambda: model.val(tmp_path / "root.yaml"),
+        lambda: model.val(tmp_path / "split.yaml"),
+        lambda: model(picture, url),
+    ):
+        with pytest.raises((OSError, ValueError, TypeError, RuntimeError), match=r"http://127\.0\.0\.1:1") as caught:
+            call()
+        assert "SECRET" not in str(caught.value)
+    stream.close()
+    with pytest.warns(UserWarning, match=r"task='http://127\.0\.0\.1:1' has"):
+        YOLO(MODEL, url)

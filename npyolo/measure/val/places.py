@@ -4,12 +4,16 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
+from npyolo.web.address import Address, is_url
+
 SPLIT_NAMES = {"val": ("val", "valid", "validation")}
 SPLITS = ("train", *SPLIT_NAMES["val"], "test")
 
 
 def locate(file: Path, root: str, entry: str) -> Path:
     """Where an entry of a data.yaml leads: as it is written, or else by the end of its old path, beside the file."""
+    for url in filter(is_url, (root, entry)):
+        raise FileNotFoundError(f"{file} names the address {Address(url)}: download the data set, and name its folder")
     root_path, relative = as_path(root), as_path(entry)
     written = [file.parent / root_path / relative, *([root_path / relative] if root else [])]
     if found := next((place for place in map(_absolute, written) if place.exists()), None):
