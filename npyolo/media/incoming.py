@@ -21,9 +21,11 @@ _OTHERS = (
     rb"|\0\0\0.ftyp(avi|hei|mif)"
 )
 _ANY = rb"(%b|%b|II\*\0|MM\0\*|\xff\x4f\xff\x51)" % (_JPEG, _OTHERS)
+_GAP = rb"[\0\s -~\xff]{0,65536}?"  # Padding, or a line that the sender has printed between two pictures.
 # What shows that a further picture follows one of each format. BMP, WebP and PPM state their length.
-_NEXT = {"Jpeg": rb"\xff\xd9[\0\r\n\xff]{0,4096}" + _ANY, "Jpeg2K": rb"\xff\xd9" + _ANY}
-_NEXT |= {"Png": rb"IEND....\s*" + _ANY, "Gif": _GIF_FRAME + rb"|\0;" + _ANY, "Bmp": _ANY, "WebP": _ANY, "Ppm": _ANY}
+_NEXT = {"Jpeg": rb"\xff\xd9" + _GAP + _ANY, "Jpeg2K": rb"\xff\xd9" + _ANY}
+_NEXT |= {"Png": rb"IEND\xaeB`\x82" + _GAP + _ANY, "Gif": _GIF_FRAME + rb"|\0;" + _ANY}
+_NEXT |= dict.fromkeys(("Bmp", "WebP", "Ppm"), _ANY)
 # A TIFF has no mark at its end, and may hold a JPEG as a thumbnail.
 _NEXT["Tiff"] = rb"%b|\0{4}(II\*\0|MM\0\*)|%b(\xe0..JFIF|\xe1..Exif|\xfe..Lavc).*\xff\xd9\Z" % (_OTHERS, _JPEG)
 
@@ -156,6 +158,8 @@ def has_second_picture(data: bytes) -> bool:
             if picture_format(data[start : start + HEAD_BYTES]):
                 return True
         return False
+    if format == "Tiff" and data.find(data[:22], 1) > 0:  # The same header and first tag, which is the width.
+        return True
     if format == "Gif":
         start = first.end() if (first := re.search(_GIF_FRAME, data, re.DOTALL)) else start
     elif format == "Bmp":

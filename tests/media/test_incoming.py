@@ -57,6 +57,19 @@ def test_pictures_of_mixed_formats_are_never_dropped_without_a_word(first):
                 piped(b"".join(encoded(number, format) for number, format in enumerate(formats)))
 
 
+@pytest.mark.parametrize("gap", [b"frame done\n", bytes(20_000)], ids=["a printed line", "padding"])
+def test_a_gap_between_jpegs_does_not_make_them_one_photo(gap):
+    assert piped(b"".join(encoded(number, "JPEG") + gap for number in range(3))) == [(n, n) for n in range(3)]
+
+
+@pytest.mark.filterwarnings("ignore:.* is damaged")
+@pytest.mark.parametrize("format, gap", [("PNG", b"frame done\n"), ("TIFF", b"")])
+def test_a_run_that_cannot_be_read_is_not_taken_for_its_first_picture(format, gap):
+    Image.new("RGB", (32, 32), "white").save(file := io.BytesIO(), format)
+    with pytest.raises(ValueError, match="damaged"):
+        piped((file.getvalue() + gap) * 3)
+
+
 def test_a_pipe_tells_of_damage_before_its_end():
     with pytest.warns(UserWarning, match="must all have one format"), pytest.raises(ValueError):
         piped(encoded(1, "JPEG") + encoded(2, "PNG") + encoded(3, "JPEG"))
