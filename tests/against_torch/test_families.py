@@ -242,6 +242,12 @@ class SeparableConv(nn.Module):
         return self.act(self.bn(self.pointwise(self.depthwise(x))))
 
 
+def separable(g, w, x):
+    for part in ("depthwise", "pointwise", "bn", "act"):
+        x = g.run(w[part], x)
+    return x
+
+
 def test_the_blocks_in_the_docs_match_torch(tmp_path, monkeypatch, request):
     standard = copy.copy(BLOCKS)
     request.addfinalizer(lambda: (BLOCKS.clear(), BLOCKS.update(standard)))
@@ -255,4 +261,5 @@ def test_the_blocks_in_the_docs_match_torch(tmp_path, monkeypatch, request):
     page = (Path(__file__).parents[2] / "docs" / "blocks.md").read_text("utf-8")
     (tmp_path / "blocks.py").write_text(re.findall(r"```python\n(from npyolo.net import block\n.*?)```", page, re.S)[0])
     load_blocks(tmp_path / "blocks.py")
+    BLOCKS["*.SeparableConv"] = separable  # A first layer that is no Conv.
     assert_same_output(theirs, tmp_path)
