@@ -1,4 +1,7 @@
-"""The library's first and last kernels. They read what the C shell was given, and call the kernels of `predict`."""
+"""The library's first and last kernels. They read what the C shell was given, and call the kernels of `predict`.
+
+They are not marked with `@kernel`, which would put them into every bundle. Nor are those of `weights`.
+"""
 
 from typing import TYPE_CHECKING, NamedTuple
 

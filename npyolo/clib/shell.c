@@ -13,9 +13,9 @@ void *calloc(size, size), free(void *), *memset(void *, int, size);
 int pthread_create(size *, const void *, void *(*)(void *), void *), pthread_join(size, void **);
 int pthread_sigmask(int, const signal_set *, signal_set *), sigfillset(signal_set *), getpid(void);
 int sem_init(semaphore *, int, unsigned), sem_post(semaphore *), sem_wait(semaphore *), sem_destroy(semaphore *);
-int sched_yield(void), sched_getaffinity(int, size, void *), usleep(unsigned);
+int sched_yield(void), sched_getaffinity(int, size, void *), usleep(unsigned), madvise(void *, size, int);
 size getauxval(size);
-enum { SIG_SETMASK = 2, AT_HWCAP = 16 };
+enum { SIG_SETMASK = 2, AT_HWCAP = 16, MADV_HUGEPAGE = 14, HUGE_PAGE = 2 << 20 };
 
 /* One function for each target and each feature: whether this CPU, and the system, run its instructions. */
 #ifdef __x86_64__
@@ -156,6 +156,9 @@ npyolo_status npyolo_open(int threads, npyolo_model **model) {
     npyolo_model *m = calloc(1, head + LINE + BLOCK_BYTES + threads * SCRATCH_BYTES + (1 + threads) * COUNTER * 8);
     if (!m) return NPYOLO_NO_MEMORY;
     char *block = (char *)m + head + (-((size)m + head) & (LINE - 1));
+    /* Huge pages make float32 2% quicker. int8 gains nothing, and its guard's part of the block should stay untouched. */
+    int64 skipped = -(size)block & (HUGE_PAGE - 1), pages = (BLOCK_BYTES - skipped) / HUGE_PAGE;
+    if (!CLIPS && pages > 0) madvise(block + skipped, pages * HUGE_PAGE, MADV_HUGEPAGE);
     m->scratch = block + BLOCK_BYTES;
     m->counters = (int64 *)(m->scratch + threads * SCRATCH_BYTES);
     m->regions[CONSTANTS] = (int64)constants;

@@ -3,8 +3,10 @@
 import ctypes
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -214,6 +216,34 @@ def test_two_models_and_many_handles_work_side_by_side(library, model, tmp_path)
     jobs = [(library, 0), (library, 1), (other, 3), (other, 16)]
     for (one, _), found in zip(jobs, ThreadPoolExecutor(4).map(work, jobs), strict=True):
         np.testing.assert_equal(found, [boxes(model, scene, one.info.width) for scene in scenes])
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_a_forked_child_can_use_and_close_a_handle(handle):
+    expected = handle.detect(SCENE)["boxes"]
+    if not (child := os.fork()):
+        try:
+            signal.alarm(60)
+            with handle:
+                is_right = np.array_equal(handle.detect(SCENE)["boxes"], expected)
+            os._exit(not is_right)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_handle_that_is_in_use_says_so(handle):
+    seen = threading.Event()
+
+    def until_refused(_):
+        while not seen.is_set():
+            try:
+                handle.detect(SCENE)
+            except ValueError as error:
+                seen.set()
+                return str(error)
+
+    assert "another thread" in "".join(filter(None, ThreadPoolExecutor(2).map(until_refused, range(2), timeout=60)))
 
 
 def test_it_shows_only_its_functions_and_needs_only_the_c_library(library):
