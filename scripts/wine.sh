@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Run the demo, and the tests of kernels, threads, files and the command, on Windows' Python under Wine.
-# A bundle that is exported there must then run on Linux.
+# A bundle and a C library that are exported there must then run on Linux.
 # It needs wine and micromamba. Python and its packages are kept in NPYOLO_WINE.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -30,6 +30,9 @@ work=$(mktemp -d) && trap 'rm -rf "$work"' EXIT
 (cd "$work" && windows_python -m npyolo demo | tee log && grep -q 'Drew 12 shapes and found 12' log)
 (cd "$work" && windows_python -m npyolo export "Z:$site/npyolo/demo/shapes.npz" --out bundle --target x86-64 &&
     PYTHONPATH=bundle python -m npyolo benchmark bundle --imgsz 64 --threads 1 --seconds 0)
+(cd "$work" && windows_python -m npyolo export "Z:$site/npyolo/demo/shapes.npz" --format c --out c --target x86-64 &&
+    python -c 'import PIL.Image, npyolo.demo as d; PIL.Image.fromarray(d.make_scene(0).image).save("scene.ppm")' &&
+    cc c/example.c -Lc -lnpyolo -o example && LD_LIBRARY_PATH=c ./example scene.ppm | grep -c .)
 windows_python -m pytest -q -p no:cacheprovider --hypothesis-profile sample -k 'not test_an_edit_compiles' \
     tests/kernels/test_*.py tests/cli tests/convert/test_atomic.py \
     tests/model tests/media/test_{ahead,sources}.py tests/predict/test_{output,predict}.py tests/track/test_track.py

@@ -89,10 +89,12 @@ static void walk(npyolo_model *m, const struct table *table, int thread) {
     int64 regions[REGIONS], give_way = m->threads > 1 ? (int64)sched_yield : 0;
     for (int i = 0; i < REGIONS; i++) regions[i] = m->regions[i];
     regions[SCRATCH] = (int64)(m->scratch + thread * SCRATCH_BYTES);
-    for (int64 patience = PATIENCE;
-         !DRIVE(table->integers, table->steps, regions, 0, m->clips, m->counters, thread, m->threads, patience, give_way);
-         patience = PATIENCE / 100)
+    const int64 *integers = table->integers;
+    int64 patience = PATIENCE;
+    while (!DRIVE(integers, table->steps, regions, 0, m->clips, m->counters, thread, m->threads, patience, give_way)) {
         usleep(NAP_MICROSECONDS);
+        patience = PATIENCE / 100;
+    }
 }
 
 static void *serve(void *argument) {
@@ -156,7 +158,7 @@ npyolo_status npyolo_open(int threads, npyolo_model **model) {
     npyolo_model *m = calloc(1, head + LINE + BLOCK_BYTES + threads * SCRATCH_BYTES + (1 + threads) * COUNTER * 8);
     if (!m) return NPYOLO_NO_MEMORY;
     char *block = (char *)m + head + (-((size)m + head) & (LINE - 1));
-    /* Huge pages make float32 2% quicker. int8 gains nothing, and its guard's part of the block should stay untouched. */
+    /* Huge pages make float32 2% quicker. int8 gains nothing, and would touch more memory. */
     int64 skipped = -(size)block & (HUGE_PAGE - 1), pages = (BLOCK_BYTES - skipped) / HUGE_PAGE;
     if (!CLIPS && pages > 0) madvise(block + skipped, pages * HUGE_PAGE, MADV_HUGEPAGE);
     m->scratch = block + BLOCK_BYTES;
@@ -195,7 +197,8 @@ static npyolo_status take_in(npyolo_model *m, const npyolo_picture *p) {
     if (p->format >= NPYOLO_NV12) {
         int64 chroma = p->chroma_stride ? p->chroma_stride : stride / planes;
         if ((width | height) & 1) return NPYOLO_BAD_SIZE;
-        if (!fits(chroma, width / planes, height / 2) || (!p->chroma_stride && stride % planes)) return NPYOLO_BAD_STRIDE;
+        if (!fits(chroma, width / planes, height / 2) || (!p->chroma_stride && stride % planes))
+            return NPYOLO_BAD_STRIDE;
         m->regions[U_AT] = p->u ? (int64)p->u : (int64)p->pixels + stride * height;
         m->regions[V_AT] = p->v ? (int64)p->v : m->regions[U_AT] + chroma * (height / 2);
         m->given[CHROMA_STRIDE] = chroma;
@@ -271,10 +274,13 @@ const char *npyolo_message(int status) {
     case NPYOLO_NULL_POINTER: return "a pointer is NULL";
     case NPYOLO_BAD_THREADS: return "threads must be from 0 to 256";
     case NPYOLO_BAD_FORMAT: return "the picture's format is not one of those in npyolo.h";
-    case NPYOLO_BAD_SIZE: return "a picture's sides must be from 1 to 2^18, even for NV12 and I420, with up to 2^28 pixels";
-    case NPYOLO_BAD_STRIDE: return "a stride is less than its row's bytes, cannot be halved for I420, or spans over 4 GiB";
+    case NPYOLO_BAD_SIZE:
+        return "a picture's sides must be from 1 to 2^18, even for NV12 and I420, with up to 2^28 pixels";
+    case NPYOLO_BAD_STRIDE:
+        return "a stride is less than its row's bytes, cannot be halved for I420, or spans over 4 GiB";
     case NPYOLO_BAD_SETTING: return "conf and iou must be from 0 to 1, and max_det at least 1";
-    case NPYOLO_NO_MASK: return "there is no such mask: the model is no segmenter, or its last picture had no such object";
+    case NPYOLO_NO_MASK:
+        return "there is no such mask: the model is no segmenter, or its last picture had no such object";
     case NPYOLO_BUSY: return "another thread is using this handle: open one for each";
     default: return "unknown status";
     }

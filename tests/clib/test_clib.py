@@ -236,14 +236,16 @@ def test_a_handle_that_is_in_use_says_so(handle):
     seen = threading.Event()
 
     def until_refused(_):
-        while not seen.is_set():
+        for _ in range(10_000):
+            if seen.is_set():
+                return None
             try:
                 handle.detect(SCENE)
             except ValueError as error:
                 seen.set()
                 return str(error)
 
-    assert "another thread" in "".join(filter(None, ThreadPoolExecutor(2).map(until_refused, range(2), timeout=60)))
+    assert "another thread" in "".join(filter(None, ThreadPoolExecutor(2).map(until_refused, range(2))))
 
 
 def test_it_shows_only_its_functions_and_needs_only_the_c_library(library):
