@@ -19,6 +19,9 @@ NEAR, FAR = 0.07, 0.2  # The limits, as shares of a map's spread: where objects 
 FAINTEST = 0.1  # The lowest score of an object that gets the NEAR limit.
 REGION = 32  # Pixels of the input that share one limit, down and across.
 RECENT = 6  # Frames for which a region stays NEAR after an object has left it.
+# On a plain ground the network is unsure, and stale surroundings sway it. So below this contrast, in levels of 255, the
+# limits shrink with it, down to that share. With no object in sight they shrink only by the square root.
+CONTRAST, TIGHTEST = 16, 0.4
 STALEST = 48  # After so many updates a frame is computed whole, so that nothing stays stale.
 MOST_WORK = 0.75  # An update that does more than this share of the work takes longer than a whole run.
 SAMPLED_ROWS = 24  # Of the picture, to tell how much of it has changed.
@@ -48,7 +51,7 @@ class Camera:
             self._prepared, self._key = runner.prepare(held, *details), (runner, details)
             self._size = max(self._prepared.request.sizes.values())
             self._last_seen = np.full([pieces(side, REGION) for side in self._size], -RECENT)  # An object, by region.
-            self._frames, self._too_much = 0, np.inf
+            self._frames, self._too_much = 0, [np.inf, np.inf]  # Without objects and with.
         return Prepared(self._prepared.request, self, None)
 
     def _forget(self) -> None:
@@ -100,16 +103,19 @@ class Camera:
     def _update(self, inputs: Sequence[Array], outputs: Sequence[Array], earlier: Array, changed: Array) -> bool:
         """Try an update, and say whether it gave the result. Skip it if this much change has cost too much before."""
         assert self.maps
-        stir = _stir(self._inputs[0], earlier)
-        self._too_much *= 1.005  # The bar creeps up, so that an update is tried again every few seconds.
-        if stir >= self._too_much:
+        sample, is_near = _sample(self._inputs[0], earlier), self._frames - self._last_seen <= RECENT
+        stir, state = _stir(*sample), int(is_near.any())
+        self._too_much[state] *= 1.005  # The bar creeps up, so that an update is tried again every few seconds.
+        if stir >= self._too_much[state]:
             return False
-        limits = np.where(self._frames - self._last_seen <= RECENT, NEAR, FAR).astype(np.float32)
+        if not self._updates:  # It stays until the next whole frame, since each fall of the limits is work.
+            self._tightness = min(max(_contrast(sample[0]) / CONTRAST, TIGHTEST), 1)
+        limits = np.where(is_near, NEAR, FAR).astype(np.float32) * self._tightness ** (1 if state else 0.5)
         arrays = self._arrays_for(self.maps, outputs)
         self.maps.update(inputs, arrays, changed, limits)
         self.work = self.maps.work
         if self.work > MOST_WORK:
-            self._too_much = 0.8 * stir or self._too_much
+            self._too_much[state] = 0.8 * stir or self._too_much[state]
         return self.work <= MOST_WORK and not self._has_alarm(arrays)
 
     def _fill(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
@@ -144,18 +150,26 @@ def _pixels(x: Array) -> Array:
     return np.ascontiguousarray(np.pad(x, missing)) if missing != [(0, 0)] * 3 else x.copy()
 
 
-def _stir(now: Array, before: Array) -> float:
-    """How much of the picture has changed, from a sample: the mean change in levels of 255, each counted up to 6.
-
-    After a cut it is infinite. That is when a third of the picture has changed by much, for the contrast that it has.
-    """
+def _sample(now: Array, before: Array) -> tuple[Array, Array]:
+    """The same few hundred pixels of two frames, in levels of 255, without the letterbox's padding."""
     step, levels = max(len(now) // SAMPLED_ROWS, 1), 1 if now.dtype == np.uint8 else 255
-    now, before = (one[::step, ::step].astype(np.float32) * levels for one in (now, before))
-    is_picture = (now != GREY) | (before != GREY)  # And not the letterbox's padding.
-    moved, now = np.abs(now - before)[is_picture], now[is_picture]
-    if not moved.any():
-        return 0.0
+    now, before = (one[::step, ::step].reshape(-1, one.shape[2]).astype(np.float32) * levels for one in (now, before))
+    is_picture = ((now != GREY) | (before != GREY)).any(axis=1)
+    return (now[is_picture], before[is_picture]) if is_picture.any() else (now, before)
+
+
+def _stir(now: Array, before: Array) -> float:
+    """How much of the picture has changed: the mean change in levels, each counted up to 6.
+
+    After a cut it is infinite. That is when a third of the values have changed by much, for the spread that they have.
+    """
+    moved = np.abs(now - before)
     return np.inf if (moved > now.std() / 4).mean() > 1 / 3 else float(np.minimum(moved, 6).mean())
+
+
+def _contrast(pixels: Array) -> float:
+    """The median distance from the median colour."""
+    return float(np.median(np.abs(pixels - np.median(pixels, axis=0))))
 
 
 def _changed_cells(now: Array, before: Array) -> Array:
