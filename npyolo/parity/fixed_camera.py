@@ -58,12 +58,13 @@ class Trial:
 
 def try_fixed_camera(model: Loaded, source: Any, options: Options) -> Trial:
     predictor, camera = Predictor(model, options), Camera()
-    trial, seconds, works, drifts = Trial(model.path.name), [], [], list[float]()
+    trial, seconds, works, drifts = Trial(model.path.name), list[tuple[float, float]](), [], list[float]()
     with closing(frames_of(predictor, source)) as frames:
         for frame in islice(frames, MOST_FRAMES):
             x = _input(predictor, frame)
             if not seconds:  # Planning is no part of either time.
-                _run(predictor, x, None), _run(predictor, x, Camera())
+                _run(predictor, x, None)
+                _run(predictor, x, Camera())
             (usual, usual_seconds), (fixed, fixed_seconds) = _run(predictor, x, None), _run(predictor, x, camera)
             seconds.append((usual_seconds, fixed_seconds))
             works.append(camera.work)

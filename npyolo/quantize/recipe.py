@@ -10,7 +10,7 @@ import numpy as np
 from npyolo.graph import ops
 from npyolo.graph.folding import foldings
 from npyolo.graph.network import Network
-from npyolo.graph.ops import Op, in_order
+from npyolo.graph.ops import Op, in_order, map_sizes
 from npyolo.graph.validate import fits_int8
 from npyolo.net.quantized import as_tree, rewired
 from npyolo.predict.loaded import Loaded
@@ -90,6 +90,7 @@ def _long_tailed(network: Network) -> set[Op]:
 
     They are that of the second convolution, which answers to sharp edges and pure colours, and those of the head's
     depthwise filters, whose few weights average nothing out. Both feed 1x1 convolutions, which cost little in float32.
+    Nor is a pooled map rounded: among so few values, a single clipped one would raise the alarm.
     """
     head = network.layers[-1]
     in_head, found, depths = set(in_order(head.outputs, head.inputs)) - set(head.inputs), set[Op](), {network.input: 0}
@@ -99,7 +100,8 @@ def _long_tailed(network: Network) -> set[Op]:
             found |= {op} if depths[op] == 2 or (op in in_head and op.groups > 1) else set()
         elif isinstance(op, ops.BatchNorm | ops.Activate) and op.inputs[0] in found:
             found.add(op)
-    return found
+    sizes = map_sizes(network.ops, {network.input: (8 * max(network.stride, 32),) * 2})
+    return found | {op for op, size in sizes.items() if 1 in size}
 
 
 def maps_to_measure(network: Network) -> list[Op]:

@@ -25,7 +25,7 @@ seeds = st.integers(0, 2**32 - 1)
 
 def always_updating(near, far):
     """With these limits, and with no frame taken whole but the first."""
-    return patch.multiple(settings, NEAR=near, FAR=far, MOST_WORK=2, RECENT=1, _stir=lambda *_: 0, TIGHTEST=1)
+    return patch.multiple(settings, NEAR=near, FAR=far, MOST_WORK=2, RECENT=1, _stir=lambda *_: 0)
 
 
 def clip(rng, size, channels, count, most=255):

@@ -12,16 +12,15 @@ from npyolo.engine.fixed.plans import CELL, HeldPlans, KernelMaps
 from npyolo.engine.fixed.rule import ReferenceMaps, with_holds
 from npyolo.engine.requests import Request
 from npyolo.engine.runner import Prepared, Runner
+from npyolo.graph.ops import Attention, in_order
 from npyolo.vision.letterbox import GREY
 from npyolo_kernels.steps import pieces
 
-NEAR, FAR = 0.07, 0.2  # The limits, as shares of a map's spread: where objects are or just were, and elsewhere.
-FAINTEST = 0.1  # The lowest score of an object that gets the NEAR limit.
+NEAR, FAR = 0.11, 0.4  # The limits, as shares of a map's spread: where objects are or just were, and elsewhere.
+WITH_ATTENTION = 0.73  # Attention hands each stale pixel on to all others, so such a network gets tighter limits.
+FAINTEST = 0.03  # The lowest score of an object that gets the NEAR limit. One that fades in must reach it.
 REGION = 32  # Pixels of the input that share one limit, down and across.
 RECENT = 6  # Frames for which a region stays NEAR after an object has left it.
-# On a plain ground the network is unsure, and stale surroundings sway it. So below this contrast, in levels of 255, the
-# limits shrink with it, down to that share. With no object in sight they shrink only by the square root.
-CONTRAST, TIGHTEST = 16, 0.4
 STALEST = 48  # After so many updates a frame is computed whole, so that nothing stays stale.
 MOST_WORK = 0.75  # An update that does more than this share of the work takes longer than a whole run.
 SAMPLED_ROWS = 24  # Of the picture, to tell how much of it has changed.
@@ -51,7 +50,9 @@ class Camera:
             self._prepared, self._key = runner.prepare(held, *details), (runner, details)
             self._size = max(self._prepared.request.sizes.values())
             self._last_seen = np.full([pieces(side, REGION) for side in self._size], -RECENT)  # An object, by region.
-            self._frames, self._too_much = 0, [np.inf, np.inf]  # Without objects and with.
+            self._frames, self._too_much = 0, [np.inf, np.inf]  # With no object in sight, and with some.
+            has_attention = any(isinstance(op, Attention) for op in in_order(self._prepared.request.outputs))
+            self._tightness = WITH_ATTENTION if has_attention else 1
         return Prepared(self._prepared.request, self, None)
 
     def _forget(self) -> None:
@@ -103,14 +104,12 @@ class Camera:
     def _update(self, inputs: Sequence[Array], outputs: Sequence[Array], earlier: Array, changed: Array) -> bool:
         """Try an update, and say whether it gave the result. Skip it if this much change has cost too much before."""
         assert self.maps
-        sample, is_near = _sample(self._inputs[0], earlier), self._frames - self._last_seen <= RECENT
-        stir, state = _stir(*sample), int(is_near.any())
+        is_near = self._frames - self._last_seen <= RECENT
+        stir, state = _stir(*_sample(self._inputs[0], earlier)), int(is_near.any())
         self._too_much[state] *= 1.005  # The bar creeps up, so that an update is tried again every few seconds.
         if stir >= self._too_much[state]:
             return False
-        if not self._updates:  # It stays until the next whole frame, since each fall of the limits is work.
-            self._tightness = min(max(_contrast(sample[0]) / CONTRAST, TIGHTEST), 1)
-        limits = np.where(is_near, NEAR, FAR).astype(np.float32) * self._tightness ** (1 if state else 0.5)
+        limits = (np.where(is_near, NEAR, FAR) * self._tightness).astype(np.float32)
         arrays = self._arrays_for(self.maps, outputs)
         self.maps.update(inputs, arrays, changed, limits)
         self.work = self.maps.work
@@ -167,14 +166,9 @@ def _stir(now: Array, before: Array) -> float:
     return np.inf if (moved > now.std() / 4).mean() > 1 / 3 else float(np.minimum(moved, 6).mean())
 
 
-def _contrast(pixels: Array) -> float:
-    """The median distance from the median colour."""
-    return float(np.median(np.abs(pixels - np.median(pixels, axis=0))))
-
-
 def _changed_cells(now: Array, before: Array) -> Array:
     """For each square of CELL pixels, whether any of its bits differs. They are compared four bytes at a time."""
-    differs = np.not_equal(*(one.reshape(len(one), -1).view(np.uint32) for one in (now, before)))
+    differs = now.reshape(len(now), -1).view(np.uint32) != before.reshape(len(now), -1).view(np.uint32)
     rows = differs.reshape(-1, CELL, differs.shape[1]).any(axis=1)
     words = rows.shape[1] * CELL // now.shape[1]  # In one row of a cell.
     return np.asarray(reduce(np.logical_or, (rows[:, word::words] for word in range(words))))

@@ -13,7 +13,7 @@ from npyolo.engine.requests import Hold, Request
 from npyolo.graph.ops import Activate, Add, BatchNorm, MaxPool, Op, in_order
 
 SAMPLES = 16  # A map's spread is measured on about so many rows, and as many columns.
-EVENNESS = 1.0  # How much of the map's mean variance each channel gets on top of its own.
+EVENNESS = 0.1  # How much of the map's mean variance each channel gets on top of its own, so that none has none.
 
 
 def held_or_fresh(held: Array, fresh: Array, weights: Array, limits: Array) -> Array:
@@ -31,14 +31,17 @@ def weights_for(held: Array, step: Array | float = 1) -> Array:
     A map of bytes gives its levels and their `step`, and gets weights for levels.
     """
     sample = held[:: len(held) // SAMPLES + 1, :: held.shape[1] // SAMPLES + 1].reshape(-1, held.shape[2])
-    variance = sample.astype(np.float32).var(axis=0) * np.square(step)
+    deviation = np.abs(sample - sample.mean(axis=0, dtype=np.float32)).mean(
+        axis=0
+    )  # A lamp sways this less than squares.
+    variance = np.square(1.25 * deviation * step)  # As it would be for a normal distribution.
     return np.asarray(step / np.sqrt(variance + EVENNESS * variance.mean() + 1e-12))
 
 
 def at_size(cells: Array, size: Pair) -> Array:
     """A coarse map, such as the limits, with the nearest value for each pixel of that size."""
-    rows, columns = (np.arange(side) * count // side for side, count in zip(size, cells.shape, strict=True))
-    return cells.take(columns, axis=1).take(rows, axis=0)
+    rows, columns = (np.arange(size[axis]) * cells.shape[axis] // size[axis] for axis in range(2))
+    return np.asarray(cells.take(columns, axis=1).take(rows, axis=0))
 
 
 def dense_ops(outputs: Sequence[Op]) -> list[Op]:
