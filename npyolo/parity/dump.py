@@ -125,7 +125,7 @@ class _Port:
             subject=f"{report.subject} ({judge.coarsest.name})",
             shape=pairing.x.shape,
             checks=tuple(check for some in rows.values() for check in some),
-            unmatched=(*report.unmatched, *unmatched),
+            unmatched=(*report.unmatched, *unmatched, *judge.unjudged),
         )
         return report, Decoder(judge, head, FLOAT32) if has_head and head.levels else None
 

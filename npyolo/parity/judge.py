@@ -83,6 +83,15 @@ class Judge:
         self.precisions: dict[Op, Precision] = {}
         self.coarsest = FLOAT32
         self._is_int8 = network.is_int8
+        self._too_long: dict[Op, int] = {}  # The ends of stretches in which a wrong layer could hide.
+
+    @property
+    def unjudged(self) -> list[str]:
+        """What the walk could not judge, for a report."""
+        return [
+            f"{op.name} ends {count} convolutions in 8 bits, whose noise can hide a wrong layer: give maps between them"
+            for op, count in self._too_long.items()
+        ]
 
     def walk(self, x: Array, ends: Sequence[Op], last: Precision = FLOAT32) -> Iterator[tuple[Op, Check]]:
         """A row for each map, in running order. Only the runs of `ends` are kept, and `last` is what reads those."""
@@ -93,6 +102,9 @@ class Judge:
         for op in ops:
             runs = self.runs[op] = self._run(op) if op.inputs else self._start(x)
             checks = [self._check(op, theirs, runs) for theirs in self.maps.get(op, ())]
+            is_coarse = self.precisions[op] is INT8 and not (self._is_int8 or self.tolerance)
+            if is_coarse and (checks or op in ends) and len(runs.stretch) > LONG:
+                self._too_long[op] = len(runs.stretch)
             if checks:
                 self._adopt(op, runs, all(check.passed for check in checks))
             yield from ((op, check) for check in checks)
@@ -213,11 +225,8 @@ class Judge:
         share = max(precision.local, min(FLOAT32.local * len(runs.stretch), ACCUMULATED))
         check = self.accumulated(theirs.name, type(op).__name__, found, runs)
         local = self.local(check.kind, found, runs, precision, share)
-        notes = [theirs.note] if theirs.note else []
-        if precision is INT8 and len(runs.stretch) > LONG:
-            notes.append(f"{len(runs.stretch)} convolutions in 8 bits hide all but gross faults: give maps between")
         since = runs.stretch[0].name if runs.stretch else None
-        return replace(check, local=local, note=", ".join(notes), file=theirs.file, since=since)
+        return replace(check, local=local, note=theirs.note, file=theirs.file, since=since)
 
     def _adopt(self, op: Op, runs: Runs, passed: bool) -> None:
         """Go on from the port's map. It may have been rounded only for the dump, so the trials shake it too."""

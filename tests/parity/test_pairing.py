@@ -79,6 +79,15 @@ def test_a_convolution_that_is_wrong_throughout_is_named(real):
     assert report.first_wrong_op == "model.4.m.0.cv2.act" and not report.unmatched
 
 
+def test_eight_bit_outputs_alone_are_too_little_for_a_pass(real):
+    """Their noise is as large as the harm of a layer whose every filter is flipped."""
+    model, x = real("yolov8n")
+    for kind, flipped in ("uint8", {"model.3.conv": slice(None)}), ("float16", {}):
+        dumped = port_maps(model, x, kind, flipped)
+        report = compare(model, x, {op.name: dumped[op.name] for op in model.network.head.maps})
+        assert report.passed == (not flipped) and ("give maps between" in str(report)) == bool(flipped), report
+
+
 def test_files_of_every_kind_are_read_and_the_size_is_found(demo, maps, tmp_path):
     levels, _ = rounded(maps["model.5.act"], "uint8")
     maps["model.0.act"].astype("<f2").tofile(tmp_path / "a.bin")

@@ -79,7 +79,7 @@ def judge_onnx(model: Loaded, path: Path, picture: Any, options: Options, tolera
         shape=x.shape,
         checks=tuple(checks),
         first_wrong_op=next((check.name for check in checks if not check.passed), None),
-        unmatched=tuple(unmatched),
+        unmatched=(*unmatched, *judge.unjudged),
         paired=(len(covered), len(ops)),
         notes=tuple(notes) if missing and covered else (),
     )
