@@ -211,7 +211,7 @@ def test_the_command_on_a_classifier_and_on_the_wrong_files(export, tmp_path, ca
         ([path, "--imgsz", "32"], 1, "takes only 64x64"),
         ([export("yolov8n")[1]], 1, "FAILED: first at model.0.conv"),
         ([str(tmp_path / "bad.onnx")], 1, "cannot run"),
-        ([str(tmp_path / "none.onnx")], 1, "no such ONNX file"),
+        ([str(tmp_path / "none.onnx")], 1, "there is no"),
     ]:
         capsys.readouterr()
         assert main(["compare", model, "--against", *words]) == status
