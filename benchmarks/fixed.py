@@ -60,7 +60,7 @@ def network(models: Models, name: str, video: str, threads: int, int8: bool) -> 
     }
 
 
-def ours(path: Path, video: Path, frames: int, fixed: bool) -> Job:
+def ours(path: Path, video: Path, fixed: bool) -> Job:
     """A job that gives the CPU's milliseconds for each frame, the memory, and what a line across the middle counts."""
     model = YOLO(path, threads=1, verbose=False)
 
@@ -69,9 +69,10 @@ def ours(path: Path, video: Path, frames: int, fixed: bool) -> Job:
         line = Line((0, height // 2), (width, height // 2))
         results = model.track(video, stream=True, fixed_camera=fixed, counters=line)
         next(results)
-        start, count = time.process_time(), sum(1 for _ in islice(results, frames))
+        start, process = time.process_time(), psutil.Process()
+        memory = [process.memory_info().rss for _ in results]  # On the way, since held maps go when the video ends.
         took = time.process_time() - start
-        return 1000 * took / count, psutil.Process().memory_info().rss / 1e6, line.in_count + line.out_count
+        return 1000 * took / len(memory), max(memory) / 1e6, line.in_count + line.out_count
 
     return run
 
@@ -95,8 +96,7 @@ def peer(engine: str, export: Path, video: Path, frames: int) -> Job:
 
 def whole_way(models: Models, name: str, video: str, frames: int, peers: list[str]) -> Row:
     path, source, found = models.checkpoint(name), models.shared / VIDEOS[video], {}
-    cases: dict[str, tuple[Any, ...]] = {"usual": (ours, path, source, 10**6, False)}
-    cases["fixed"] = ours, path, source, 10**6, True
+    cases: dict[str, tuple[Any, ...]] = {"usual": (ours, path, source, False), "fixed": (ours, path, source, True)}
     cases |= {one: (peer, one, models.export(name, SIZE, ENGINES[one].export), source, frames) for one in peers}
     for title, case in cases.items():
         with workers({title: 1}) as team:
