@@ -241,7 +241,7 @@ def cos_and_sin(angle: float) -> tuple[Any, Any]:
 
 
 def describe(row: Pointer, group: int, is_rotated: bool, out: Pointer) -> None:
-    """The group, then shifted corners and the area, or the shifted centre, the covariance and its determinant's root."""
+    """The group, then shifted corners and the area, or a shifted centre, the covariance and its determinant's root."""
     shift = np.float32(group * CLASS_SHIFT)
     out[0], out[1], out[2] = group, row[0] + shift, row[1] + shift
     if is_rotated:
