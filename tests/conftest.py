@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from npyolo import YOLO
 from npyolo.demo import MODEL
@@ -20,6 +21,8 @@ settings.register_profile(
 )
 settings.register_profile("sample", settings.get_profile("seeded"), max_examples=10)  # For CI's repeats elsewhere.
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whatever modules are loaded, so examples would change with the tests' order.
+providers.is_local_module_file = lambda path: False
 
 
 @pytest.fixture(scope="session")

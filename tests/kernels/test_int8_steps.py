@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from npyolo_kernels import steps
@@ -205,6 +205,8 @@ def test_an_alarm_that_stops_leaves_the_rest_undone(target):
 
 @every_width
 @given(seeds)
+@example(seed=3193)  # A short tile leaves stale sums in its spare rows, which must raise no alarm.
+@example(seed=4655)
 def test_a_pointwise_filter_of_floats_gives_bytes(target, seed):
     case = Bytes(seed)
     size, c_in, c_out = case.pair(1, 14), case.channels(), case.channels()

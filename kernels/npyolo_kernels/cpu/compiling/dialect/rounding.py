@@ -41,11 +41,12 @@ def to_levels(_: Any, tile: Any, rows: Any, clipping: Any) -> Any:
             for r, x in enumerate(bits):
                 low = llvm(b, f"smax.v{lanes}i32", x.type, x, constant(ZERO_BITS))
                 clamped.append(llvm(b, f"smin.v{lanes}i32", x.type, low, constant(ZERO_BITS + 255)))
-                more = b.add(count, b.ctpop(lanes_where(b.icmp_signed("!=", x, clamped[-1]))))
-                count = b.select(b.icmp_unsigned("==", places[r], places[r - 1]), count, more) if r else more
+                is_new = b.icmp_unsigned("!=", places[r], places[r - 1]) if r else cgutils.true_bit
+                is_clipped = b.icmp_signed("!=", x, clamped[-1])
+                count = b.select(is_new, b.add(count, b.ctpop(lanes_where(is_clipped))), count)
                 is_low = b.icmp_signed("<", x, b.sub(clamped[-1], reach))
                 is_high = b.icmp_signed(">", x, b.add(clamped[-1], reach))
-                far = b.or_(far, lanes_where(b.or_(is_low, is_high)))
+                far = b.select(is_new, b.or_(far, lanes_where(b.or_(is_low, is_high))), far)
             total = b.add(b.atomic_rmw("add", counter, count, "monotonic"), count)
             with b.if_then(b.or_(b.icmp_signed(">", total, most), b.icmp_unsigned("!=", far, I64(0)))):
                 b.atomic_rmw("or", alarm, I64(1), "monotonic")
