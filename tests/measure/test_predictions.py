@@ -13,19 +13,8 @@ from npyolo.cli import main
 from npyolo.demo import MODEL, NAMES
 from npyolo.measure.val.coco import compress
 from npyolo.predict.saved import _expanded
-from tests.measure.shapes import write_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:class 0 is")
-
-
-@pytest.fixture(scope="module")
-def model():
-    return YOLO(MODEL, verbose=False)
-
-
-@pytest.fixture
-def data(tmp_path):
-    return write_dataset(tmp_path / "data")
 
 
 def labels_as_predictions(data, folder, change=lambda line: line):

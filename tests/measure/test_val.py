@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from npyolo import YOLO
 from npyolo.cli import main
 from npyolo.demo import MODEL
 from npyolo.measure.losses import cross_entropy, detection_loss, sum_squared_error
@@ -18,17 +17,6 @@ from npyolo.measure.val import SideBySide
 from npyolo.measure.val.coco import compress, run_lengths
 from npyolo.vision.letterbox import Letterbox
 from npyolo_convert import load, save
-from tests.measure.shapes import write_dataset
-
-
-@pytest.fixture(scope="module")
-def model():
-    return YOLO(MODEL, verbose=False)
-
-
-@pytest.fixture
-def data(tmp_path):
-    return write_dataset(tmp_path / "data")
 
 
 def val(model, data, **arguments):
