@@ -22,6 +22,12 @@ def _seen_as(b: ir.IRBuilder, vector: ir.Value, kind: ir.IntType) -> ir.Value:
     return b.bitcast(vector, ir.VectorType(kind, vector.type.count * vector.type.element.width // kind.width))
 
 
+def _fenced(b: ir.IRBuilder, vector: ir.Value) -> ir.Value:
+    """The same integers, at no cost. But LLVM cannot rearrange arithmetic across the fence, which it has for floats."""
+    floats = ir.VectorType(ir.FloatType(), vector.type.count)
+    return b.bitcast(llvm(b, f"arithmetic.fence.v{floats.count}f32", floats, b.bitcast(vector, floats)), vector.type)
+
+
 def _portable(b: ir.IRBuilder, shape: Shape, x: ir.Value, w: ir.Value, sums: ir.Value) -> ir.Value:
     """What each of the others means."""
     kind, wide = ir.IntType(x.type.element.width // shape.dot), ir.VectorType(I32, shape.lanes * shape.dot)
@@ -38,9 +44,12 @@ def _vnni(b: ir.IRBuilder, shape: Shape, x: ir.Value, w: ir.Value, sums: ir.Valu
 
 
 def _pmaddwd(b: ir.IRBuilder, shape: Shape, x: ir.Value, w: ir.Value, sums: ir.Value) -> ir.Value:
-    """Pairs of 16-bit integers. Its sibling for bytes would saturate, so those come widened, in two halves."""
+    """Pairs of 16-bit integers. Its sibling for bytes would saturate, so those come widened, in two halves.
+
+    Without the fence, LLVM adds the products of several channels first, for which it runs out of registers.
+    """
     name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[shape.lanes]
-    return b.add(sums, llvm(b, f"x86.{name}", sums.type, _seen_as(b, x, I16), _seen_as(b, w, I16)))
+    return _fenced(b, b.add(sums, llvm(b, f"x86.{name}", sums.type, _seen_as(b, x, I16), _seen_as(b, w, I16))))
 
 
 def _sdot(b: ir.IRBuilder, shape: Shape, x: ir.Value, w: ir.Value, sums: ir.Value) -> ir.Value:
@@ -97,7 +106,7 @@ def _outer(is_run: bool) -> Callable[..., Any]:
                         x = shuffle(b, runs[r], runs[r], [k] * shape.lanes)
                     else:  # The odd bytes are the even ones of a second load, so that no register holds the first.
                         x = splat(b, inputs(b, pointer, k * shape.dot + half, group), shape.lanes)
-                    x = _alternate(b, x, 0, False) if in_halves else x
+                    x = _alternate(b, _fenced(b, x), 0, False) if in_halves else x
                     for cell, w in enumerate(ws, r * shape.vecs):
                         sums[cell] = INSTRUCTIONS[shape.instruction](b, shape, x, w, sums[cell])
             return cgutils.pack_array(b, sums)
