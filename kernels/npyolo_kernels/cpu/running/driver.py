@@ -35,6 +35,16 @@ def claim(counter: Pointer, start: int, stop: int) -> int:
             return chunk
 
 
+def tell(finished: Pointer, told: int, done: int) -> int:
+    """Count this thread's chunks as finished, from `told` up to `done`.
+
+    It tells of many at once, since that counter must first come over from the core that last changed it.
+    """
+    if done > told:
+        atomic_add(finished, done - told)
+    return done
+
+
 def drive(
     machine: str,
     table: Pointer,
@@ -56,7 +66,7 @@ def drive(
     The first wait lasts only `patience` turns, so a thread that wakes to find no work soon sleeps again.
     Once it has done a chunk, it waits for PATIENCE turns.
     """
-    idle, done = PATIENCE - patience, 0
+    idle, done, told = PATIENCE - patience, 0, 0
     for step in range(steps):
         header = table + step * HEADER
         first, end = header[FIRST_CHUNK], header[END_CHUNK]
@@ -72,10 +82,11 @@ def drive(
                     break
                 if not atomic_load(alarm):
                     run_kernel(header[KERNEL], table + header[ROW], regions + header[PICTURE] * each, chunk - first)
-                atomic_add(counters, 1)
                 idle, done = 0, done + 1
                 if give_way and done % TURN == 0:
+                    told = tell(counters, told, done)
                     run_kernel(give_way, table, regions, 0)
+            told = tell(counters, told, done)
         while atomic_load(counters) < end:
             idle += 1
             if idle > PATIENCE:
