@@ -36,31 +36,43 @@ def clamp(x: Tile, low: float, high: float) -> Tile:
     return where_less(high, x, high, x)
 
 
-def exp_factors(x: Tile, sign: float) -> tuple[Tile, Tile]:
-    """e ** (sign * x) = 2 ** n * 2 ** r, with n whole and |r| <= 1/2. A sign of -1 costs no instruction.
+def split(x: Tile, sign: float, unit: float) -> tuple[Tile, Tile]:
+    """2 ** n and r * unit, where e ** (sign * x) = 2 ** n * 2 ** r, n is whole and |r| <= 1/2.
 
-    2 ** n is n written into a float's exponent, and 2 ** r is a polynomial, fitted to a relative error of 1e-7.
-    The clamp ends n at -127 and 128, whose exponents mean exactly zero and infinity.
+    2 ** n is n written into a float's exponent. The clamp ends n at -127 and 128, which mean exactly zero and infinity.
+    A sign of -1 costs no instruction, and nor does a unit that is a power of two.
     """
     x = clamp(x, -88.0 if sign > 0 else -88.7, 88.7 if sign > 0 else 88.0)
-    rounded = fma(x, sign * LOG2_E, ROUND)
-    r = fma(x, sign * LOG2_E, ROUND - rounded)
-    s = r * r  # Estrin's scheme: the terms go in pairs, which the CPU works out side by side.
-    p = fma(fma(fma(r, 0.0013264727, 0.009671513), s, fma(r, 0.055507336, 0.24022242)), s, fma(r, 0.693147, 1.0))
-    return as_exponent(rounded), p
+    factor, base = sign * LOG2_E * unit, ROUND * unit
+    rounded = fma(x, factor, base)
+    return as_exponent(rounded), fma(x, factor, base - rounded)
 
 
 def exp(x: Tile) -> Tile:
-    whole, rest = exp_factors(x, 1.0)
-    return whole * rest
+    """For 2 ** r it has a polynomial, fitted to a relative error of 1e-7."""
+    whole, r = split(x, 1.0, 1.0)
+    s = r * r  # Estrin's scheme: the terms go in pairs, which the CPU works out side by side.
+    p = fma(fma(fma(r, 0.0013264727, 0.009671513), s, fma(r, 0.055507336, 0.24022242)), s, fma(r, 0.693147, 1.0))
+    return whole * p
+
+
+def silu(x: Tile) -> Tile:
+    """x / (1 + e ** -x). It has to divide anyway, so 2 ** r can be a fraction, which needs half a polynomial's terms.
+
+    That is (even + r) / (even - r), fitted to a relative error of 4e-7. In quarters both stay below 1, so that
+    multiplying x by one cannot overflow.
+    """
+    whole, r = split(x, -1.0, 0.25)
+    even = fma(r * r, 0.46094426, 0.72135203)
+    below = even - r
+    return x * below / fma(whole, even + r, below)
 
 
 def activate(x: Tile, function: Activation) -> Tile:
     """This is inlined into every tile of every convolution, so only the common kinds are spelled out here."""
     kind = function.kind
     if kind == SILU:
-        whole, rest = exp_factors(x, -1.0)
-        return x / fma(whole, rest, 1.0)
+        return silu(x)
     if kind == IDENTITY:
         return x
     if kind < RELU:
@@ -82,8 +94,7 @@ def smooth(x: Tile, function: Activation) -> Tile:
         s = x * x
         p = fma(fma(fma(s, 3.6111353e-09, -2.6688891e-07), s, 7.9381622e-06), s, -1.1047994e-04)
         logit = x * fma(fma(fma(p, s, -6.6261134e-05), s, 0.072668569), s, 1.5957684)
-    whole, rest = exp_factors(logit, -1.0)
-    odds = whole * rest
+    odds = exp(0.0 - logit)
     if kind == ELU:
         return where_less(x, 0.0, function.slope / odds - function.slope, x)
     if kind == MISH:
