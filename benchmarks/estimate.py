@@ -74,8 +74,8 @@ def cost(step: steps.Step, call: Call, machine: Machine) -> tuple[float, float]:
         weights, vectors = weights // 2, vectors + WIDEN * late
     if scheme := getattr(call.form, "scheme", None):
         patches = pieces(dst.height, scheme.side) * pieces(dst.width, scheme.side)
-        weights *= 1 if row.weights.is_late else scheme.patch**2 / 9
-        vectors += row.weights.is_late * late / 9 * scheme.patch * (15 + instructions(scheme.weights))
+        weights *= 1 if row.weights.is_late else scheme.distinct**2 / 9
+        vectors += row.weights.is_late * late / 9 * (3 + scheme.distinct) * instructions(scheme.weights)
         repeats = row.work.shares
         vectors += (
             repeats

@@ -114,8 +114,8 @@ def from_compact(step: steps.Convolve, call: Call, plan: Lowering, take: Take, k
         )
         weights = weights._replace(data=made, bytes=made._replace(dtype="uint8"))
     if isinstance(call.form, Form) and not row.weights.is_late:
-        made = take(panels * call.form.scheme.patch**2 * row.channels * width, row.weights.data.dtype)
-        calls.append(lower_transform(step.filter, call.form, call.family, weights, made, row.factors))
+        made = take(panels * call.form.scheme.distinct**2 * row.channels * width, row.weights.data.dtype)
+        calls.append(lower_transform(step.filter, call.form, call.family, weights, made))
         weights = weights._replace(data=made, bytes=made._replace(dtype="uint8"))
     moved = row.weights._replace(data=weights.data._replace(dtype=row.weights.data.dtype), bytes=weights.bytes)
     return [*calls, call._replace(row=row._replace(weights=moved))]

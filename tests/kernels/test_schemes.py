@@ -14,8 +14,9 @@ def test_the_matrices_compute_a_correlation(scheme):
     )
     rng = np.random.default_rng(0)
     inputs, taps = rng.standard_normal(scheme.patch), rng.standard_normal(3)
+    repeated = np.minimum(np.arange(scheme.patch), scheme.distinct - 1)
     np.testing.assert_allclose(
-        at @ ((g @ taps) * (bt @ inputs)),
+        at @ ((g @ taps)[repeated] * (bt @ inputs)),
         np.sqrt(scheme.multiple) * np.correlate(inputs, taps)[:: scheme.stride],
         atol=1e-12,
     )

@@ -93,9 +93,9 @@ def fits_winograd(step: steps.Convolve) -> bool:
 
 
 def for_floats(step: steps.Convolve) -> str:
-    """A scheme's weights are 4 (F4), 7.1 (F6) or 9 (stride 2) times as large as the filter, and are fetched for every
-    picture. That pays only if enough patches share them, and the transforms pay only on enough channels. The widest
-    layers keep their small weights, which saves the most memory.
+    """A scheme's weights are 4 times (F4, at either stride) or 7.1 times (F6) as large as the filter, and are fetched
+    for every picture. That pays only if enough patches share them, and the transforms pay only on enough channels.
+    The widest layers keep their small weights, which saves the most memory.
 
     F6's rounding error is five times F4's, and grows with the input channels. Up to 32 channels it does not show in
     the network's output. Up to 96 a layer stays within 1e-5, which is enough where few layers follow it.

@@ -41,6 +41,11 @@ class Scheme:
         """The side of the input patch. Its square is the number of products for each pair of channels."""
         return (self.side - 1) * self.stride + 3
 
+    @property
+    def distinct(self) -> int:
+        """How many rows of G differ. At stride 2 its last rows all pick the middle tap, and so share their weights."""
+        return self.patch if self.stride == 1 else len(self.points) + 2
+
     @cached_property
     def _matrices(self) -> tuple[Dense, Dense, Dense]:
         matrices = toom_cook(self.points, 3) if self.stride == 1 else strided(self.points)
@@ -53,13 +58,8 @@ class Scheme:
 
     @cached_property
     def weights(self) -> Product:
-        """G"""
-        return _frozen(self._matrices[1])
-
-    @cached_property
-    def factors(self) -> NDArray[Any]:
-        """G, as an array."""
-        return self._matrices[1].astype(np.float32 if self.denominator == 1 else np.int16)
+        """G, without its repeated rows."""
+        return _frozen(*_butterflies(self._matrices[1][: self.distinct], monic=True))
 
     @cached_property
     def outputs(self) -> Product:

@@ -23,8 +23,10 @@ COMPILER = [
 
 
 def machine_for(target: Target, triple: str, **options: object) -> llvm.TargetMachine:
-    features = ",".join(FEATURES[name].llvm for name in target.features if not target.portable)
-    return llvm.Target.from_triple(triple).create_target_machine(target.cpu, features, opt=3, **options)
+    added = [FEATURES[name].llvm for name in target.features if not target.portable]
+    if target.cpu in ("x86-64-v3", "x86-64-v4"):
+        added.append("+prfchw")  # Prefetching for a write. Of these CPUs only Haswell lacks it, and that ignores it.
+    return llvm.Target.from_triple(triple).create_target_machine(target.cpu, ",".join(added), opt=3, **options)
 
 
 def object_code(target: Target, machine: llvm.TargetMachine, family: Family | None, purpose: str) -> bytes:

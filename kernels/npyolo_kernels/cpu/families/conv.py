@@ -9,7 +9,7 @@ padding is a pointer to zeros.
 The work is cut up three times, so that what is used again is still near:
 
     a tile    a few pixels times a few output channels, whose sums stay in registers while the inner loop runs
-    a pass    as many of one panel's weights as fit the first-level cache; all tiles of a block use them in turn
+    a pass    one tap of a panel's weights, or as much as fits the first-level cache; each tile of a block uses it
     a chunk   a *block* of pixels times some of the panels: what one thread takes at a time
 
 A *panel* is the weights of as many output channels as a tile is wide, packed in the order in which they are read:
@@ -63,6 +63,7 @@ if TYPE_CHECKING:
         outer,  # sums += (one input channel of each pixel) * (one row of weights)
         outer_run,  # The same for `tile.run` input channels, unrolled.
         prefetch,  # Start fetching a cache line that is needed soon.
+        prefetch_to_write,
         store,
     )
 
@@ -81,11 +82,9 @@ class Convolve(NamedTuple):
     epilogue: Epilogue  # The activation, the residual and dst.
     work: Work  # Which pixels and panels each chunk has.
     channels: int  # The source's, as the weights are packed.
-    pass_taps: int  # The taps in a pass.
-    pass_depth: int  # The input channels in a pass. If they are not all of the source's, the pass has only one tap.
+    pass_depth: int  # The input channels in a pass.
     table: Pointer  # Scratch: (lines, block) addresses, which say where each pixel of the block reads and writes.
-    sums: Pointer  # Scratch: (block, tile width), where sums wait from one pass to the next.
-    sums_step: int  # From one pixel's sums to the next. With one pass none has to wait, and 0 reuses one tile's room.
+    sums: Pointer  # Scratch: (block, tile width), where sums wait for the next pass, and then for the epilogue.
     # For the variations:
     inputs: Pointer  # src's data, or the scratch for widened bytes. The table's addresses are read as its type.
     group: Group  # The pictures that are convolved together: usually one.
@@ -97,8 +96,7 @@ class Pass(NamedTuple):
 
     weights: Pointer
     channel: int  # The panel's first output channel.
-    tap: int  # The first tap,
-    taps: int  # and how many follow from it.
+    tap: int
     c: int  # The first input channel,
     depth: int  # and how many follow from it.
     meets_inputs: bool  # Whether this is the chunk's first panel, for which the inputs are not yet in the cache.
@@ -119,9 +117,10 @@ def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
     if tile.dot == 2:
         widen_inputs(a.inputs, tile, a, padded)
     for panel in range(first_panel, end_panel):
-        for i in range(pieces(taps, a.pass_taps)):
+        for tap in range(taps):
             for j in range(pieces(a.channels, a.pass_depth)):
-                run_pass(tile, a, count, panel, i * a.pass_taps, j * a.pass_depth, panel == first_panel)
+                run_pass(tile, a, count, panel, tap, j * a.pass_depth, panel == first_panel)
+        finish_block(tile, a, count, panel * tile.width)
 
 
 @outline
@@ -157,53 +156,62 @@ def locate_run(a: Convolve, table: Pointer, y: int, x: int, run: int) -> None:
             table[ADDEND * block + p] = address(at(addend, addend_y, divmod((x + p) * addend.width, dst.width)[0]))
     for i in range(a.down.size):
         src_y = y * a.down.stride + i * a.down.dilation - a.down.padding
+        width = src.width if 0 <= src_y < src.height else 0  # A row above or below the map is all padding.
         for j in range(a.across.size):
             line = table + (TAPS + i * a.across.size + j) * block
+            src_x = x * a.across.stride + j * a.across.dilation - a.across.padding
+            pixel = at(src, src_y, src_x)
             for p in range(run):
-                src_x = (x + p) * a.across.stride + j * a.across.dilation - a.across.padding
-                is_inside = (src_y >= 0) & (src_y < src.height) & (src_x >= 0) & (src_x < src.width)
-                line[p] = address(at(src, src_y, src_x)) if is_inside else address(a.zeros)
+                line[p] = address(pixel) if (src_x >= 0) & (src_x < width) else address(a.zeros)
+                pixel += a.across.stride * src.pixel
+                src_x += a.across.stride
 
 
+@outline
 def run_pass(tile: Shape, a: Convolve, count: int, panel: int, tap: int, c: int, meets_inputs: bool) -> None:
     """Take every tile of the block through the pass that starts at that tap and input channel of the panel."""
-    all_taps, channel = a.down.size * a.across.size, panel * tile.width
-    taps, depth = min(a.pass_taps, all_taps - tap), min(a.pass_depth, a.channels - c)
-    start, size = ((panel * all_taps + tap) * a.channels + c) * tile.width, taps * depth * tile.width
+    taps, channel, depth = a.down.size * a.across.size, panel * tile.width, min(a.pass_depth, a.channels - c)
+    start, size = ((panel * taps + tap) * a.channels + c) * tile.width, depth * tile.width
     weights = late_weights(tile, a, start, size, channel) if a.weights.is_late else a.weights.data + start
-    p = Pass(weights=weights, channel=channel, tap=tap, taps=taps, c=c, depth=depth, meets_inputs=meets_inputs)
+    p = Pass(weights=weights, channel=channel, tap=tap, c=c, depth=depth, meets_inputs=meets_inputs)
     # The next pass's weights follow in memory, and each tile prefetches an equal share of them while it multiplies.
     # Its share starts at `ahead`, and it moves on by `pace` bytes with each input channel.
     tiles, following = pieces(count, tile.rows), a.weights.bytes + (start + size) * a.weights.item_size
     pace = pieces(tile.width * a.weights.item_size, tiles)
     for t in range(tiles):
-        pixel, ahead = t * tile.rows, following + t * taps * depth * pace
-        sums = a.sums + pixel * a.sums_step
+        pixel, ahead = t * tile.rows, following + t * depth * pace
+        if tap == 0 and c == 0:
+            prefetch_tile(tile, a, pixel, channel)
         # If few pixels are left, a tile with fewer rows does them. On a tiny map that saves much of the work.
         if tile.short.rows < tile.rows and count - pixel <= tile.short.rows:
-            multiply_tile(tile.short, a, p, pixel, sums, ahead, pace)
+            multiply_tile(tile.short, a, p, pixel, ahead, pace)
         else:
-            multiply_tile(tile, a, p, pixel, sums, ahead, pace)
-        if tap + taps == all_taps and c + depth == a.channels:
-            finish_tile(tile, a, sums, pixel, channel)
+            multiply_tile(tile, a, p, pixel, ahead, pace)
 
 
-def multiply_tile(tile: Shape, a: Convolve, p: Pass, pixel: int, place: Pointer, ahead: Pointer, pace: int) -> None:
-    """Add one pass to the sums of the tile that starts at that pixel of the block. The sums wait in `place`."""
+def prefetch_tile(tile: Shape, a: Convolve, pixel: int, channel: int) -> None:
+    """Start to fetch the places that this tile is written to, once the whole block is summed."""
+    table, block, e = a.table + pixel, a.work.block, a.epilogue
+    line = a_line(e.dst.data)
+    for i in range(pieces(tile.width, line)):
+        prefetch_to_write(listed(tile, table + DST * block, e.dst.data) + (channel + i * line))
+        if e.residual.channels:
+            prefetch(listed(tile, table + RESIDUAL * block, e.residual.data) + (channel + i * line))
+
+
+def multiply_tile(tile: Shape, a: Convolve, p: Pass, pixel: int, ahead: Pointer, pace: int) -> None:
+    """Add one pass to the sums of the tile that starts at that pixel of the block."""
+    entries, place = a.table + ((TAPS + p.tap) * a.work.block + pixel), a.sums + pixel * tile.width
+    # Only floats can skip the padding. A map of bytes pads with its zero point, and the bias expects that product.
+    depth = 0 if tile.dot == 1 and is_all_padding(tile, entries, address(a.zeros)) else p.depth
+    x = listed(tile, entries, a.inputs) + p.c
+    # Prefetch the inputs of a later tile. Widened inputs were just written, and so are in the cache already.
+    if p.meets_inputs and tile.dot != 2:
+        for line in range(pieces(depth, a_line(x))):
+            prefetch(x + (PIXELS_AHEAD * a.across.stride * a.src.pixel + line * a_line(x)))
     is_start = p.tap == 0 and p.c == 0
     sums = first_sums(p.weights, tile, a.weights, p.channel) if is_start else load(tile, place, tile.width)
-    for k in range(p.taps):
-        entries = a.table + ((TAPS + p.tap + k) * a.work.block + pixel)
-        # Only floats can skip the padding. A map of bytes pads with its zero point, and the bias expects that product.
-        if tile.dot == 1 and is_all_padding(tile, entries, address(a.zeros)):
-            continue
-        x = listed(tile, entries, a.inputs) + p.c
-        # Prefetch the inputs of a later tile. Widened inputs were just written, and so are in the cache already.
-        if p.meets_inputs and tile.dot != 2:
-            for line in range(pieces(p.depth, a_line(x))):
-                prefetch(x + (PIXELS_AHEAD * a.across.stride * a.src.pixel + line * a_line(x)))
-        sums = multiply(tile, sums, x, p.weights + k * p.depth * tile.width, p.depth, ahead + k * p.depth * pace, pace)
-    store(place, tile.width, sums)
+    store(place, tile.width, multiply(tile, sums, x, p.weights, depth, ahead, pace))
 
 
 def is_all_padding(tile: Shape, entries: Pointer, zeros: int) -> bool:
@@ -240,21 +248,24 @@ def multiply(tile: Shape, sums: Tile, x: Rows, weights: Pointer, depth: int, ahe
     return sums
 
 
-def finish_tile(tile: Shape, a: Convolve, sums: Pointer, pixel: int, channel: int) -> None:
-    """Hand the finished sums to the epilogue, which activates them and writes them to dst.
+@outline
+def finish_block(tile: Shape, a: Convolve, count: int, channel: int) -> None:
+    """Hand a panel's finished sums to the epilogue, which activates them and writes them to dst.
 
-    It takes one column of vectors at a time, because the activation needs registers that the whole tile would fill.
+    It takes one column of a tile at a time, because the activation needs registers that the whole tile would fill.
     """
-    table, block, column = a.table + pixel, a.work.block, tile.column.floats
-    dst = listed(tile, table + DST * block, a.epilogue.dst.data)
-    residual = listed(tile, table + RESIDUAL * block, a.epilogue.residual.data)
-    for v in range(pieces(min(tile.width, a.epilogue.dst.channels - channel), tile.lanes)):
-        n = channel + v * tile.lanes
-        values = finished(load(tile.column, sums + v * tile.lanes, tile.width), column, a.weights, n)
-        if a.addend.channels:
-            addend = listed(tile, table + ADDEND * block, a.addend.data)
-            values += masked_load(column, addend + n, a.addend.channels - n)
-        epilogue(column, values, a.epilogue, dst, residual, n, PIXELS_AHEAD)
+    block, column = a.work.block, tile.column.floats
+    for t in range(pieces(count, tile.rows)):
+        table, sums = a.table + t * tile.rows, a.sums + t * tile.rows * tile.width
+        dst = listed(tile, table + DST * block, a.epilogue.dst.data)
+        residual = listed(tile, table + RESIDUAL * block, a.epilogue.residual.data)
+        for v in range(pieces(min(tile.width, a.epilogue.dst.channels - channel), tile.lanes)):
+            n = channel + v * tile.lanes
+            values = finished(load(tile.column, sums + v * tile.lanes, tile.width), column, a.weights, n)
+            if a.addend.channels:
+                addend = listed(tile, table + ADDEND * block, a.addend.data)
+                values += masked_load(column, addend + n, a.addend.channels - n)
+            epilogue(column, values, a.epilogue, dst, residual, n)
 
 
 def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widens: bool, is_late: bool) -> list[Call]:
@@ -270,8 +281,8 @@ def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widens: bool, i
     group = ALONE if step.only or step.clips else plan.group
     work, calls_before = cut(step, 1, BLOCK, tile, plan, group.pictures)
     weights = in_panels(step, tile, plan, is_late=widens or is_late)
-    pass_taps, pass_depth = even_passes(taps, channels, tile)
-    scratch = Scratch()
+    passes, scratch = pieces(channels, PASS_WEIGHTS // tile.width * tile.dot), Scratch()
+    pass_depth = round_up(pieces(channels, passes), tile.run)
     row = Convolve(
         src=map_of(src),
         weights=weights,
@@ -282,25 +293,15 @@ def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widens: bool, i
         epilogue=epilogue_of(step, plan),
         work=work,
         channels=channels,
-        pass_taps=pass_taps,
         pass_depth=pass_depth,
         table=scratch.take((TAPS + taps) * work.block, "int64"),
         inputs=scratch.take(taps * work.block * channels + steps.LINE, "int16") if widens else map_of(src).data,
         group=group,
-        expanded=scratch.take(pass_taps * pass_depth * tile.width if weights.is_late else 0, weights.data.dtype),
+        expanded=scratch.take(pass_depth * tile.width if weights.is_late else 0, weights.data.dtype),
         sums=scratch.take(work.block * tile.width, tile.dtype),
-        sums_step=0 if (pass_taps, pass_depth) == (taps, channels) else tile.width,
     )
     call = Call(convolve, tile, row, work.chunks, scratch.size, flops_of(step), tiles, does_group=group is plan.group)
     return [*calls_before, call]
-
-
-def even_passes(taps: int, channels: int, tile: Shape) -> tuple[int, int]:
-    """The taps and the channels of a pass, such that a panel takes the fewest passes, all of about one size."""
-    most = PASS_WEIGHTS // tile.width * tile.dot
-    if channels <= most:
-        return pieces(taps, pieces(taps, most // channels)), channels
-    return 1, round_up(pieces(channels, pieces(channels, most)), tile.run)
 
 
 # Bytes. An int8 model takes the same path, with 32-bit integers for sums. Each lane then multiplies `tile.dot` input

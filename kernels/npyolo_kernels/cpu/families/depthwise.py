@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, kernel, outline
-from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
+from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of, prefetch_outputs
 from npyolo_kernels.cpu.families.levels import Scaling, read, to_values
 from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, at, axes, flops_of, map_of
@@ -74,7 +74,8 @@ def convolve_run(column: Shape, a: Depthwise, y: int, first: int, count: int) ->
             for k in range(taps):
                 seen = read(column, windows + a.taps[2 * k], a.values, c, a.src.channels - c)
                 sums = fma(seen, load(column.vector, weights + a.taps[2 * k + 1], 0), sums)
-            epilogue(column, sums, a.epilogue, dst, residual, c, PIXELS_AHEAD)
+            prefetch_outputs(a.epilogue, dst, residual, c, PIXELS_AHEAD)
+            epilogue(column, sums, a.epilogue, dst, residual, c)
 
 
 @kernel

@@ -11,7 +11,7 @@ from npyolo_kernels.cpu.families.maps import Map, Rows, Tile, map_of
 from npyolo_kernels.cpu.target import Shape
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.compiling.dialect import a_line, masked_store, prefetch, to_levels
+    from npyolo_kernels.cpu.compiling.dialect import a_line, masked_store, prefetch, prefetch_to_write, to_levels
 
 
 class Epilogue(NamedTuple):
@@ -37,17 +37,18 @@ def epilogue_of(step: steps.Convolve | steps.Depthwise | steps.Copy, plan: Lower
     )
 
 
-def epilogue(column: Shape, sums: Tile, e: Epilogue, dst: Rows, residual: Rows, channel: int, lead: int) -> None:
-    """Activate one vector of channels for a few pixels, add the residual, and write them.
-
-    The same channels of the pixels `lead` further on are prefetched.
-    """
-    count = e.dst.channels - channel
+def prefetch_outputs(e: Epilogue, dst: Rows, residual: Rows, channel: int, lead: int) -> None:
+    """Start to fetch what `epilogue` will need for that channel of the pixels `lead` further on."""
     if channel % a_line(dst) == 0:
-        prefetch(dst + (channel + lead * e.dst.pixel))
-    out = activate_for(dst, sums, e.activation)
+        prefetch_to_write(dst + (channel + lead * e.dst.pixel))
     if e.residual.channels:
         prefetch(residual + (channel + lead * e.residual.pixel))
+
+
+def epilogue(column: Shape, sums: Tile, e: Epilogue, dst: Rows, residual: Rows, channel: int) -> None:
+    """Activate one vector of channels for a few pixels, add the residual, and write them."""
+    count, out = e.dst.channels - channel, activate_for(dst, sums, e.activation)
+    if e.residual.channels:
         out += read(column, residual, e.residual_values, channel, count)
     masked_store(dst + channel, count, as_stored(dst, column, out, e, channel))
 

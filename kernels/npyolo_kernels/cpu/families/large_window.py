@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, kernel
-from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
+from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of, prefetch_outputs
 from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Axis, Map, axes, flops_of, map_of, pixels
 from npyolo_kernels.cpu.families.weights import Weights, in_panels
@@ -84,4 +84,5 @@ def large_window(column: Shape, a: LargeWindow, chunk: int) -> None:
                         sums = fma(load(column, first + j * lanes, lanes), load(column.vector, weights, 0), sums)
                         weights += lanes
                 dst, residual = pixels(column, e.dst, y, x), pixels(column, e.residual, y, x)
-                epilogue(column, sums, e, dst, residual, c, PIXELS_AHEAD)
+                prefetch_outputs(e, dst, residual, c, PIXELS_AHEAD)
+                epilogue(column, sums, e, dst, residual, c)

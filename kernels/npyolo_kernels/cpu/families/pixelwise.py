@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call, kernel
-from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
+from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of, prefetch_outputs
 from npyolo_kernels.cpu.families.levels import Scaling, read, to_values
 from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import PIXELS_AHEAD, Map, at, map_of, pixels
@@ -43,7 +43,8 @@ def copy(vector: Shape, a: Copy, y: int) -> None:
         for v in range(pieces(dst.channels, vector.lanes)):
             c = v * vector.lanes
             values = read(vector, pixel, a.values, c, dst.channels - c)
-            epilogue(vector, values, a.epilogue, out, residual, c, PIXELS_AHEAD)
+            prefetch_outputs(a.epilogue, out, residual, c, PIXELS_AHEAD)
+            epilogue(vector, values, a.epilogue, out, residual, c)
 
 
 class Product(NamedTuple):

@@ -15,7 +15,7 @@ import numpy as np
 
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, kernel, outline, slot
-from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
+from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of, prefetch_outputs
 from npyolo_kernels.cpu.families.levels import Scaling, to_rounded
 from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, PIXELS_AHEAD, Axis, Map, axes, flops_of, pixels
@@ -186,7 +186,8 @@ def stem_tile(tile: Shape, a: Stem, staged: Pointer, y: int, x: int) -> None:
         for v in range(pieces(min(tile.width, dst.channels - panel * tile.width), tile.lanes)):
             n, out = panel * tile.width + v * tile.lanes, pixels(tile, dst, y, x)
             values = finished(load(tile.column, a.sums + v * tile.lanes, tile.width), column, a.weights, n)
-            epilogue(column, values, a.epilogue, out, out, n, PIXELS_AHEAD)
+            prefetch_outputs(a.epilogue, out, out, n, PIXELS_AHEAD)
+            epilogue(column, values, a.epilogue, out, out, n)
 
 
 @kernel

@@ -9,6 +9,7 @@ patches through three stages, which all stay in the cache:
 
 BT, G and AT are the scheme's small constant matrices, and B, GT and A their transposes. The products are `conv`'s, with
 its tiles and panels. The weights, G g GT for each 3x3 filter g, are packed as (panel, point, c, tile width).
+At stride 2 many points have the same weights, which are kept once.
 Every value of a patch takes part in all of its outputs, so a NaN spreads over the patch.
 
 As in `conv`, the float32 path and `lower` come first. Bytes, sparse pixels and late weights follow.
@@ -21,11 +22,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from npyolo_kernels import steps
 from npyolo_kernels.cpu.calls import Call, Pointer, Scratch, for_integers, kernel, outline
 from npyolo_kernels.cpu.families.conv import multiply
-from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of
+from npyolo_kernels.cpu.families.epilogue import Epilogue, epilogue, epilogue_of, prefetch_outputs
 from npyolo_kernels.cpu.families.lowering import Lowering
 from npyolo_kernels.cpu.families.maps import FLOATS_A_LINE, Map, Tile, at, map_of, padding_of, pixels
 from npyolo_kernels.cpu.families.weights import Weights, depth_of, finished, in_panels
-from npyolo_kernels.cpu.families.winograd_weights import expand_taps, spaced_out, transform_row, transformed
+from npyolo_kernels.cpu.families.winograd_weights import spaced_out, transform_across, transform_down, transformed
 from npyolo_kernels.cpu.families.work import Work, cut, share
 from npyolo_kernels.cpu.schemes import SCHEMES, Form, Product, Scheme
 from npyolo_kernels.cpu.target import Shape, best_tile
@@ -57,6 +58,8 @@ class Winograd(NamedTuple):
     work: Work
     channels: int  # The source's, as the weights are packed.
     depth: int  # The same, rounded up to whole vectors.
+    patch: int  # The scheme's numbers of that name, for a helper that all schemes share.
+    distinct: int
     # Scratch:
     inputs: Pointer  # (points, block, depth)
     inputs_step: int  # From one point to the next.
@@ -68,15 +71,14 @@ class Winograd(NamedTuple):
     edge: Pointer  # A copy of a patch that crosses the map's edge, with its padding.
     places: Pointer  # The address of each of that patch's pixels.
     # For late weights:
-    factors: Pointer  # The matrix G.
-    taps: Pointer  # Scratch for one expanded panel,
+    half_weights: Pointer  # Scratch for one half-transformed panel,
     points: Pointer  # and for one row of its points.
 
 
 @kernel
 def winograd(form: Form, a: Winograd, chunk: int) -> None:
     """One block of patches times some of the panels."""
-    scheme, tile, points = form.scheme, form.tile, form.scheme.patch * form.scheme.patch
+    scheme, tile, distinct = form.scheme, form.tile, form.scheme.distinct
     first, count, first_panel, end_panel = share(a.work, chunk)
     if count <= 0:
         return
@@ -88,7 +90,9 @@ def winograd(form: Form, a: Winograd, chunk: int) -> None:
         if a.weights.is_late:
             multiply_late(form, a, panel, count, sums)
         else:
-            multiply_points(tile, a, 0, points, count, a.weights.data + panel * points * size, size, sums)
+            for i in range(scheme.patch):
+                weights = a.weights.data + (panel * distinct + min(i, distinct - 1)) * distinct * size
+                multiply_points(tile, a, i, count, weights, size, sums)
         transform_outputs(form.sums, form.outputs, scheme, a, first, count, panel * tile.width, tile.width, sums)
 
 
@@ -154,26 +158,25 @@ def mix_rows(line: Shape, matrix: Product, src: Pointer, row: int, step: int, ou
 
 
 @outline
-def multiply_points(
-    tile: Shape, a: Winograd, start: int, stop: int, count: int, weights: Pointer, step: int, sums: Pointer
-) -> None:
-    """The matrix product of each point from `start` to `stop`, for `count` patches. Their weights are `step` apart.
+def multiply_points(tile: Shape, a: Winograd, i: int, count: int, weights: Pointer, step: int, sums: Pointer) -> None:
+    """The matrix product of each point in row i of the patch, for `count` patches. Their weights are `step` apart.
 
     If the last tile would have idle rows, some tiles are short ones instead, each of which saves `spared` rows.
     """
     tiles, spared = pieces(count, tile.rows), tile.rows - tile.short.rows
     short = min(divmod(tiles * tile.rows - count, max(spared, 1))[0], tiles) if spared else 0
     pace = pieces(tile.width, tiles)  # Each tile prefetches an equal share of the next point's weights.
-    for point in range(start, stop):
+    for j in range(a.patch):
+        point, first = i * a.patch + j, 0
         for t in range(tiles):
-            first, ahead = t * tile.rows - min(t, short) * spared, weights + (step + t * a.channels * pace)
             inputs = a.inputs + (point * a.inputs_step + first * a.depth)
-            out = sums + (point * a.sums_step + first * tile.width)
+            out, ahead = sums + (point * a.sums_step + first * tile.width), weights + (step + t * a.channels * pace)
             if t < short:
                 multiply_patches(tile.short, a, inputs, count - first, weights, ahead, pace, out)
             else:
                 multiply_patches(tile, a, inputs, count - first, weights, ahead, pace, out)
-        weights += step
+            first += tile.short.rows if t < short else tile.rows
+        weights += step if j + 1 < a.distinct else 0
 
 
 def multiply_patches(
@@ -207,7 +210,8 @@ def transform_outputs(
             for i in range(min(scheme.side, e.dst.height - y)):
                 row = mix(scheme.outputs, load(line, a.half_sums + i * size * lanes, lanes))
                 values = with_bias(row, column, scheme, a.weights, n)
-                epilogue(column, values, e, dst + i * e.dst.row, residual + i * e.residual.row, n, ahead)
+                prefetch_outputs(e, dst + i * e.dst.row, residual + i * e.residual.row, n, ahead)
+                epilogue(column, values, e, dst + i * e.dst.row, residual + i * e.residual.row, n)
 
 
 def with_bias(sums: Tile, column: Shape, scheme: Scheme, weights: Weights, channel: int) -> Tile:
@@ -219,7 +223,7 @@ def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering,
     tile, points, channels = best_tile(step.dst.channels, tiles), scheme.patch**2, depth_of(step.filter)
     form, forms, products = Form(scheme, tile), family(scheme, *tiles), points * src.channels * step.dst.channels
     # A small block stays in the second-level cache. But the larger a block, the less often the weights are fetched.
-    block = 40 if is_late else 10 if products < 80_000 else 20 if products < 500_000 else 30
+    block = 50 if is_late else 20 if products < 500_000 else 30
     work, calls_before = cut(step, scheme.side, block, tile, plan)
     if is_late:
         weights = in_panels(step, tile, plan, is_late=True, gain=scheme.gain)._replace(is_late=True)
@@ -241,6 +245,8 @@ def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering,
         work=work,
         channels=channels,
         depth=depth,
+        patch=scheme.patch,
+        distinct=scheme.distinct,
         inputs=inputs,
         inputs_step=sums_step * inputs_a_sum,
         sums=scratch.take(points * sums_step if work.share > 1 else 0, tile.dtype),
@@ -250,9 +256,8 @@ def lower(step: steps.Convolve, src: steps.View, scheme: Scheme, plan: Lowering,
         half_sums=half._replace(dtype=tile.dtype),
         edge=scratch.take(points * lanes, src.dtype),
         places=scratch.take(points, "int64"),
-        factors=plan.constant(scheme.factors),
-        taps=scratch.take(9 * late_size, dtype),
-        points=scratch.take(scheme.patch * late_size, dtype),
+        half_weights=scratch.take(3 * scheme.distinct * late_size, dtype),
+        points=scratch.take(scheme.distinct * late_size, dtype),
     )
     return [*calls_before, Call(winograd, form, row, work.chunks, scratch.size, 2 * products * work.items, forms)]
 
@@ -287,13 +292,14 @@ def sparse_patch(a: Winograd, index: int) -> int:
     return patch
 
 
-# Late weights. Early ones are 8 to 18 times as large as the float16 filter that they come from. Where few patches share
+# Late weights. Early ones are 8 to 14 times as large as the float16 filter that they come from. Where few patches share
 # them, making them again from that filter, a row of points at a time, costs about as much as fetching them.
 
 
 def multiply_late(form: Form, a: Winograd, panel: int, count: int, sums: Pointer) -> None:
     side, size = form.scheme.patch, a.channels * form.tile.width
-    expand_taps(a.taps, form.tile, a.weights, panel, size)
+    transform_down(form, a.weights, panel, size, a.half_weights)
     for i in range(side):
-        transform_row(form.taps, form.scheme, a.factors + 3 * i, a.taps, size, a.points, spaced_out(size))
-        multiply_points(form.tile, a, i * side, (i + 1) * side, count, a.points, spaced_out(size), sums)
+        if i < form.scheme.distinct:
+            transform_across(form, a.half_weights, i, size, a.points, spaced_out(size))
+        multiply_points(form.tile, a, i, count, a.points, spaced_out(size), sums)

@@ -12,6 +12,7 @@ from npyolo_kernels.cpu.compiling.dialect.memory import (
     masked_load,
     masked_store,
     prefetch,
+    prefetch_to_write,
     spaced,
     store,
 )
@@ -34,7 +35,7 @@ from npyolo_kernels.cpu.compiling.dialect.simd import (
 __all__ = [
     "a_line", "absolute", "address", "all_below", "as_exponent", "atomic_add", "atomic_load", "compare_and_swap", "fma",
     "full", "lane_sum", "listed", "load", "load_float16", "load_quads", "masked_load", "masked_store", "maximum", "mix",
-    "outer", "outer_run", "pause", "prefetch", "run_kernel", "spaced", "store", "to_float", "to_levels", "transpose",
-    "where_less",
+    "outer", "outer_run", "pause", "prefetch", "prefetch_to_write", "run_kernel", "spaced", "store", "to_float",
+    "to_levels", "transpose", "where_less",
 ]  # fmt: skip
 WORDS |= {name: globals()[name] for name in __all__} | {"min": min_, "max": max_, "divmod": divmod_, "pieces": pieces}

@@ -203,12 +203,14 @@ def masked_store(_: Any, rows: Any, count: Any, tile: Any) -> Any:
     return types.void(rows, INT, tile), emit
 
 
-@intrinsic
-def prefetch(_: Any, rows: Any) -> Any:
-    """Ask for the cache line at each of the rows. Any address will do: a prefetch cannot fault."""
-
+def _prefetch(to_write: bool) -> Callable[..., Any]:
     def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> None:
         for pointer in pointers_of(b, a[0]):
-            llvm(b, "prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))  # To read, into level 2, as data.
+            llvm(b, "prefetch.p0", ir.VoidType(), pointer, I32(int(to_write)), I32(2), I32(1))  # Into level 2, as data.
 
-    return types.void(rows), emit
+    return intrinsic(lambda _, rows: (types.void(rows), emit))
+
+
+# Ask for the cache line at each of the rows. Any address will do: a prefetch cannot fault.
+# A line that is to be written must also be taken from the other cores, which would otherwise be a second wait.
+prefetch, prefetch_to_write = _prefetch(to_write=False), _prefetch(to_write=True)
