@@ -1,6 +1,7 @@
 """The models that are timed, and the peers' exports of them. Both are made once and kept in the cache folder."""
 
 import os
+import runpy
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from PIL import Image
 
 from benchmarks.harness import QUIET_PEERS
 
+# By its path, since some packages install a `tests` of their own, which would hide ours.
+SEEDED = Path(__file__).parents[1] / "tests" / "against_torch" / "seeded.py"
 TRAINED = {
     "yolov8n": "yolov8n.pt",
     "yolov8n-pose": "yolov8n-pose-dequantised.pt",
@@ -39,9 +42,7 @@ class Models:
         path = self.cache / f"{name}-seeded.pt"
         if not path.exists():
             with self._scratch() as folder:
-                from tests.against_torch.seeded import seeded_checkpoint
-
-                seeded_checkpoint(f"{name}.yaml", Path(folder)).replace(path)
+                runpy.run_path(str(SEEDED))["seeded_checkpoint"](f"{name}.yaml", Path(folder)).replace(path)
         return path
 
     def export(self, name: str, size: tuple[int, int], form: str) -> Path:

@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from npyolo.arrays import Array
+from npyolo.media import jpeg
 from npyolo.text import numbered, printable
 from npyolo_convert.atomic import atomic_write
 from npyolo_kernels.system import fork_safe_lock
@@ -75,9 +76,11 @@ def _encoded(picture: Array, path: Path) -> bytes:
     kind = "JPEG" if suffix == ".jpg" else Image.registered_extensions().get(suffix)  # The latter loads all plug-ins.
     if kind is None or (kind != "JPEG" and kind not in Image.SAVE):
         raise ValueError(f"cannot write a picture as {printable(path.name)}: end the name with .jpg or .png")
+    if kind == "JPEG" and (data := jpeg.encode(picture)):
+        return data
     encoded = io.BytesIO()  # Given a real file, Pillow overlooks a write that a full disk cuts short.
     if kind == "JPEG":
-        _as_rgbx(picture).save(encoded, kind, quality=95)
+        _as_rgbx(picture).save(encoded, kind, quality=jpeg.QUALITY)
     elif kind == "PNG":  # A photo has few repeats other than runs, and seeking them is what takes time.
         to_pillow(picture).save(encoded, kind, compress_level=1, compress_type=zlib.Z_RLE)
     else:

@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from npyolo.arrays import Array
+from npyolo.media import jpeg
 from npyolo.media.frame import ORDINARY, Decoded, check_size
 
 BITS, COLOURS, ORIENTATION, LARGEST = 258, 262, 274, 281  # Tags. The Pillow of Ubuntu 22.04 has no names for them.
@@ -44,6 +45,8 @@ def decode_file(file: IO[bytes], kind: str, bands: int, bits: int | None) -> Dec
     image = open_image(file, kind)
     if bands == 1:
         image.draft("L", None)
+    if kind == "Jpeg" and image.mode == "RGB" and (values := jpeg.decode(file, image.height, image.width)) is not None:
+        return Decoded(values, orientation=orientation(image))
     is_deep, declared = _stored_depth(image)
     raw_mode, keeps_bands = _raw_mode(image), bands not in ORDINARY
     decoded = decode_image(image, keeps_bands)._replace(declared_bits=declared, may_be_stretched=kind == "Png")

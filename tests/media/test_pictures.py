@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageOps
 
-from npyolo.media import pictures, pillow
+from npyolo.media import jpeg, pictures, pillow
 from npyolo.media.frame import MAX_PIXELS
 from npyolo.media.pictures import picture_size, read_picture
 
@@ -87,8 +87,14 @@ def test_each_orientation_comes_upright(tmp_path, monkeypatch, orientation, kind
     assert_every_way_gives(BGR, data, tmp_path)
 
 
+@pytest.fixture(params=["as installed", "without the extra jpeg"])
+def either_decoder(request, monkeypatch):
+    if request.param != "as installed":
+        monkeypatch.setattr(jpeg, "_library", lambda: None)
+
+
 @pytest.mark.parametrize("orientation", STORED)
-def test_real_photos_come_upright(shared, orientation):
+def test_real_photos_come_upright(shared, orientation, either_decoder):
     path = shared / "images" / "exif" / f"Landscape_{orientation}.jpg"
     np.testing.assert_array_equal(read_picture(path), pillow_twin(path.read_bytes()))
 
@@ -158,26 +164,26 @@ def test_a_palette_with_transparency(tmp_path):
         ("RGB", "AVIF", {"exif": exif(6), "speed": 10}),
     ],
 )
-def test_lossy_kinds(tmp_path, mode, kind, options):
+def test_lossy_kinds(tmp_path, mode, kind, options, either_decoder):
     data = encode(Image.fromarray(RGB).convert(mode), kind, **options)
     assert_every_way_gives(pillow_twin(data), data, tmp_path)
 
 
-def test_bytes_after_the_end_of_a_jpeg(tmp_path):
+def test_bytes_after_the_end_of_a_jpeg(tmp_path, either_decoder):
     data = encode(RGB, "JPEG")
     assert_every_way_gives(pillow_twin(data), data + b"\0\0\0\x18ftypmp42 a motion photo", tmp_path)
 
 
 @pytest.mark.parametrize("mode, options", [("RGB", {"exif": exif(6)}), ("RGB", {"subsampling": 0}), ("L", {})])
 @pytest.mark.parametrize("lacking", [1, 2])
-def test_a_jpeg_without_its_end_marker(tmp_path, mode, options, lacking):
+def test_a_jpeg_without_its_end_marker(tmp_path, mode, options, lacking, either_decoder):
     for width in range(30, 38):  # Whether the decoder misses the marker depends on where the last byte falls.
         data = encode(Image.fromarray(RGB[:, :width]).convert(mode), "JPEG", **options)
         assert_every_way_gives(pillow_twin(data), data[:-lacking], tmp_path)
 
 
 @pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}])
-def test_a_jpeg_that_lacks_any_of_its_pixels_is_an_error(options):
+def test_a_jpeg_that_lacks_any_of_its_pixels_is_an_error(options, either_decoder):
     data = encode(RGB[:16, :32], "JPEG", **options)  # Whole blocks, so that every byte shows.
     for lacking in range(4, len(data) - data.rindex(b"\xff\xda") - 14):
         with pytest.raises(ValueError, match="truncated"):
