@@ -55,6 +55,17 @@ def count(model: Any, source: str, common: dict[str, Any]) -> object:
     return track(counters=[import_module("npyolo").Line((160, 0), (160, 1080))])(model, source, common)
 
 
+def save_png(model: Any, source: str, common: dict[str, Any]) -> object:
+    return model(source, **common)[0].save(f"{common['project']}/{common['name']}.png")
+
+
+def judge_port(model: Any, source: str, common: dict[str, Any]) -> object:
+    """The port's maps are our own, of each layer."""
+    opened, x = type(model)(source), np.random.default_rng(0).random((1, 3, 640, 640), np.float32)
+    maps = {f"model.{layer}": values for layer, values in opened.trace(x).items()}
+    return import_module("npyolo").compare(opened, x, against=maps)
+
+
 def reopen(then: Callable[[Any, Path], object]) -> Callable[[Any, str, dict[str, Any]], object]:
     return lambda model, source, common: then(type(model)(source), Path(common["project"], common["name"]))
 
@@ -64,6 +75,7 @@ FEATURES = {
     "predict": Feature("yolov8n", "photo", predict(), "predict"),
     "int8": Feature("yolov8n", "photo", predict(int8=True), "predict --int8", False),
     "save": Feature("yolov8n", "photo", predict(save=True), "predict --save"),
+    "saved as PNG": Feature("yolov8n", "photo", save_png, ""),
     "save_txt": Feature("yolo26n-seg", "photo", predict(save_txt=True, **LOW), "predict --save-txt --conf 0.01"),
     "save_crop": Feature("yolov8n", "photo", predict(save_crop=True, **LOW), "predict --save-crop --conf 0.01"),
     "to_json": Feature("yolo26n-seg", "photo", predict(lambda r: r.to_json(), **LOW), "predict --json --conf 0.01"),
@@ -81,6 +93,7 @@ FEATURES = {
     "masks, tracked and saved": Feature(
         "yolo26n-seg", "clip", track(tracker="bytetrack.yaml", save=True), "track --save"
     ),
+    "fixed camera, panned": Feature("yolov8n", "clip", track(fixed_camera=True), "track --fixed-camera", False),
     "counting": Feature("yolov8n", "clip", count, "track --line 160,0,160,1080", False),
     "val": Feature("yolov8n", "set", val(plots=False), "val"),
     "val, with plots": Feature("yolov8n", "set", val(plots=True), "val --plots", False),
@@ -95,6 +108,14 @@ FEATURES = {
     "export": Feature(
         "yolov8n", "model", reopen(lambda model, out: model.export(out / "bundle")), "export --out bundle", False
     ),
+    "export to C": Feature(
+        "yolov8n",
+        "model",
+        reopen(lambda model, out: model.export(out / "c", format="c")),
+        "export --format c --out c",
+        False,
+    ),
+    "compare, of a port": Feature("yolov8n", "model", judge_port, "", False),
     "compare": Feature(
         "yolov8n",
         "model",
@@ -184,7 +205,7 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         rows = measure(Models(args.shared, args.cache), args.features, Path(folder))
     legend = [{"input": kind, "small": small, "large": large} for kind, (small, large) in INPUTS.items()]
-    publish(args.out, "features", {"Features": rows, "Inputs": legend}, ["ultralytics"])
+    publish(args.out, "features", {"Features": rows, "Inputs": legend}, ["ultralytics", "simplejpeg"])
 
 
 if __name__ == "__main__":

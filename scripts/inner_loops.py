@@ -1,4 +1,4 @@
-"""Check the inner loops of CPUs that are not at hand for spills, and ask llvm-mca how close to the peak they can run.
+"""Check the inner loops for Arm and for integers for spills, and ask llvm-mca how close to the peak they can run.
 
     python scripts/inner_loops.py [LLVM_MCA]
 
@@ -30,6 +30,7 @@ LOOPS = [
     Loop("aarch64", "int8", "smull2?", 8, {"cortex-a72": 1}),
     Loop("aarch64", "int16", "smlal2?", 4, {"cortex-a72": 1}),
     Loop("aarch64+dotprod", "int8", "sdot", 16, {"neoverse-n1": 2}),
+    Loop("x86-64-v3", "int16", "vpmaddwd", 16, {"skylake": 2}),
     Loop("x86-64-v3+avxvnni", "int8", r"\{vex\}\s+vpdpbusd", 32, {"alderlake": 2}),
     Loop("x86-64-v4+vnni", "int8", "vpdpbusd", 64, {"icelake-server": 2}),
     Loop("x86-64-v4+vnni", "int16", "vpdpwssd", 32, {"icelake-server": 2}),
@@ -58,17 +59,9 @@ def main_loops(kind: Loop) -> list[tuple[str, list[str], int]]:
     return found
 
 
-def check_alignment() -> None:
-    """AVX2's loops for int8 do spill. An unaligned slot can straddle two pages, and then halves their speed."""
-    for name, loop, _ in main_loops(Loop("x86-64-v3", "int16", "vpmaddwd", 16, {})):
-        if any(re.match(r"vmov(dqu|ups)\s.*\(%rsp\)", line) for line in loop):
-            sys.exit(f"x86-64-v3: {name} spills to a stack that is not aligned")
-
-
 def main(mca: str = "llvm-mca") -> None:
     print("| Target | Weights | Loop | Spills | Products a cycle, and share of the peak |\n" + "|---" * 5 + "|")
     spills = 0
-    check_alignment()
     for kind in LOOPS:
         for name, loop, count in main_loops(kind):
             spills += (found := sum(bool(re.search(r"\b[qd]\d+, \[sp|mm\d.*\(%rsp|\(%rsp.*mm\d", x)) for x in loop))

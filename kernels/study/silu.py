@@ -84,11 +84,11 @@ def fused(x: Array, residual: Array) -> Run:
 
 
 def shipped_kernel(x: Array, residual: Array) -> Run:
-    """Rung 5, `activate` in cpu/families/activations.py: a fitted polynomial of six terms, and ln 2 in one piece.
+    """Rung 5, `silu` in cpu/families/activations.py: a fitted fraction for the polynomial, and ln 2 in one piece.
 
-    That trades some ulps far below zero, where SiLU is nearly nothing, for fewer instructions. Alone, as here,
-    it has no edge over rung 4, since it goes pixel by pixel to allow for strided maps. Its gain is in a network:
-    there it ends the convolution's own loop, so that x never goes to memory at all.
+    That trades some ulps, most of them far below zero where SiLU is nearly nothing, for fewer instructions. Alone,
+    it gains little, since it goes pixel by pixel to allow for strided maps. Its gain is in a network: there it is
+    part of the convolution, so that x never leaves the first-level cache.
     """
     src, shortcut, dst = (View.dense(i * x.nbytes, *x.shape) for i in range(3))
     return shipped([Copy(src, dst, Activation("silu"), shortcut)], np.stack([x, residual]), dst)

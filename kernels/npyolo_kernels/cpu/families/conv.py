@@ -167,7 +167,6 @@ def locate_run(a: Convolve, table: Pointer, y: int, x: int, run: int) -> None:
                 src_x += a.across.stride
 
 
-@outline
 def run_pass(tile: Shape, a: Convolve, count: int, panel: int, tap: int, c: int, meets_inputs: bool) -> None:
     """Take every tile of the block through the pass that starts at that tap and input channel of the panel."""
     taps, channel, depth = a.down.size * a.across.size, panel * tile.width, min(a.pass_depth, a.channels - c)

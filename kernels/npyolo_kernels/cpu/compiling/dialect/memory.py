@@ -97,8 +97,9 @@ def load_quads(_: Any, shape: Any, pointer: Any) -> Any:
         first, cells = b.bitcast(a[1], ir.VectorType(ir.IntType(8), 4 * lanes).as_pointer()), []
         for r, v in tile.cells:
             quads = b.load(b.gep(first, [I32(v)]), align=1)
-            order = [4 * lane + r * dot + k for lane in range(lanes) for k in range(dot)]
-            cells.append(b.sext(shuffle(b, quads, quads, order), tile.vector))
+            # Each byte twice, and a shift that spreads its sign. That is two instructions, and sext would take more.
+            twice = [4 * lane + r * dot + k // 2 for lane in range(lanes) for k in range(2 * dot)]
+            cells.append(b.ashr(b.bitcast(shuffle(b, quads, quads, twice), tile.vector), tile.vector(8)))
         return cgutils.pack_array(b, cells)
 
     return tile(shape, pointer), emit
