@@ -15,13 +15,18 @@ from npyolo.arrays import Array
 
 QUALITY = 95
 LARGE = 1 << 22  # Pixels.
-_METADATA = 1 << 24  # The bytes that are read besides those for the pixels. A phone may append a whole video.
 
 
 @cache
 def _library() -> Any:
-    with suppress(ImportError):
-        return import_module("simplejpeg")
+    with suppress(Exception):  # Picamera2 brings a copy too, which may be old, or built for another NumPy.
+        library = import_module("simplejpeg")
+        return library if tuple(map(int, library.__version__.split(".")[:2])) >= (1, 9) else None
+
+
+def most_bytes(height: int, width: int) -> int:
+    """As much of a file as is read at once. A phone may append a whole video to the picture."""
+    return 3 * height * width + (16 << 20)
 
 
 def decode(file: IO[bytes], height: int, width: int) -> Array | None:
@@ -29,14 +34,14 @@ def decode(file: IO[bytes], height: int, width: int) -> Array | None:
     if not _library():
         return None
     file.seek(0)
-    size = 3 * height * width
+    data, pixels = file.read(most_bytes(height, width)), np.empty(3 * height * width, np.uint8)
     with suppress(ValueError):
-        return np.asarray(_library().decode_jpeg(file.read(size + _METADATA), "BGR", buffer=np.empty(size, np.uint8)))
+        return np.asarray(_library().decode_jpeg(data, "BGR", buffer=pixels))
     return None
 
 
 def encode(picture: Array) -> bytes | None:
-    """A large picture's file, or None to leave it to Pillow. That rounds a little less, so small ones are its own."""
+    """A large picture's file, or None to leave it to Pillow. Pillow's transform is finer, and quick on small ones."""
     if picture.shape[0] * picture.shape[1] < LARGE or not _library():
         return None
     return bytes(_library().encode_jpeg(np.ascontiguousarray(picture), QUALITY, "BGR", "420"))

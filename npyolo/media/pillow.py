@@ -13,6 +13,7 @@ from npyolo.media import jpeg
 from npyolo.media.frame import ORDINARY, Decoded, check_size
 
 BITS, COLOURS, ORIENTATION, LARGEST = 258, 262, 274, 281  # Tags. The Pillow of Ubuntu 22.04 has no names for them.
+_JPEGS = ("JPEG", "MPO")
 _STRIP_PIXELS = 1 << 16
 _MISSING = {
     "Heif": "HEIC pictures need the extra npyolo[heic]: pip install pillow-heif",
@@ -149,7 +150,7 @@ def _loaded(image: Any) -> Any:
     try:
         _load_whole(image)
     except OSError:
-        if image.format not in ("JPEG", "MPO"):
+        if image.format not in _JPEGS or image.fp is None:  # Pillow lets go of a file that its decoder rejects.
             raise
         image.fp.seek(0)
         data = image.fp.read().removesuffix(b"\xff")
@@ -168,6 +169,8 @@ def _load_whole(image: Any) -> Any:
     if not getattr(image, "tile", None):
         image.load()
         return image
+    if image.format in _JPEGS:  # The decoder for arithmetic coding cannot pause for more bytes.
+        image.decodermaxblock = jpeg.most_bytes(image.height, image.width)
     source = image.load_read if image.format == "PNG" else lambda size: image.fp.read(size)
 
     def read(size: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from unittest import mock
 
 import numpy as np
@@ -57,6 +58,16 @@ def test_a_damaged_byte_has_the_same_outcome_without_it(seed, options, place, va
         without = outcome(data)
     is_same = outcome(data) == without  # Outside the assert, which would print both pictures.
     assert is_same
+
+
+@pytest.mark.parametrize("source", ["raise ValueError('numpy.dtype size changed')", "__version__ = '1.6.6'"])
+def test_a_broken_or_old_copy_is_passed_over(tmp_path, monkeypatch, source):
+    (tmp_path / "simplejpeg.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(jpeg, "_library", jpeg._library.__wrapped__)
+    with mock.patch.dict(sys.modules):
+        sys.modules.pop("simplejpeg", None)
+        assert jpeg.decode(noise(8, 8, 0), 8, 8) is None
 
 
 def test_it_reads_no_more_of_a_long_trailer_than_the_picture_could_need():

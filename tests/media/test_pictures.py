@@ -190,6 +190,22 @@ def test_a_jpeg_that_lacks_any_of_its_pixels_is_an_error(options, either_decoder
             read_picture(data[:-lacking])
 
 
+def test_a_jpeg_with_an_impossible_table_is_called_broken(either_decoder):
+    data = bytearray(encode(RGB, "JPEG"))
+    data[data.index(b"\xff\xc4") + 5] = 200
+    with pytest.raises(ValueError, match="broken data stream"):
+        read_picture(data)
+
+
+def test_a_long_jpeg_with_arithmetic_coding(either_decoder):
+    """Pillow cannot write one. But almost any bytes are valid in that coding, so another file's will do."""
+    data = encode(np.tile(RGB, (30, 20, 1)), "JPEG", quality=95).replace(b"\xff\xc0", b"\xff\xc9", 1)
+    with Image.open(io.BytesIO(data)) as image:
+        assert len(data) > image.decodermaxblock
+        image.decodermaxblock = len(data)
+        np.testing.assert_array_equal(read_picture(data), np.asarray(image)[..., ::-1])
+
+
 def test_heic_works_through_its_extra(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "pillow_heif", None)
