@@ -275,7 +275,7 @@ def shipped_kernel(x: Array, w: Array, bias: Array, threads: int = 1) -> Run:
 
 
 def threaded(x: Array, w: Array, bias: Array) -> Run:
-    """Rung 10, cpu/driver.py. Blocks of patches share no output, so each thread claims the next free one.
+    """Rung 10, cpu/running/driver.py. Blocks of patches share no output, so each thread claims the next free one.
 
     They meet on two atomic counters, in native code without the GIL. The share is of all their cores' limit.
     """

@@ -59,8 +59,8 @@ def exp(x: Tile) -> Tile:
 def silu(x: Tile) -> Tile:
     """x / (1 + e ** -x). It has to divide anyway, so 2 ** r can be a fraction, which needs half a polynomial's terms.
 
-    That is (even + r) / (even - r), fitted to a relative error of 4e-7. In quarters both stay below 1, so that
-    multiplying x by one cannot overflow.
+    That is (even + r) / (even - r), fitted to a relative error of 4e-7. `even` and r are both divided by 4, which
+    keeps `below` under 1, so that x * below cannot overflow.
     """
     whole, r = split(x, -1.0, 0.25)
     even = fma(r * r, 0.46094426, 0.72135203)

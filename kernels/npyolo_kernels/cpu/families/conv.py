@@ -9,7 +9,7 @@ padding is a pointer to zeros.
 The work is cut up three times, so that what is used again is still near:
 
     a tile    a few pixels times a few output channels, whose sums stay in registers while the inner loop runs
-    a pass    one tap of a panel's weights, or as much as fits the first-level cache; each tile of a block uses it
+    a pass    one tap of a panel, or as much of that tap as fits the first-level cache; all of a block's tiles use it
     a chunk   a *block* of pixels times some of the panels: what one thread takes at a time
 
 A *panel* is the weights of as many output channels as a tile is wide, packed in the order in which they are read:
@@ -63,7 +63,7 @@ if TYPE_CHECKING:
         outer,  # sums += (one input channel of each pixel) * (one row of weights)
         outer_run,  # The same for `tile.run` input channels, unrolled.
         prefetch,  # Start fetching a cache line that is needed soon.
-        prefetch_to_write,
+        prefetch_to_write,  # The same for a line that is soon to be written.
         store,
     )
 

@@ -9,7 +9,7 @@ patches through three stages, which all stay in the cache:
 
 BT, G and AT are the scheme's small constant matrices, and B, GT and A their transposes. The products are `conv`'s, with
 its tiles and panels. The weights, G g GT for each 3x3 filter g, are packed as (panel, point, c, tile width).
-At stride 2 many points have the same weights, which are kept once.
+At stride 2 many points have the same weights, and only the `distinct` ones are packed.
 Every value of a patch takes part in all of its outputs, so a NaN spreads over the patch.
 
 As in `conv`, the float32 path and `lower` come first. Bytes, sparse pixels and late weights follow.
@@ -58,8 +58,8 @@ class Winograd(NamedTuple):
     work: Work
     channels: int  # The source's, as the weights are packed.
     depth: int  # The same, rounded up to whole vectors.
-    patch: int  # The scheme's numbers of that name, for a helper that all schemes share.
-    distinct: int
+    patch: int  # The points in a row of the patch,
+    distinct: int  # and how many of them have weights of their own. The rest repeat the last one's.
     # Scratch:
     inputs: Pointer  # (points, block, depth)
     inputs_step: int  # From one point to the next.

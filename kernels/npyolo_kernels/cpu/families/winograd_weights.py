@@ -40,7 +40,7 @@ def transform_across(form: Form, half: Pointer, i: int, size: int, dst: Pointer,
 
 @outline
 def mix_taps(taps: Shape, scheme: Scheme, size: int, src: Pointer, src_step: int, dst: Pointer, dst_step: int) -> None:
-    """Apply G to three runs of `size` weights."""
+    """Apply G to three runs of `size` weights. dst may be src, since all three are loaded before any is stored."""
     for v in range(pieces(size, taps.lanes)):
         store(dst + v * taps.lanes, dst_step, mix(scheme.weights, load(taps, src + v * taps.lanes, src_step)))
 

@@ -3,10 +3,11 @@
 A step is cut into chunks, numbered through the whole plan. Each thread has its own run of them, the same
 part of the picture in every step, so it finds its inputs in its own cache. When that is done it helps with
 the others' runs. A step starts once all earlier chunks are finished. Threads wait for chunks, never for each other,
-so a thread that the system has paused holds nobody up, unless it is inside a chunk. To make that rare on a busy
-machine, each thread yields its core between chunks now and then, by calling `give_way` if that is not 0.
+so a thread that the system has paused holds nobody up, unless it has chunks in hand: one that it is doing, or some
+that it has not yet told of. To make that rare on a busy machine, each thread now and then tells of its chunks and
+yields its core, by calling `give_way` if that is not 0.
 
-The first counter holds how many chunks are finished. Then each thread's run has one: its next chunk.
+The first counter holds how many chunks have been told of as finished. Then each thread's run has one: its next chunk.
 """
 
 from typing import TYPE_CHECKING

@@ -106,6 +106,7 @@ def _outer(is_run: bool) -> Callable[..., Any]:
                         x = shuffle(b, runs[r], runs[r], [k] * shape.lanes)
                     else:  # The odd bytes are the even ones of a second load, so that no register holds the first.
                         x = splat(b, inputs(b, pointer, k * shape.dot + half, group), shape.lanes)
+                    # Without this fence, LLVM masks the number before it is broadcast, which takes more instructions.
                     x = _alternate(b, _fenced(b, x), 0, False) if in_halves else x
                     for cell, w in enumerate(ws, r * shape.vecs):
                         sums[cell] = INSTRUCTIONS[shape.instruction](b, shape, x, w, sums[cell])
