@@ -9,7 +9,7 @@ padding is a pointer to zeros.
 The work is cut up three times, so that what is used again is still near:
 
     a tile    a few pixels times a few output channels, whose sums stay in registers while the inner loop runs
-    a pass    one tap of a panel, or as much of that tap as fits the first-level cache; all of a block's tiles use it
+    a pass    as many of one panel's weights as fit the first-level cache; all tiles of a block use them in turn
     a chunk   a *block* of pixels times some of the panels: what one thread takes at a time
 
 A *panel* is the weights of as many output channels as a tile is wide, packed in the order in which they are read:
@@ -82,7 +82,8 @@ class Convolve(NamedTuple):
     epilogue: Epilogue  # The activation, the residual and dst.
     work: Work  # Which pixels and panels each chunk has.
     channels: int  # The source's, as the weights are packed.
-    pass_depth: int  # The input channels in a pass.
+    pass_taps: int  # The taps in a pass.
+    pass_depth: int  # The input channels in a pass. If they are not all of the source's, the pass has only one tap.
     table: Pointer  # Scratch: (lines, block) addresses, which say where each pixel of the block reads and writes.
     sums: Pointer  # Scratch: (block, tile width), where sums wait for the next pass, and then for the epilogue.
     # For the variations:
@@ -96,10 +97,10 @@ class Pass(NamedTuple):
 
     weights: Pointer
     channel: int  # The panel's first output channel.
-    tap: int
+    tap: int  # The first tap,
+    taps: int  # and how many follow from it.
     c: int  # The first input channel,
     depth: int  # and how many follow from it.
-    meets_inputs: bool  # Whether this is the chunk's first panel, for which the inputs are not yet in the cache.
 
 
 @kernel
@@ -117,9 +118,9 @@ def convolve(tile: Shape, a: Convolve, chunk: int) -> None:
     if tile.dot == 2:
         widen_inputs(a.inputs, tile, a, padded)
     for panel in range(first_panel, end_panel):
-        for tap in range(taps):
+        for i in range(pieces(taps, a.pass_taps)):
             for j in range(pieces(a.channels, a.pass_depth)):
-                run_pass(tile, a, count, panel, tap, j * a.pass_depth, panel == first_panel)
+                run_pass(tile, a, count, panel, i * a.pass_taps, j * a.pass_depth, panel == first_panel)
         finish_block(tile, a, count, panel * tile.width)
 
 
@@ -146,41 +147,59 @@ def locate(a: Convolve, first: int, count: int, padded: int) -> None:
 @outline
 def locate_run(a: Convolve, table: Pointer, y: int, x: int, run: int) -> None:
     """Fill the table's columns for `run` neighbouring pixels of one row, from output pixel (y, x) on."""
-    src, dst, residual, addend, block = a.src, a.epilogue.dst, a.epilogue.residual, a.addend, a.work.block
-    for p in range(run):
-        table[DST * block + p] = address(at(dst, y, x + p))
-        table[RESIDUAL * block + p] = address(at(residual, y, x + p))
+    dst, addend, block = a.epilogue.dst, a.addend, a.work.block
+    list_pixels(table + DST * block, dst, y, x, 1, run)
+    list_pixels(table + RESIDUAL * block, a.epilogue.residual, y, x, 1, run)
     if addend.channels:
         addend_y = divmod(y * addend.height, dst.height)[0]
         for p in range(run):
             table[ADDEND * block + p] = address(at(addend, addend_y, divmod((x + p) * addend.width, dst.width)[0]))
     for i in range(a.down.size):
         src_y = y * a.down.stride + i * a.down.dilation - a.down.padding
-        width = src.width if 0 <= src_y < src.height else 0  # A row above or below the map is all padding.
         for j in range(a.across.size):
-            line = table + (TAPS + i * a.across.size + j) * block
             src_x = x * a.across.stride + j * a.across.dilation - a.across.padding
-            pixel = at(src, src_y, src_x)
-            for p in range(run):
-                line[p] = address(pixel) if (src_x >= 0) & (src_x < width) else address(a.zeros)
-                pixel += a.across.stride * src.pixel
-                src_x += a.across.stride
+            locate_tap(a, table + (TAPS + i * a.across.size + j) * block, src_y, src_x, run)
+
+
+def locate_tap(a: Convolve, line: Pointer, y: int, x: int, run: int) -> None:
+    """List one tap's source pixels as if the map had no edges. Then, from both ends, point those outside to zeros."""
+    src, stride, left, right = a.src, a.across.stride, 0, run - 1
+    list_pixels(line, src, y, x, stride, run)
+    while left < run and (x + left * stride < 0 or not 0 <= y < src.height):
+        line[left] = address(a.zeros)
+        left += 1
+    while right >= left and x + right * stride >= src.width:
+        line[right] = address(a.zeros)
+        right -= 1
+
+
+def list_pixels(line: Pointer, map: Map, y: int, x: int, stride: int, run: int) -> None:
+    """The addresses of `run` pixels, a stride apart from (y, x) on. A loop this plain does several at once."""
+    place = address(at(map, y, x))
+    step = address(at(map, y, x + stride)) - place
+    for p in range(run):
+        line[p] = place
+        place += step
 
 
 def run_pass(tile: Shape, a: Convolve, count: int, panel: int, tap: int, c: int, meets_inputs: bool) -> None:
     """Take every tile of the block through the pass that starts at that tap and input channel of the panel."""
-    taps, channel, depth = a.down.size * a.across.size, panel * tile.width, min(a.pass_depth, a.channels - c)
-    start, size = ((panel * taps + tap) * a.channels + c) * tile.width, depth * tile.width
+    all_taps, channel = a.down.size * a.across.size, panel * tile.width
+    taps, depth = min(a.pass_taps, all_taps - tap), min(a.pass_depth, a.channels - c)
+    start, size = ((panel * all_taps + tap) * a.channels + c) * tile.width, taps * depth * tile.width
     weights = late_weights(tile, a, start, size, channel) if a.weights.is_late else a.weights.data + start
-    p = Pass(weights=weights, channel=channel, tap=tap, c=c, depth=depth, meets_inputs=meets_inputs)
+    p = Pass(weights=weights, channel=channel, tap=tap, taps=taps, c=c, depth=depth)
     # The next pass's weights follow in memory, and each tile prefetches an equal share of them while it multiplies.
     # Its share starts at `ahead`, and it moves on by `pace` bytes with each input channel.
     tiles, following = pieces(count, tile.rows), a.weights.bytes + (start + size) * a.weights.item_size
     pace = pieces(tile.width * a.weights.item_size, tiles)
     for t in range(tiles):
-        pixel, ahead = t * tile.rows, following + t * depth * pace
+        pixel, ahead = t * tile.rows, following + t * taps * depth * pace
         if tap == 0 and c == 0:
             prefetch_tile(tile, a, pixel, channel)
+        # Widened inputs were just written, and so are in the cache already.
+        if tap == 0 and meets_inputs and tile.dot != 2:
+            prefetch_inputs(tile, a, p, pixel)
         # If few pixels are left, a tile with fewer rows does them. On a tiny map that saves much of the work.
         if tile.short.rows < tile.rows and count - pixel <= tile.short.rows:
             multiply_tile(tile.short, a, p, pixel, ahead, pace)
@@ -198,19 +217,27 @@ def prefetch_tile(tile: Shape, a: Convolve, pixel: int, channel: int) -> None:
             prefetch(listed(tile, table + RESIDUAL * block, e.residual.data) + (channel + i * line))
 
 
+def prefetch_inputs(tile: Shape, a: Convolve, p: Pass, pixel: int) -> None:
+    """Start to fetch the inputs of a later tile. Only a window's last taps are new: its neighbours read the others."""
+    for i in range(max(a.down.size - a.down.stride, 0), a.down.size):
+        for j in range(max(a.across.size - a.across.stride, 0), a.across.size):
+            x = listed(tile, a.table + ((TAPS + i * a.across.size + j) * a.work.block + pixel), a.inputs)
+            for line in range(pieces(p.depth, a_line(x))):
+                prefetch(x + (p.c + PIXELS_AHEAD * a.across.stride * a.src.pixel + line * a_line(x)))
+
+
 def multiply_tile(tile: Shape, a: Convolve, p: Pass, pixel: int, ahead: Pointer, pace: int) -> None:
     """Add one pass to the sums of the tile that starts at that pixel of the block."""
-    entries, place = a.table + ((TAPS + p.tap) * a.work.block + pixel), a.sums + pixel * tile.width
-    # Only floats can skip the padding. A map of bytes pads with its zero point, and the bias expects that product.
-    depth = 0 if tile.dot == 1 and is_all_padding(tile, entries, address(a.zeros)) else p.depth
-    x = listed(tile, entries, a.inputs) + p.c
-    # Prefetch the inputs of a later tile. Widened inputs were just written, and so are in the cache already.
-    if p.meets_inputs and tile.dot != 2:
-        for line in range(pieces(depth, a_line(x))):
-            prefetch(x + (PIXELS_AHEAD * a.across.stride * a.src.pixel + line * a_line(x)))
-    is_start = p.tap == 0 and p.c == 0
+    place, is_start = a.sums + pixel * tile.width, p.tap == 0 and p.c == 0
     sums = first_sums(p.weights, tile, a.weights, p.channel) if is_start else load(tile, place, tile.width)
-    store(place, tile.width, multiply(tile, sums, x, p.weights, depth, ahead, pace))
+    for k in range(p.taps):
+        entries = a.table + ((TAPS + p.tap + k) * a.work.block + pixel)
+        # Only floats can skip the padding. A map of bytes pads with its zero point, and the bias expects that product.
+        if tile.dot == 1 and is_all_padding(tile, entries, address(a.zeros)):
+            continue
+        x = listed(tile, entries, a.inputs) + p.c
+        sums = multiply(tile, sums, x, p.weights + k * p.depth * tile.width, p.depth, ahead + k * p.depth * pace, pace)
+    store(place, tile.width, sums)
 
 
 def is_all_padding(tile: Shape, entries: Pointer, zeros: int) -> bool:
@@ -280,8 +307,8 @@ def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widens: bool, i
     group = ALONE if step.only or step.clips else plan.group
     work, calls_before = cut(step, 1, BLOCK, tile, plan, group.pictures)
     weights = in_panels(step, tile, plan, is_late=widens or is_late)
-    passes, scratch = pieces(channels, PASS_WEIGHTS // tile.width * tile.dot), Scratch()
-    pass_depth = round_up(pieces(channels, passes), tile.run)
+    pass_taps, pass_depth = even_passes(taps, channels, tile)
+    scratch = Scratch()
     row = Convolve(
         src=map_of(src),
         weights=weights,
@@ -292,15 +319,27 @@ def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widens: bool, i
         epilogue=epilogue_of(step, plan),
         work=work,
         channels=channels,
+        pass_taps=pass_taps,
         pass_depth=pass_depth,
         table=scratch.take((TAPS + taps) * work.block, "int64"),
         inputs=scratch.take(taps * work.block * channels + steps.LINE, "int16") if widens else map_of(src).data,
         group=group,
-        expanded=scratch.take(pass_depth * tile.width if weights.is_late else 0, weights.data.dtype),
+        expanded=scratch.take(pass_taps * pass_depth * tile.width if weights.is_late else 0, weights.data.dtype),
         sums=scratch.take(work.block * tile.width, tile.dtype),
     )
     call = Call(convolve, tile, row, work.chunks, scratch.size, flops_of(step), tiles, does_group=group is plan.group)
     return [*calls_before, call]
+
+
+def even_passes(taps: int, channels: int, tile: Shape) -> tuple[int, int]:
+    """The taps and the channels of a pass, such that a panel takes the fewest passes, all of about one size.
+
+    Each pass loads and stores the sums. With few channels, a dot product of bytes does a whole tap in less time.
+    """
+    most = PASS_WEIGHTS // tile.width * tile.dot
+    if channels <= most:
+        return pieces(taps, pieces(taps, most // channels)), channels
+    return 1, round_up(pieces(channels, pieces(channels, most)), tile.run)
 
 
 # Bytes. An int8 model takes the same path, with 32-bit integers for sums. Each lane then multiplies `tile.dot` input
