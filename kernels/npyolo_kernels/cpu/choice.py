@@ -51,7 +51,7 @@ LOWER: dict[type, Callable[[Any, Lowering], Call]] = {  # The steps that have on
 # For each instruction and scheme of integers: the fewest input channels and output pixels at which Winograd's algorithm
 # beats direct convolution. It multiplies 16-bit integers, at half the rate of bytes, or on Arm at a quarter.
 PAYS_FROM = {
-    ("vnni", "i4"): (64, 400),
+    ("vnni", "i4"): (8, 400),
     ("pmaddwd", "i4"): (8, 80),
     ("pmaddwd", "i4s2"): (16, 400),
     ("smull", "i4"): (8, 80),
