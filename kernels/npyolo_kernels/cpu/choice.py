@@ -57,7 +57,7 @@ PAYS_FROM = {
     ("smull", "i4"): (8, 80),
 }
 # A layer gets late weights if it has at most this many output pixels, or for Winograd's algorithm patches. Such layers
-# hold most of a network's weights. Early ones would take several times the memory, and be at most 3% quicker.
+# hold most of a network's weights. Early ones would take several times the memory, and be 1 to 4% quicker.
 LATE_PIXELS, LATE_PATCHES = 400, 100
 
 
