@@ -19,7 +19,8 @@ core = openvino.Core()
 model = core.read_model(xml)
 # A convolution's bias is a node of its own, so take what follows: the activations and pools.
 model.add_outputs([op.output(0) for op in model.get_ordered_ops() if op.get_type_name() in ("Swish", "MaxPool")])
-results = core.compile_model(model, "CPU")(np.load(picture))
+# Left to itself, OpenVINO computes in bfloat16 or float16 where the CPU can, and still gives float32 arrays.
+results = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(np.load(picture))
 folder.mkdir(exist_ok=True)
 for number, array in enumerate(results.values()):
     np.save(folder / f"t{number}.npy", array)
