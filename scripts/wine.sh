@@ -19,6 +19,8 @@ python -m pip install -q --upgrade --no-deps --no-compile --target "$site" .
 export WINEPREFIX=$home/prefix WINEDEBUG=-all WINEDLLOVERRIDES='mscoree,mshtml,winedbg.exe=;ucrtbase=n,b'
 export WINEPATH="Z:$home/python;Z:$home/python/Library/bin" NPYOLO_SHARED=Z:$(realpath "${NPYOLO_SHARED:-../shared}")
 export NPYOLO_OWN_TARGET_ONLY=1
+# On a Zen 4 or 5, the AVX2 kernel of NumPy's OpenBLAS 0.3.34 overruns its stack in a product of float64 matrices.
+export OPENBLAS_CORETYPE=Nehalem
 unset NPYOLO_REQUIRE_ALL XDG_CACHE_HOME NPYOLO_CACHE
 windows_python() { : | wine "$home/python/python.exe" "$@" 2>&1 | cat; }  # It starts only between pipes.
 
