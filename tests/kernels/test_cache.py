@@ -95,7 +95,7 @@ EVERY = object()
         (False, "families/weights.py", "done = c * 4", "done = 4 * c", {"convolve", "winograd", "transform_weights"}),
         (False, "families/winograd.py", "PATCHES_AHEAD = 2", "PATCHES_AHEAD = 3", {"winograd"}),
         (False, "families/resize.py", "    staged: Staging\n", "    staged: Staging\n    more: int = 0\n", {"resize"}),
-        (False, "running/driver.py", "TURN = 24", "TURN = 25", {"npyolo_drive"}),
+        (False, "running/driver.py", "TURN = 1_400", "TURN = 1_401", {"npyolo_drive"}),
         (True, "families/pool.py", "total += row", "total = row + total", {"mean"}),
         (True, "compiling/dialect/simd.py", "ir.Constant(integers, 23)", "ir.Constant(integers, 22)", EVERY),
     ],

@@ -16,13 +16,22 @@ from npyolo_kernels.cpu.calls import Pointer
 from npyolo_kernels.steps import pieces
 
 if TYPE_CHECKING:
-    from npyolo_kernels.cpu.compiling.dialect import atomic_add, atomic_load, compare_and_swap, pause, run_kernel
+    from npyolo_kernels.cpu.compiling.dialect import (
+        atomic_add,
+        atomic_load,
+        compare_and_swap,
+        microseconds,
+        pause,
+        run_kernel,
+    )
 
 # A table starts with a header for each step, and the rows follow.
 KERNEL, ROW, PICTURE, FIRST_CHUNK, END_CHUNK, HEADER = range(6)
 COUNTER = 16  # Integers from one counter to the next, which keeps them on separate cache lines.
 PATIENCE = 8_000  # Turns that a thread spins for a step to end before it sleeps: about as long as a chunk.
-TURN = 24  # Chunks between calls of `give_way`: a millisecond or two, and less than the system's time slice.
+# Microseconds between calls of `give_way`: a little less than the system's time slice. Each call gives up the rest of
+# a slice, so beside busy processes a much shorter turn would leave a thread only a sliver of its core.
+TURN = 1_400
 
 
 def claim(counter: Pointer, start: int, stop: int) -> int:
@@ -67,7 +76,7 @@ def drive(
     The first wait lasts only `patience` turns, so a thread that wakes to find no work soon sleeps again.
     Once it has done a chunk, it waits for PATIENCE turns.
     """
-    idle, done, told = PATIENCE - patience, 0, 0
+    idle, done, told, turn_began = PATIENCE - patience, 0, 0, microseconds(machine)
     for step in range(steps):
         header = table + step * HEADER
         first, end = header[FIRST_CHUNK], header[END_CHUNK]
@@ -84,9 +93,10 @@ def drive(
                 if not atomic_load(alarm):
                     run_kernel(header[KERNEL], table + header[ROW], regions + header[PICTURE] * each, chunk - first)
                 idle, done = 0, done + 1
-                if give_way and done % TURN == 0:
+                if give_way and microseconds(machine) - turn_began > TURN:
                     told = tell(counters, told, done)
                     run_kernel(give_way, table, regions, 0)
+                    turn_began = microseconds(machine)
             told = tell(counters, told, done)
         while atomic_load(counters) < end:
             idle += 1

@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from npyolo_kernels.cpu.compiling.dialect.language import INTS, intrinsic
 from npyolo_kernels.cpu.compiling.dialect.simd import llvm
@@ -38,6 +39,25 @@ def pause(_: Any, machine: Any) -> Any:
             llvm(b, "aarch64.isb", ir.VoidType(), ir.IntType(32)(15))
 
     return types.void(machine), emit
+
+
+@intrinsic
+def microseconds(_: Any, machine: Any) -> Any:
+    """A rough clock that needs no call to the system. Arm states its counter's rate, and x86's is about 3 GHz."""
+    i64 = ir.IntType(64)
+
+    def register(b: ir.IRBuilder, name: str) -> ir.Value:
+        kind = ir.FunctionType(i64, [ir.MetaDataType()])
+        read = cgutils.get_or_insert_function(b.module, kind, "llvm.read_volatile_register.i64")
+        return b.call(read, [b.module.add_metadata([name])])
+
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> ir.Value:
+        if machine.value == "x86_64":
+            return b.udiv(llvm(b, "readcyclecounter", i64), i64(3000))
+        ticks_in_one = b.udiv(register(b, "cntfrq_el0"), i64(1_000_000))
+        return b.udiv(register(b, "cntvct_el0"), llvm(b, "umax.i64", i64, ticks_in_one, i64(1)))
+
+    return INT(machine), emit
 
 
 @intrinsic
