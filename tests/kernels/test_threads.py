@@ -1,3 +1,4 @@
+import ctypes
 import sys
 import threading
 import time
@@ -5,9 +6,10 @@ import time
 import numpy as np
 import pytest
 
-from npyolo_kernels import operator_steps
+from npyolo_kernels import operator_steps, operators
 from npyolo_kernels.activations import Activation
 from npyolo_kernels.cpu.backend import CpuBackend
+from npyolo_kernels.cpu.running import driver, program
 from npyolo_kernels.cpu.running.threads import for_each
 
 
@@ -20,6 +22,19 @@ def test_after_a_call_the_workers_end_up_waiting_on_their_queue():
             return
         time.sleep(0.01)
     pytest.fail("a worker is still in a job")
+
+
+def test_a_thread_yields_its_core_but_no_more_than_once_in_a_turn(monkeypatch):
+    """However short the chunks are. A slow machine only raises the limit, which allows for a clock twice too fast."""
+    yields, x = [], np.ones((1, 1, 300_000, 8), np.float32)
+    give_way = ctypes.CFUNCTYPE(None)(lambda: yields.append(None))
+    monkeypatch.setattr(program, "give_way", lambda: ctypes.cast(give_way, ctypes.c_void_p).value)
+    monkeypatch.setattr(operators, "backend_for", lambda *_: CpuBackend(2))
+    operators.max_pool2d(x[:, :, :9], 3, 1, 1)  # Compile it first.
+    start = time.perf_counter()
+    operators.max_pool2d(x, 3, 1, 1)
+    turns = (time.perf_counter() - start) * 1e6 / driver.TURN
+    assert 0 < len(yields) <= 2 * 2 * turns
 
 
 @pytest.mark.parametrize("threads", [1, 2, 8])
