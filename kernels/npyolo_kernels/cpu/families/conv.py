@@ -334,7 +334,7 @@ def lower(step: steps.Convolve, src: steps.View, plan: Lowering, widens: bool, i
 def even_passes(taps: int, channels: int, tile: Shape) -> tuple[int, int]:
     """The taps and the channels of a pass, such that a panel takes the fewest passes, all of about one size.
 
-    Each pass loads and stores the sums. With few channels, a dot product of bytes does a whole tap in less time.
+    Each pass loads and stores the sums, which on a few channels of bytes can take as long as multiplying a whole tap.
     """
     most = PASS_WEIGHTS // tile.width * tile.dot
     if channels <= most:
