@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any
+from typing import Any, SupportsFloat
 
 import av
 import av.filter
@@ -16,7 +16,7 @@ from npyolo.media.arrays import from_array
 COLOUR_MATRICES = {8: "YCgCo", 10: "BT.2020 with constant luminance", 13: "constant luminance", 14: "ICtCp"}
 
 
-def pixel_aspect(stored: Fraction | None, frame: av.VideoFrame) -> float:
+def pixel_aspect(stored: SupportsFloat | None, frame: av.VideoFrame) -> float:
     """The shape of the upright frame's pixels, from that of the stored ones."""
     aspect = float(stored or 1)
     return 1 / aspect if aspect != 1 and "transpose" in dict(_turning_filters(frame)) else aspect

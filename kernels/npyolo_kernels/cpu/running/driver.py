@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 KERNEL, ROW, PICTURE, FIRST_CHUNK, END_CHUNK, HEADER = range(6)
 COUNTER = 16  # Integers from one counter to the next, which keeps them on separate cache lines.
 PATIENCE = 8_000  # Turns that a thread spins for a step to end before it sleeps: about as long as a chunk.
-# Microseconds between calls of `give_way`: a little less than the system's time slice. Each call gives up the rest of
-# a slice, so beside busy processes a much shorter turn would leave a thread only a sliver of its core.
+# Microseconds between calls of `give_way`: about the system's time slice. Each call gives up the rest of a slice, so
+# beside busy processes a much shorter turn would leave a thread only a sliver of its core.
 TURN = 1_400
 
 
