@@ -4,7 +4,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from npyolo_kernels.cpu.compiling.dialect.language import INTS, intrinsic
 from npyolo_kernels.cpu.compiling.dialect.simd import llvm
@@ -47,9 +46,7 @@ def microseconds(_: Any, machine: Any) -> Any:
     i64 = ir.IntType(64)
 
     def register(b: ir.IRBuilder, name: str) -> ir.Value:
-        kind = ir.FunctionType(i64, [ir.MetaDataType()])
-        read = cgutils.get_or_insert_function(b.module, kind, "llvm.read_volatile_register.i64")
-        return b.call(read, [b.module.add_metadata([name])])
+        return llvm(b, "read_volatile_register.i64", i64, b.module.add_metadata([name]))
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, a: Any) -> ir.Value:
         if machine.value == "x86_64":
